@@ -1,0 +1,1 @@
+//! A post-link optimiser for x86-64 ELF.
