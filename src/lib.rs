@@ -1,1 +1,5 @@
 //! A post-link optimiser for x86-64 ELF.
+
+mod profile;
+
+pub use profile::{BlockId, CopyId, Profile, ProfileError};

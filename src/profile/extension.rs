@@ -1,0 +1,56 @@
+//! What restitch adds to the format, on `@` lines, which LLVM skips.
+//!
+//! A line is `@KIND.VERSION FIELD...`. Each kind has its own version, so one can change without
+//! making the others unreadable. To add a kind, give `Profile` or `FunctionProfile` a field, add a
+//! row to one of the two tables, and add a line to `testdata/profiles/every-line.profile`.
+
+use super::line::{Line, Result};
+use super::{FunctionProfile, Profile};
+
+/// A kind of `@` line that describes a `T`.
+pub(super) struct Kind<T> {
+    /// The first field of the line.
+    pub(super) tag: &'static str,
+    /// Takes the text after the tag.
+    pub(super) read: for<'a> fn(&mut T, &Line<'a>, &'a str) -> Result<()>,
+    /// Gives the text after the tag, for each line to be written.
+    pub(super) write: fn(&T) -> Vec<String>,
+}
+
+/// Kinds that describe the whole profile.
+pub(super) const FILE_KINDS: &[Kind<Profile>] = &[Kind {
+    tag: "@build-id.1",
+    read: read_build_id,
+    write: |profile| profile.build_id.iter().cloned().collect(),
+}];
+
+/// Kinds that describe the function above them.
+pub(super) const FUNCTION_KINDS: &[Kind<FunctionProfile>] = &[Kind {
+    tag: "@call.1",
+    read: read_call,
+    write: write_calls,
+}];
+
+fn read_build_id<'a>(profile: &mut Profile, line: &Line<'a>, text: &'a str) -> Result<()> {
+    const WHAT: &str = "a build id in hexadecimal";
+    let [id] = line.fields(text, WHAT)?;
+    if !id.chars().all(|c| c.is_ascii_hexdigit()) {
+        return Err(line.expected(id, WHAT));
+    }
+    profile.build_id = Some(id.to_ascii_lowercase());
+    Ok(())
+}
+
+fn read_call<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a str) -> Result<()> {
+    let [block, callee, count] = line.fields(text, "a block id, a callee and a count")?;
+    let site = (line.block_id(block)?, callee.to_owned());
+    function.call_counts.insert(site, line.count(count)?);
+    Ok(())
+}
+
+fn write_calls(function: &FunctionProfile) -> Vec<String> {
+    let calls = function.call_counts.iter();
+    calls
+        .map(|((block, callee), count)| format!("{block} {callee} {count}"))
+        .collect()
+}

@@ -1,0 +1,107 @@
+//! Lines, fields and numbers: the part of the syntax that every kind of line shares.
+
+use std::borrow::Cow;
+
+use super::{BlockId, CopyId, ProfileError};
+
+pub(super) type Result<T> = std::result::Result<T, ProfileError>;
+
+pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
+
+/// The lines that are neither blank nor comments.
+pub(super) fn lines<'a>(text: &'a str, file_name: &'a str) -> impl Iterator<Item = Line<'a>> {
+    text.lines()
+        .flat_map(|line| line.trim_end_matches('\r').split('\r'))
+        .zip(1..)
+        .map(move |(text, number)| Line {
+            file_name,
+            number,
+            text: without_comment(text).trim(),
+        })
+        .filter(|line| !line.text.is_empty())
+}
+
+/// A `#` starts a comment only where it starts a field, since a symbol may contain one.
+fn without_comment(text: &str) -> &str {
+    let mut before_marks = text.match_indices('#').map(|(at, _)| &text[..at]);
+    before_marks
+        .find(|before| before.is_empty() || before.ends_with(char::is_whitespace))
+        .unwrap_or(text)
+}
+
+/// One trimmed line. The `field` that its methods take must be a slice of `text`: that is how an
+/// error knows where to point.
+#[derive(Clone, Copy)]
+pub(super) struct Line<'a> {
+    file_name: &'a str,
+    pub(super) number: usize,
+    pub(super) text: &'a str,
+}
+
+impl<'a> Line<'a> {
+    pub(super) fn error(&self, field: &str, message: &str) -> ProfileError {
+        let start = field.as_ptr().addr() - self.text.as_ptr().addr();
+        let span = start..start + field.len();
+        ProfileError::new(self.file_name, self.number, self.text, span, message)
+    }
+
+    pub(super) fn expected(&self, field: &str, what: &str) -> ProfileError {
+        self.error(field, &format!("expected {what}"))
+    }
+
+    /// Exactly `N` fields.
+    pub(super) fn fields<const N: usize>(&self, text: &'a str, what: &str) -> Result<[&'a str; N]> {
+        let fields: Vec<_> = text.split_whitespace().collect();
+        fields
+            .try_into()
+            .map_err(|_| self.expected(text.trim(), what))
+    }
+
+    /// Exactly `N` parts of a field.
+    pub(super) fn parts<const N: usize>(
+        &self,
+        field: &'a str,
+        separator: char,
+        what: &str,
+    ) -> Result<[&'a str; N]> {
+        let parts: Vec<_> = field.split(separator).collect();
+        parts.try_into().map_err(|_| self.expected(field, what))
+    }
+
+    pub(super) fn block_id(&self, field: &str) -> Result<BlockId> {
+        self.index(field, "a plain block id, such as 3")
+            .map(BlockId)
+    }
+
+    pub(super) fn copy_id(&self, field: &str) -> Result<CopyId> {
+        const WHAT: &str = "a block id, such as 3 or 3.1";
+        let (block, copy) = match field.split_once('.') {
+            Some((block, copy)) => (block, self.index(copy, WHAT)?),
+            None => (field, 0),
+        };
+        let block = BlockId(self.index(block, WHAT)?);
+        Ok(CopyId { block, copy })
+    }
+
+    pub(super) fn count(&self, field: &str) -> Result<u64> {
+        self.unsigned(field, 10, "a count in decimal digits")
+    }
+
+    pub(super) fn hash(&self, field: &str) -> Result<u64> {
+        self.unsigned(field, 16, "hexadecimal digits with no 0x")
+    }
+
+    pub(super) fn index(&self, field: &str, what: &str) -> Result<u32> {
+        u32::try_from(self.unsigned(field, 10, what)?)
+            .map_err(|_| self.expected(field, "a number that fits in 32 bits"))
+    }
+
+    fn unsigned(&self, field: &str, radix: u32, what: &str) -> Result<u64> {
+        if field.is_empty() || !field.chars().all(|c| c.is_digit(radix)) {
+            return Err(self.expected(field, what));
+        }
+        u64::from_str_radix(field, radix).map_err(|_| self.error(field, "the number is too large"))
+    }
+}

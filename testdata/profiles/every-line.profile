@@ -1,0 +1,14 @@
+v1
+@build-id.1 5f0c9a7e
+m lib/io.c
+f fill fill_alias
+p 1 3 4
+p 4 2
+c 1 3.1 4.1 6
+c 0 2 3 4 2.1 5
+g 0:90,1:80,2:10 1:80,3.1:80 5:0
+h 0:a4c72d6143f0000 1:ff
+@call.1 4 refill 80
+m lib/net.c
+f fill
+c 0 1
