@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Installs whatever the tests need and is missing (Debian 12), then runs them.
+#
+#   scripts/test.sh [CARGO-TEST-ARGUMENT...]
+#   scripts/test.sh --install-only
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+packages=(
+    # Compilers and linkers. The older clangs write older address maps.
+    clang-14 clang-16 clang-19 clang-22 libclang-rt-22-dev gcc g++ binutils lld-22 mold
+    # Tools that read our output.
+    llvm-22 elfutils gdb
+    csmith libcsmith-dev
+    shellcheck
+)
+
+missing=()
+for package in "${packages[@]}"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+done
+if ((${#missing[@]})); then
+    echo "installing ${missing[*]}" >&2
+    as_root=(env DEBIAN_FRONTEND=noninteractive)
+    ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" apt-get install -qq --no-install-recommends "${missing[@]}"
+fi
+
+[[ ${1-} == --install-only ]] || exec cargo test --locked "$@"

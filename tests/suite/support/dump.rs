@@ -1,0 +1,58 @@
+//! `restitch dump --json` as types. Add fields as tests come to need them.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::Run;
+
+#[derive(Deserialize)]
+pub struct Dump {
+    pub functions: Vec<Function>,
+}
+
+#[derive(Deserialize)]
+pub struct Function {
+    pub name: String,
+    pub aliases: Vec<String>,
+    pub unit: Option<String>,
+    pub address: u64,
+    /// `map` or `offset`.
+    pub ids: String,
+    pub skipped: Option<String>,
+    pub parts: Vec<Part>,
+    pub blocks: Vec<Block>,
+}
+
+#[derive(Deserialize)]
+pub struct Part {
+    pub address: u64,
+    pub size: u64,
+}
+
+#[derive(Deserialize)]
+pub struct Block {
+    pub id: u32,
+    pub clonable: bool,
+    pub indirect_jump: bool,
+    pub successors: Vec<u32>,
+}
+
+impl Function {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let names = std::iter::once(&self.name).chain(&self.aliases);
+        names.map(String::as_str)
+    }
+
+    pub fn is_mapped(&self) -> bool {
+        self.ids == "map"
+    }
+}
+
+#[track_caller]
+pub fn dump(binary: &Path) -> Dump {
+    restitch!["dump", binary, "--json"]
+        .outcome()
+        .assert_exit(0)
+        .json()
+}

@@ -1,0 +1,101 @@
+//! The one way in which tests run `restitch rewrite`, so that every output is also verified.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::poison::poison;
+use super::{Dump, Function, Outcome, Run, dump, random_profile, write_program};
+
+/// `restitch rewrite --json`. Add fields as tests come to need them.
+#[derive(Deserialize, Debug)]
+pub struct Report {
+    pub rewritten: usize,
+    pub skipped: Vec<Skip>,
+    pub clones: usize,
+    pub parts: usize,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Deserialize, Debug)]
+pub struct Skip {
+    pub function: String,
+    pub reason: String,
+}
+
+/// Runs a rewrite that may fail. The profile is saved as `OUTPUT.profile`.
+#[track_caller]
+pub fn try_rewrite(
+    input: &Path,
+    profile: impl AsRef<[u8]>,
+    output: &Path,
+    options: &[&str],
+) -> Outcome {
+    let profile_path = output.with_added_extension("profile");
+    fs::write(&profile_path, profile).unwrap();
+    let mut command = restitch!["rewrite", input, "--profile", profile_path, "-o", output];
+    command.args(options).outcome()
+}
+
+/// Runs a rewrite that must succeed.
+#[track_caller]
+pub fn rewrite(input: &Path, profile: impl AsRef<[u8]>, output: &Path, options: &[&str]) -> Report {
+    let options = [options, &["--json"]].concat();
+    try_rewrite(input, profile, output, &options)
+        .assert_exit(0)
+        .json()
+}
+
+/// Rewrites every function that can be moved, by a random profile.
+#[track_caller]
+pub fn shuffle(input: &Path, seed: u64, output: &Path) -> Shuffled {
+    let dump = dump(input);
+    let report = rewrite(input, random_profile(&dump, seed), output, &[]);
+    assert!(report.rewritten > 0, "nothing was moved: {report:?}");
+    Shuffled {
+        input: input.to_owned(),
+        dump,
+        path: output.to_owned(),
+        report,
+    }
+}
+
+pub struct Shuffled {
+    pub input: PathBuf,
+    /// Of the input.
+    pub dump: Dump,
+    pub path: PathBuf,
+    pub report: Report,
+}
+
+impl Shuffled {
+    /// The input's functions that neither recovery nor the rewrite skipped.
+    pub fn moved(&self) -> Vec<&Function> {
+        let skips = self.report.skipped.iter();
+        let skipped: BTreeSet<_> = skips.map(|it| it.function.as_str()).collect();
+        let functions = self.dump.functions.iter();
+        functions
+            .filter(|it| it.skipped.is_none() && !skipped.contains(it.name.as_str()))
+            .collect()
+    }
+
+    /// Writes `OUTPUT.poisoned`, a copy whose old bodies are traps.
+    pub fn poisoned(&self) -> PathBuf {
+        self.poisoned_where(|_| true)
+    }
+
+    /// The same, sparing functions whose old bodies may rightly run.
+    pub fn poisoned_where(&self, wanted: impl Fn(&Function) -> bool) -> PathBuf {
+        let (input, output) = (
+            fs::read(&self.input).unwrap(),
+            fs::read(&self.path).unwrap(),
+        );
+        let (bytes, count) = poison(&input, &output, &self.moved(), wanted);
+        assert!(count > 0, "no entry of {} is patched", self.path.display());
+        let path = self.path.with_added_extension("poisoned");
+        write_program(&path, &bytes);
+        path
+    }
+}
