@@ -1,5 +1,9 @@
 //! A post-link optimiser for x86-64 ELF.
 
+mod elf;
+mod error;
+mod ids;
 mod profile;
+mod x86;
 
 pub use profile::{BlockId, CopyId, Profile, ProfileError};

@@ -1,0 +1,218 @@
+//! Call-frame information from `.eh_frame`.
+//!
+//! A frame description entry (FDE) covers one range of code and holds a small program. Running
+//! it gives *rows*: for each address, how to find the canonical frame address (CFA) and the
+//! caller's registers. A common entry (CIE) holds what many FDEs share, such as the personality
+//! routine that reads their language-specific data (LSDA).
+
+use std::sync::Arc;
+
+use gimli::{BaseAddresses, CieOrFde, EhFrameOffset, Pointer, Register, UnwindSection, X86_64};
+use rustc_hash::FxHashMap;
+
+use super::lsda::{self, BadLsda, Lsda};
+use super::{Elf, Reader, reader};
+use crate::error::{Error, Result};
+use crate::ids::{Addr, Span, find_containing};
+
+pub(crate) type Fde<'data> = gimli::FrameDescriptionEntry<Reader<'data>>;
+
+/// The FDEs of one `.eh_frame`, found by walking the section.
+pub(crate) struct Frames<'data> {
+    section: gimli::EhFrame<Reader<'data>>,
+    bases: BaseAddresses,
+    /// The entries, without the terminator or anything behind it.
+    pub(crate) span: Span,
+    /// Sorted by the code that they cover. Empty ones are left out.
+    pub(crate) fdes: Vec<FdeRef>,
+    sorted_lsdas: Vec<Addr>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FdeRef {
+    pub(crate) code: Span,
+    /// Where the entry itself lies.
+    pub(crate) address: Addr,
+    pub(crate) lsda: Option<Addr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cfa<'data> {
+    Offset(Register, i64),
+    Expression(&'data [u8]),
+}
+
+/// Where the caller's value of a register is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rule<'data> {
+    Undefined,
+    SameValue,
+    Offset(i64),
+    ValOffset(i64),
+    Register(Register),
+    Expression(&'data [u8]),
+    ValExpression(&'data [u8]),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Row<'data> {
+    pub(crate) cfa: Cfa<'data>,
+    /// Sorted by register. Neighbouring rows mostly share them.
+    pub(crate) rules: Arc<[(Register, Rule<'data>)]>,
+    /// Bytes of pushed arguments, which the runtime pops before it enters a landing pad.
+    pub(crate) args_size: u64,
+}
+
+impl Row<'_> {
+    /// The CFA right after a call, when only the return address is on the stack.
+    pub(crate) const ENTRY_CFA: Cfa<'static> = Cfa::Offset(X86_64::RSP, 8);
+
+    pub(crate) fn at_entry() -> Self {
+        Self {
+            cfa: Self::ENTRY_CFA,
+            rules: Arc::new([(X86_64::RA, Rule::Offset(-8))]),
+            args_size: 0,
+        }
+    }
+}
+
+impl<'data> Frames<'data> {
+    pub(crate) fn read(file: &Elf<'data>) -> Result<Self> {
+        let (address, bytes) = file
+            .section(".eh_frame")
+            .filter(|section| section.is_loaded())
+            .map_or((Addr(0), &[][..]), |section| {
+                (section.span.start, section.bytes)
+            });
+        let mut frames = Self::unindexed(address, bytes);
+        frames.index().map_err(Error::malformed(".eh_frame"))?;
+        Ok(frames)
+    }
+
+    /// Entries stored as `bytes` at `address`, for reading with `fde_at` alone.
+    pub(crate) fn unindexed(address: Addr, bytes: &'data [u8]) -> Self {
+        let mut section = gimli::EhFrame::from(reader(bytes));
+        section.set_address_size(8);
+        Self {
+            section,
+            bases: BaseAddresses::default().set_eh_frame(address.0),
+            span: Span::sized(address, 0),
+            fdes: Vec::new(),
+            sorted_lsdas: Vec::new(),
+        }
+    }
+
+    fn index(&mut self) -> gimli::Result<()> {
+        let mut cies = FxHashMap::default();
+        let mut entries = self.section.entries(&self.bases);
+        while let Some(entry) = entries.next()? {
+            let (offset, length) = match entry {
+                CieOrFde::Cie(cie) => (cie.offset(), cie.entry_len()),
+                CieOrFde::Fde(partial) => {
+                    let fde = partial.parse(|section, bases, offset| {
+                        let cie = cies.entry(offset.0);
+                        cie.or_insert_with(|| section.cie_from_offset(bases, offset))
+                            .clone()
+                    })?;
+                    if fde.len() > 0 {
+                        self.fdes.push(FdeRef {
+                            code: Span::sized(Addr(fde.initial_address()), fde.len()),
+                            address: self.span.start + fde.offset() as u64,
+                            lsda: lsda_address(&fde),
+                        });
+                    }
+                    (fde.offset(), fde.entry_len())
+                }
+            };
+            self.span.end = self.span.start + (offset + 4 + length) as u64;
+        }
+        self.fdes.sort_by_key(|fde| fde.code);
+        self.sorted_lsdas = self.fdes.iter().filter_map(|fde| fde.lsda).collect();
+        self.sorted_lsdas.sort_unstable();
+        Ok(())
+    }
+
+    /// Reads the exception table of `fde`, if it has one.
+    pub(crate) fn lsda(&self, file: &Elf<'_>, fde: &FdeRef) -> Result<Option<Lsda>, BadLsda> {
+        let read = |address| {
+            let next = self.sorted_lsdas.partition_point(|&other| other <= address);
+            lsda::read(
+                file,
+                address,
+                fde.code,
+                self.sorted_lsdas.get(next).copied(),
+            )
+        };
+        fde.lsda.map(read).transpose()
+    }
+
+    pub(crate) fn covering(&self, address: Addr) -> Option<&FdeRef> {
+        find_containing(&self.fdes, address, |fde| fde.code).map(|index| &self.fdes[index])
+    }
+
+    /// Parses the entry that lies at `address`.
+    pub(crate) fn fde_at(&self, address: Addr) -> gimli::Result<Fde<'data>> {
+        let offset = EhFrameOffset((address - self.span.start) as usize);
+        self.section
+            .fde_from_offset(&self.bases, offset, gimli::EhFrame::cie_from_offset)
+    }
+
+    /// The rows of `fde`, each with the first address at which it holds.
+    pub(crate) fn rows(&self, fde: &Fde<'data>) -> gimli::Result<Vec<(Addr, Row<'data>)>> {
+        let mut context = gimli::UnwindContext::new();
+        let mut table = fde.rows(&self.section, &self.bases, &mut context)?;
+        let mut rows: Vec<(Addr, Row)> = Vec::new();
+        let mut rules = Vec::new();
+        while let Some(row) = table.next_row()? {
+            if row.start_address() >= row.end_address().min(fde.end_address()) {
+                continue;
+            }
+            rules.clear();
+            for (register, rule) in row.registers() {
+                rules.push((*register, self.rule(rule)?));
+            }
+            rules.sort_unstable_by_key(|(register, _)| register.0);
+            let converted = Row {
+                cfa: match *row.cfa() {
+                    gimli::CfaRule::RegisterAndOffset { register, offset } => {
+                        Cfa::Offset(register, offset)
+                    }
+                    gimli::CfaRule::Expression(at) => Cfa::Expression(self.expression(&at)?),
+                },
+                rules: match rows.last() {
+                    Some((_, last)) if *last.rules == *rules => last.rules.clone(),
+                    _ => rules.as_slice().into(),
+                },
+                args_size: row.saved_args_size(),
+            };
+            rows.push((Addr(row.start_address()), converted));
+        }
+        Ok(rows)
+    }
+
+    fn rule(&self, rule: &gimli::RegisterRule<usize>) -> gimli::Result<Rule<'data>> {
+        use gimli::RegisterRule as Source;
+        Ok(match rule {
+            Source::SameValue => Rule::SameValue,
+            Source::Offset(offset) => Rule::Offset(*offset),
+            Source::ValOffset(offset) => Rule::ValOffset(*offset),
+            Source::Register(register) => Rule::Register(*register),
+            Source::Expression(at) => Rule::Expression(self.expression(at)?),
+            Source::ValExpression(at) => Rule::ValExpression(self.expression(at)?),
+            // No x86-64 instruction yields the last two.
+            Source::Undefined | Source::Architectural | Source::Constant(_) => Rule::Undefined,
+        })
+    }
+
+    fn expression(&self, at: &gimli::UnwindExpression<usize>) -> gimli::Result<&'data [u8]> {
+        Ok(at.get(&self.section)?.0.slice())
+    }
+}
+
+/// Where an FDE's language-specific data lies. A stored zero means that it has none.
+pub(crate) fn lsda_address(fde: &Fde<'_>) -> Option<Addr> {
+    let Pointer::Direct(address) = fde.lsda()? else {
+        return None;
+    };
+    (address != 0).then_some(Addr(address))
+}

@@ -1,0 +1,34 @@
+//! Readers for a linked x86-64 ELF file and the tables in it. Nothing here judges code.
+
+pub(crate) mod addr_map;
+pub(crate) mod claims;
+pub(crate) mod dwarf;
+pub(crate) mod eh_frame;
+mod file;
+mod headers;
+pub(crate) mod lsda;
+mod mapped;
+pub(crate) mod relocations;
+pub(crate) mod symbols;
+
+pub(crate) use file::{DynamicEntry, Elf};
+pub(crate) use headers::{Section, Segment};
+pub(crate) use mapped::MappedFile;
+
+pub(crate) const LE: object::LittleEndian = object::LittleEndian;
+pub(crate) const PAGE: u64 = 0x1000;
+
+pub(crate) type FileHeader = object::elf::FileHeader64<object::LittleEndian>;
+pub(crate) type Reader<'data> = gimli::EndianSlice<'data, gimli::LittleEndian>;
+
+pub(crate) fn reader(bytes: &[u8]) -> Reader<'_> {
+    Reader::new(bytes, gimli::LittleEndian)
+}
+
+pub(crate) fn write_uleb(out: &mut Vec<u8>, value: u64) {
+    out.extend_from_slice(gimli::leb128::write::Leb128::unsigned(value).bytes());
+}
+
+pub(crate) fn write_sleb(out: &mut Vec<u8>, value: i64) {
+    out.extend_from_slice(gimli::leb128::write::Leb128::signed(value).bytes());
+}

@@ -1,0 +1,169 @@
+//! What an instruction does to general registers and memory, for following values through code.
+
+use iced_x86::{
+    Code, Decoder, DecoderOptions, InstructionInfoFactory, InstructionInfoOptions, Mnemonic,
+    OpAccess, OpKind, Register,
+};
+
+use crate::ids::Addr;
+
+/// A general register, by its number in the instruction encoding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Gpr(u8);
+
+/// A set of general registers.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Gprs(u16);
+
+impl Gpr {
+    pub(crate) const RAX: Self = Self(0);
+    pub(crate) const RSP: Self = Self(4);
+    pub(crate) const RBP: Self = Self(5);
+
+    fn of(register: Register) -> Option<Self> {
+        register
+            .is_gpr()
+            .then(|| Self(register.full_register().number() as u8))
+    }
+}
+
+impl Gprs {
+    /// Those that the calling convention lets a callee overwrite.
+    pub(crate) const CALLER_SAVED: Self = Self(0b1111_1100_0111);
+
+    pub(crate) fn contains(self, register: Gpr) -> bool {
+        self.0 >> register.0 & 1 != 0
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Memory {
+    pub(crate) base: Option<Gpr>,
+    pub(crate) index: Option<Gpr>,
+    /// For a RIP-relative operand, the address that it names.
+    pub(crate) displacement: i64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Operand {
+    Register(Gpr),
+    Memory(Memory),
+    Constant(u64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Effect {
+    /// Copies 4 or 8 bytes, extending them to fit. A conditional move may keep the old value.
+    Move {
+        to: Operand,
+        from: Operand,
+        width: usize,
+        conditional: bool,
+    },
+    LoadAddress {
+        to: Gpr,
+        from: Memory,
+    },
+    /// A 64-bit addition or subtraction.
+    Add {
+        to: Operand,
+        from: Operand,
+    },
+    Jump(Operand),
+    Call,
+    Other {
+        registers: Gprs,
+        memory: Option<Memory>,
+    },
+}
+
+/// Works out effects, reusing its buffers from one instruction to the next.
+pub(crate) struct Effects(InstructionInfoFactory);
+
+impl Effects {
+    pub(crate) fn new() -> Self {
+        Self(InstructionInfoFactory::new())
+    }
+
+    /// The effect of each instruction in `code`, which must be valid throughout.
+    pub(crate) fn of(&mut self, code: &[u8], address: Addr) -> impl Iterator<Item = Effect> {
+        Decoder::with_ip(64, code, address.0, DecoderOptions::NONE)
+            .into_iter()
+            .map(|raw| tracked(&raw).unwrap_or_else(|| self.overwritten(&raw)))
+    }
+
+    fn overwritten(&mut self, raw: &iced_x86::Instruction) -> Effect {
+        let info = self
+            .0
+            .info_options(raw, InstructionInfoOptions::NO_MEMORY_USAGE);
+        let writes = |access| matches!(access, OpAccess::Write | OpAccess::ReadWrite);
+        let registers = info
+            .used_registers()
+            .iter()
+            .filter(|used| writes(used.access()))
+            .filter_map(|used| Gpr::of(used.register()))
+            .fold(0, |set, register| set | 1 << register.0);
+        let stores =
+            raw.op_count() > 0 && raw.op0_kind() == OpKind::Memory && writes(info.op0_access());
+        Effect::Other {
+            registers: Gprs(registers),
+            memory: stores.then(|| memory(raw)),
+        }
+    }
+}
+
+fn tracked(raw: &iced_x86::Instruction) -> Option<Effect> {
+    use Mnemonic::*;
+    let width = |index| match raw.op_kind(index) {
+        OpKind::Register => raw.op_register(index).size(),
+        _ => raw.memory_size().size(),
+    };
+    let copy = |width: usize, conditional| {
+        let (to, from) = (operand(raw, 0)?, operand(raw, 1)?);
+        (width >= 4).then_some(Effect::Move {
+            to,
+            from,
+            width,
+            conditional,
+        })
+    };
+    match raw.mnemonic() {
+        Mov => copy(width(0), false),
+        Movsxd => copy(4, false),
+        Cmova | Cmovae | Cmovb | Cmovbe | Cmove | Cmovg | Cmovge | Cmovl | Cmovle | Cmovne
+        | Cmovno | Cmovnp | Cmovns | Cmovo | Cmovp | Cmovs => copy(width(0), true),
+        Cdqe => Some(Effect::Move {
+            to: Operand::Register(Gpr::RAX),
+            from: Operand::Register(Gpr::RAX),
+            width: 4,
+            conditional: false,
+        }),
+        Lea => Some(Effect::LoadAddress {
+            to: Gpr::of(raw.op0_register())?,
+            from: memory(raw),
+        }),
+        Add | Sub if width(0) == 8 => Some(Effect::Add {
+            to: operand(raw, 0)?,
+            from: operand(raw, 1)?,
+        }),
+        Jmp if raw.code() == Code::Jmp_rm64 => operand(raw, 0).map(Effect::Jump),
+        Call => Some(Effect::Call),
+        _ => None,
+    }
+}
+
+fn operand(raw: &iced_x86::Instruction, index: u32) -> Option<Operand> {
+    match raw.op_kind(index) {
+        OpKind::Register => Gpr::of(raw.op_register(index)).map(Operand::Register),
+        OpKind::Memory => Some(Operand::Memory(memory(raw))),
+        _ => raw.try_immediate(index).ok().map(Operand::Constant),
+    }
+}
+
+fn memory(raw: &iced_x86::Instruction) -> Memory {
+    Memory {
+        base: Gpr::of(raw.memory_base()),
+        index: Gpr::of(raw.memory_index()),
+        displacement: raw.memory_displacement64() as i64,
+    }
+}

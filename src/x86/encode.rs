@@ -1,0 +1,63 @@
+//! The few instructions that we write ourselves: branches and padding.
+
+use super::Condition;
+
+pub(crate) const SHORT_JUMP_SIZE: u64 = 2;
+pub(crate) const NEAR_JUMP_SIZE: u64 = 5;
+
+/// The size of a branch whose displacement has 32 bits (`near`) or 8.
+pub(crate) fn branch_size(condition: Option<Condition>, near: bool) -> u32 {
+    match (condition, near) {
+        (None | Some(Condition::Flags(_)), false) => 2,
+        (None, true) => 5,
+        (Some(Condition::Flags(_)), true) | (Some(Condition::Transaction), _) => 6,
+        (Some(Condition::Counter { uses_ecx, .. }), _) => {
+            u32::from(uses_ecx) + if near { 9 } else { 2 }
+        }
+    }
+}
+
+/// Fills `out`, which has the branch's size. `distance` counts from its end.
+pub(crate) fn write_branch(
+    out: &mut [u8],
+    condition: Option<Condition>,
+    near: bool,
+    distance: i32,
+) {
+    let opcode: &[u8] = match (condition, near) {
+        (None, false) => &[0xeb],
+        (None, true) => &[0xe9],
+        (Some(Condition::Flags(code)), false) => &[0x70 | code],
+        (Some(Condition::Flags(code)), true) => &[0x0f, 0x80 | code],
+        (Some(Condition::Transaction), _) => &[0xc7, 0xf8],
+        (Some(Condition::Counter { opcode, uses_ecx }), false) => {
+            &[0x67, opcode][usize::from(!uses_ecx)..]
+        }
+        // Taken, it hops over a short jump, which otherwise hops over the near one.
+        (Some(Condition::Counter { opcode, uses_ecx }), true) => {
+            &[0x67, opcode, 2, 0xeb, 5, 0xe9][usize::from(!uses_ecx)..]
+        }
+    };
+    let (head, displacement) = out.split_at_mut(opcode.len());
+    head.copy_from_slice(opcode);
+    displacement.copy_from_slice(&distance.to_le_bytes()[..displacement.len()]);
+}
+
+/// Fills `out` with as few no-ops as every processor decodes quickly.
+pub(crate) fn write_nops(out: &mut [u8]) {
+    const NOPS: [&[u8]; 10] = [
+        &[0x90],
+        &[0x66, 0x90],
+        &[0x0f, 0x1f, 0x00],
+        &[0x0f, 0x1f, 0x40, 0x00],
+        &[0x0f, 0x1f, 0x44, 0x00, 0x00],
+        &[0x66, 0x0f, 0x1f, 0x44, 0x00, 0x00],
+        &[0x0f, 0x1f, 0x80, 0x00, 0x00, 0x00, 0x00],
+        &[0x0f, 0x1f, 0x84, 0x00, 0x00, 0x00, 0x00, 0x00],
+        &[0x66, 0x0f, 0x1f, 0x84, 0x00, 0x00, 0x00, 0x00, 0x00],
+        &[0x66, 0x2e, 0x0f, 0x1f, 0x84, 0x00, 0x00, 0x00, 0x00, 0x00],
+    ];
+    for chunk in out.chunks_mut(NOPS.len()) {
+        chunk.copy_from_slice(NOPS[chunk.len() - 1]);
+    }
+}
