@@ -5,12 +5,28 @@
 #[macro_use]
 mod support;
 
+mod address_maps;
+mod command_line;
+mod csmith;
+mod oracle;
+mod output_shape;
+mod programs;
 mod real_programs;
+mod refusals;
+mod sweep;
 
 fn main() -> std::process::ExitCode {
     let areas = [
         // The slowest come first, so that no core idles at the end.
         real_programs::trials(),
+        programs::trials(),
+        csmith::trials(),
+        oracle::trials(),
+        address_maps::trials(),
+        output_shape::trials(),
+        command_line::trials(),
+        refusals::trials(),
+        sweep::trials(),
     ];
     support::run_trials(areas.into_iter().flatten().collect())
 }

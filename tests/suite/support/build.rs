@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use super::{Run, limited, repository, scratch, testdata};
+use super::{Run, limited, llvm_tool, repository, scratch, testdata};
 
 /// The usual input: optimised, with an address map.
 pub const MAPPED_CLANG: &str = "clang-22 -O2 -g -fbasic-block-address-map";
@@ -48,6 +48,23 @@ pub fn link(objects: &[PathBuf], linker: &str, output: &Path) -> PathBuf {
     let mut command = cmd![words.next().unwrap(), "-o", output];
     command.args(objects).args(words).text();
     output.to_owned()
+}
+
+/// The driver's option for `bfd`, `lld` or `mold`. GCC must be told where LLVM keeps lld.
+pub fn linker_option(linker: &str) -> String {
+    format!("-fuse-ld={linker} -B{}", llvm_tool("").display())
+}
+
+/// The compiler's flag and the linker's for a link mode.
+pub fn model_and_mode(mode: &str) -> (&'static str, &'static str) {
+    match mode {
+        "pie" => ("-fPIE", "-pie"),
+        "fixed" => ("-fno-pic", "-no-pie"),
+        "static" => ("-fno-pic", "-static"),
+        "static-pie" => ("-fPIE", "-static-pie"),
+        "shared" => ("-fPIC", "-shared"),
+        _ => panic!("unknown link mode {mode}"),
+    }
 }
 
 /// Compiles and links one C or C++ source into `dir`, under the source's stem.

@@ -21,7 +21,15 @@ pub struct Function {
     pub ids: String,
     pub skipped: Option<String>,
     pub parts: Vec<Part>,
+    pub tables: Vec<Table>,
     pub blocks: Vec<Block>,
+}
+
+#[derive(Deserialize, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Table {
+    pub address: u64,
+    pub entries: u64,
+    pub kind: String,
 }
 
 #[derive(Deserialize)]
@@ -33,9 +41,27 @@ pub struct Part {
 #[derive(Deserialize)]
 pub struct Block {
     pub id: u32,
+    pub address: u64,
+    pub size: u64,
+    pub landing_pad: bool,
     pub clonable: bool,
     pub indirect_jump: bool,
     pub successors: Vec<u32>,
+}
+
+impl Dump {
+    #[track_caller]
+    pub fn function(&self, name: &str) -> &Function {
+        let mut functions = self.functions.iter();
+        functions
+            .find(|it| it.names().any(|it| it == name))
+            .expect(name)
+    }
+
+    pub fn containing(&self, address: u64) -> Option<&Function> {
+        let holds = |part: &Part| (part.address..part.address + part.size).contains(&address);
+        self.functions.iter().find(|it| it.parts.iter().any(holds))
+    }
 }
 
 impl Function {

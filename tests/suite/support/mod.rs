@@ -14,6 +14,7 @@
 mod run;
 mod build;
 mod dump;
+mod inspect;
 mod poison;
 mod profile;
 mod rewrite;
@@ -26,6 +27,7 @@ use std::process::ExitCode;
 
 pub use build::*;
 pub use dump::*;
+pub use inspect::*;
 pub use libtest_mimic::Trial;
 pub use profile::*;
 pub use rewrite::*;

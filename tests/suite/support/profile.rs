@@ -6,6 +6,17 @@ use fastrand::Rng;
 
 use super::{Block, Dump, Function};
 
+/// A seed that depends only on a name and on `$RESTITCH_SEED`, which explores other cases.
+pub fn seed_of(name: &str) -> u64 {
+    let text = name.to_owned() + &std::env::var("RESTITCH_SEED").unwrap_or_default();
+    u64::from_le_bytes(
+        *blake3::hash(text.as_bytes())
+            .as_bytes()
+            .first_chunk()
+            .unwrap(),
+    )
+}
+
 /// A valid profile for every function that is not skipped.
 pub fn random_profile(dump: &Dump, seed: u64) -> String {
     random_profile_of(dump, seed, |_| true)

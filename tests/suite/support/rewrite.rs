@@ -1,13 +1,12 @@
 //! The one way in which tests run `restitch rewrite`, so that every output is also verified.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use super::poison::poison;
-use super::{Dump, Function, Outcome, Run, dump, random_profile, write_program};
+use super::{Dump, Function, Outcome, Run, dump, random_profile_of, write_program};
 
 /// `restitch rewrite --json`. Add fields as tests come to need them.
 #[derive(Deserialize, Debug)]
@@ -51,8 +50,19 @@ pub fn rewrite(input: &Path, profile: impl AsRef<[u8]>, output: &Path, options: 
 /// Rewrites every function that can be moved, by a random profile.
 #[track_caller]
 pub fn shuffle(input: &Path, seed: u64, output: &Path) -> Shuffled {
+    shuffle_where(input, seed, output, |_| true)
+}
+
+/// The same for the functions that `wanted` accepts.
+#[track_caller]
+pub fn shuffle_where(
+    input: &Path,
+    seed: u64,
+    output: &Path,
+    wanted: impl Fn(&Function) -> bool,
+) -> Shuffled {
     let dump = dump(input);
-    let report = rewrite(input, random_profile(&dump, seed), output, &[]);
+    let report = rewrite(input, random_profile_of(&dump, seed, wanted), output, &[]);
     assert!(report.rewritten > 0, "nothing was moved: {report:?}");
     Shuffled {
         input: input.to_owned(),
@@ -71,14 +81,35 @@ pub struct Shuffled {
 }
 
 impl Shuffled {
-    /// The input's functions that neither recovery nor the rewrite skipped.
+    /// Why recovery or the rewrite left one of the input's functions alone, if they did.
+    pub fn reason_to_skip<'a>(&'a self, function: &'a Function) -> Option<&'a str> {
+        let reported = self
+            .report
+            .skipped
+            .iter()
+            .find(|it| it.function == function.name);
+        function
+            .skipped
+            .as_deref()
+            .or(reported.map(|it| it.reason.as_str()))
+    }
+
+    /// The input's functions that were not skipped.
     pub fn moved(&self) -> Vec<&Function> {
-        let skips = self.report.skipped.iter();
-        let skipped: BTreeSet<_> = skips.map(|it| it.function.as_str()).collect();
         let functions = self.dump.functions.iter();
         functions
-            .filter(|it| it.skipped.is_none() && !skipped.contains(it.name.as_str()))
+            .filter(|it| self.reason_to_skip(it).is_none())
             .collect()
+    }
+
+    /// How many old entries now lead to new code.
+    pub fn patched_entries(&self) -> usize {
+        self.poison(|_| true).1
+    }
+
+    fn poison(&self, wanted: impl Fn(&Function) -> bool) -> (Vec<u8>, usize) {
+        let [input, output] = [&self.input, &self.path].map(|it| fs::read(it).unwrap());
+        poison(&input, &output, &self.moved(), wanted)
     }
 
     /// Writes `OUTPUT.poisoned`, a copy whose old bodies are traps.
@@ -88,11 +119,7 @@ impl Shuffled {
 
     /// The same, sparing functions whose old bodies may rightly run.
     pub fn poisoned_where(&self, wanted: impl Fn(&Function) -> bool) -> PathBuf {
-        let (input, output) = (
-            fs::read(&self.input).unwrap(),
-            fs::read(&self.path).unwrap(),
-        );
-        let (bytes, count) = poison(&input, &output, &self.moved(), wanted);
+        let (bytes, count) = self.poison(wanted);
         assert!(count > 0, "no entry of {} is patched", self.path.display());
         let path = self.path.with_added_extension("poisoned");
         write_program(&path, &bytes);

@@ -9,7 +9,7 @@ use std::{env, fmt, fs};
 /// `cmd![program, argument...]`: a `Command` with a time limit. Arguments may be of mixed types.
 macro_rules! cmd {
     ($program:expr $(, $argument:expr)* $(,)?) => {{
-        let mut command = $crate::support::limited(120, $program);
+        let mut command = $crate::support::limited(120, &$program);
         command.args::<_, &std::ffi::OsStr>([$(std::ffi::OsStr::new(&$argument)),*]);
         command
     }};

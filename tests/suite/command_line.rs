@@ -1,0 +1,257 @@
+//! What `restitch rewrite` promises about its arguments, its messages and its output file.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::support::*;
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial("command_line::sample", sample),
+        trial(
+            "command_line::profiles_as_people_save_them",
+            profiles_as_saved,
+        ),
+        trial("command_line::wrong_lines", wrong_lines),
+        trial(
+            "command_line::profiles_that_do_not_fit",
+            profiles_that_do_not_fit,
+        ),
+        trial("command_line::missing_address_map", missing_address_map),
+        trial("command_line::any_number_of_threads", any_number_of_threads),
+        trial("command_line::in_place", in_place),
+        trial("command_line::symbol_order", symbol_order),
+        trial("command_line::skip", skip),
+    ]
+}
+
+const PROFILE: &str = "v1\nf example\np 1 3 4\nc 0 2\nc 1 3.1 4.1\nf main\nc 0 1\n";
+
+fn example(dir: &Path) -> PathBuf {
+    compile(
+        dir,
+        "inputs/defining_example.ll",
+        "clang-22 -O0 -fbasic-block-address-map",
+        "",
+    )
+}
+
+fn assert_same_bytes(a: &Path, b: &Path, what: &str) {
+    assert!(
+        fs::read(a).unwrap() == fs::read(b).unwrap(),
+        "the bytes differ: {what}"
+    );
+}
+
+/// The committed sample, and a fresh build of it, both suit the committed profile.
+fn sample(dir: &Path) {
+    cmd![repository("scripts/build-samples.sh"), dir].text();
+    let profile = fs::read(testdata("sample/sample.profile")).unwrap();
+    for input in [testdata("sample/sample"), dir.join("sample")] {
+        let (dump, path) = (dump(&input), dir.join("out"));
+        let report = rewrite(&input, &profile, &path, &["--strict"]);
+        assert!(
+            report.clones > 0 && report.parts > report.rewritten,
+            "{report:?}"
+        );
+        assert_eq!(
+            cmd![path].text(),
+            "the longest chain starts at 77031 and has 351 numbers\n"
+        );
+        let output = Shuffled {
+            input,
+            dump,
+            path,
+            report,
+        };
+        assert_same_run(&output.input, &output.poisoned(), &[]);
+    }
+}
+
+fn profiles_as_saved(dir: &Path) {
+    let (input, clean, output) = (example(dir), dir.join("clean"), dir.join("out"));
+    rewrite(&input, PROFILE, &clean, &["--strict"]);
+    let variants = [
+        PROFILE.replace('\n', "\r\n"),
+        format!("\u{feff}{PROFILE}"),
+        PROFILE.replace(' ', "\t"),
+        PROFILE.replace(' ', "   "),
+        format!("  {}", PROFILE.replace('\n', " \n\t ")),
+        PROFILE.replace("\nc ", "\nc").replace("\np ", "\np"),
+        format!("# a comment\n\n{}", PROFILE.replace('\n', "\n\n  # more\n")),
+        PROFILE.trim_end().to_owned(),
+        format!(
+            "\u{feff}{}",
+            PROFILE
+                .replace("c ", "  c")
+                .replace(' ', " \t")
+                .replace('\n', "\r\n")
+        ),
+    ];
+    for variant in variants {
+        rewrite(&input, &variant, &output, &["--strict"]);
+        assert_same_bytes(&clean, &output, &format!("{variant:?}"));
+    }
+}
+
+fn wrong_lines(dir: &Path) {
+    let (input, output) = (example(dir), dir.join("out"));
+    fs::write(&output, "precious").unwrap();
+    for line in ["c 5 x", "c 5 5", "c 4294967298", "p 1.1 3", "g 0:", "q 1"] {
+        for name in ["example", "not_in_the_binary"] {
+            let outcome = try_rewrite(&input, format!("v1\n\nf {name}\n{line}\n"), &output, &[]);
+            outcome
+                .assert_exit(2)
+                .assert_stderr_has("out.profile:4")
+                .assert_stderr_has(line);
+        }
+    }
+    assert_eq!(fs::read_to_string(&output).unwrap(), "precious");
+    let names = ["defining_example", "out", "out.profile"];
+    assert_eq!(
+        files_in(dir),
+        names.map(|it| dir.join(it)),
+        "nothing else is left behind"
+    );
+}
+
+fn profiles_that_do_not_fit(dir: &Path) {
+    let (input, output) = (example(dir), dir.join("out"));
+    for profile in ["", "v1\n", "v1\nf from_another_program\nc 0\n"] {
+        try_rewrite(&input, profile, &output, &[]).assert_exit(2);
+        assert!(!output.exists());
+    }
+    for (extra, mentioned) in [
+        ("f absent\nc 0\n", "absent"),
+        ("f visit\nc 0 77\n", "77"),
+        ("f visit\nc 0\np 0 55\n", "55"),
+    ] {
+        let profile = format!("{PROFILE}{extra}");
+        try_rewrite(&input, &profile, &output, &["--strict"])
+            .assert_exit(1)
+            .assert_stderr_has(mentioned);
+        assert!(!output.exists());
+        try_rewrite(&input, &profile, &output, &[])
+            .assert_exit(0)
+            .assert_stderr_has(mentioned);
+        assert_same_run(&input, &output, &[]);
+        fs::remove_file(&output).unwrap();
+    }
+}
+
+fn missing_address_map(dir: &Path) {
+    let (removed, output) = (dir.join("removed"), dir.join("out"));
+    llvm![
+        "llvm-strip",
+        "--keep-symbol=example",
+        "--keep-symbol=main",
+        "--strip-unneeded",
+        "-R.llvm_bb_addr_map",
+        example(dir),
+        "-o",
+        removed
+    ]
+    .text();
+    let never_had_one = compile(dir, "inputs/defining_example.ll", "clang-22 -O0", "");
+    for input in [removed, never_had_one] {
+        try_rewrite(&input, PROFILE, &output, &[])
+            .assert_exit(2)
+            .assert_stderr_has("-fbasic-block-address-map");
+        assert!(!output.exists());
+    }
+}
+
+fn any_number_of_threads(dir: &Path) {
+    for input in [
+        corpus("lua").program,
+        compile(dir, "corpus/exceptions.cpp", MAPPED_CLANG, ""),
+    ] {
+        let profile = random_profile(&dump(&input), 1);
+        let [one, others @ ..] = ["1", "2", "7"].map(|threads| {
+            rewrite(
+                &input,
+                &profile,
+                &dir.join(threads),
+                &["--threads", threads],
+            );
+            dir.join(threads)
+        });
+        others
+            .iter()
+            .for_each(|other| assert_same_bytes(&one, other, "by thread count"));
+    }
+}
+
+fn in_place(dir: &Path) {
+    let (input, apart) = (example(dir), dir.join("apart"));
+    fs::set_permissions(&input, Permissions::from_mode(0o750)).unwrap();
+    rewrite(&input, PROFILE, &apart, &[]);
+    rewrite(&input, PROFILE, &input, &[]);
+    assert_same_bytes(&input, &apart, "in place");
+    for file in [input, apart] {
+        assert_eq!(
+            fs::metadata(file).unwrap().permissions().mode() & 0o7777,
+            0o750
+        );
+    }
+}
+
+fn symbol_order(dir: &Path) {
+    let (input, output, list) = (example(dir), dir.join("out"), dir.join("order"));
+    let assert_order = |options: &[&str], expected: &[&str]| {
+        rewrite(&input, PROFILE, &output, options);
+        assert_same_run(&input, &output, &[]);
+        let symbols = symbols(&output);
+        assert!(
+            expected.is_sorted_by_key(|it| symbols[*it].0),
+            "not {expected:?}: {symbols:#x?}"
+        );
+    };
+    assert_order(
+        &[],
+        &[
+            "example",
+            "example.__part.1",
+            "main",
+            "example.cold",
+            "main.cold",
+        ],
+    );
+    for order in [
+        &[
+            "example.__part.1",
+            "main",
+            "example",
+            "main.cold",
+            "example.cold",
+        ][..],
+        &[
+            "main.cold",
+            "example",
+            "main",
+            "example.cold",
+            "example.__part.1",
+        ],
+    ] {
+        fs::write(&list, order.join("\r\n")).unwrap();
+        assert_order(&["--symbol-order", list.to_str().unwrap()], order);
+    }
+    // What is listed comes first.
+    fs::write(&list, "main\n").unwrap();
+    assert_order(
+        &["--symbol-order", list.to_str().unwrap()],
+        &["main", "example", "example.__part.1"],
+    );
+}
+
+fn skip(dir: &Path) {
+    let (input, output) = (example(dir), dir.join("out"));
+    let report = rewrite(&input, PROFILE, &output, &["--skip", "exam*"]);
+    assert_eq!(
+        (report.rewritten, report.skipped[0].function.as_str()),
+        (1, "example")
+    );
+    assert_eq!(symbols(&output)["example"], symbols(&input)["example"]);
+    assert_same_run(&input, &output, &[]);
+}

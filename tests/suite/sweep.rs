@@ -1,0 +1,85 @@
+//! Moves every function of programs that are installed. `scripts/sweep.sh` lists the files, in
+//! `$RESTITCH_SWEEP`; by default two small ones show that the sweep itself works.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use crate::support::*;
+
+/// The only programs that are run: `--version` makes them print and exit.
+const HARMLESS: &str = "addr2line ar as awk b2sum base32 base64 basename bash cat cksum clang-format cmp comm \
+    csplit curl cut date diff diff3 dircolors dirname du elfedit env eu-addr2line eu-nm eu-readelf eu-size \
+    expand expr factor find fmt fold gawk gdb git gpg gprof grep gzip head id join ld.bfd ld.gold less ls \
+    m4 make md5sum mold nl nm nproc numfmt objdump od paste patch perl pr printenv ptx python3.11 readelf \
+    readlink realpath sed seq sha1sum sha256sum sha512sum shuf size sort split stat strings sum tac tail \
+    tar tr tsort uname unexpand uniq wc wget xargs xz zstd";
+
+pub fn trials() -> Vec<Trial> {
+    let listed = env::var_os("RESTITCH_SWEEP").map(|list| fs::read_to_string(list).unwrap());
+    let files = listed.unwrap_or("/usr/bin/sort\n/bin/sed".to_owned());
+    let trials = files.lines().map(PathBuf::from).map(|file| {
+        let name = format!("sweep::{}", file.to_string_lossy().replace('/', "_"));
+        trial(name, move |dir| sweep(dir, &file))
+    });
+    trials.collect()
+}
+
+fn sweep(dir: &Path, file: &Path) {
+    let name = file.file_name().unwrap().to_str().unwrap();
+    let plain_name = name.trim_start_matches("x86_64-linux-gnu-");
+    let is_run = HARMLESS.split_whitespace().any(|it| it == plain_name);
+
+    let outcome = restitch!["dump", file, "--json"].outcome();
+    if outcome.status.code() == Some(2) && !is_run {
+        return record(&format!(
+            "refused\t{name}\t{}\n",
+            outcome.stderr.lines().next().unwrap()
+        ));
+    }
+    let dump: Dump = outcome.assert_exit(0).json();
+    if dump.functions.iter().all(|it| it.skipped.is_some()) {
+        return record(&format!("refused\t{name}\tno function can be moved\n"));
+    }
+    let path = dir.join("out");
+    let report = rewrite(file, random_profile(&dump, seed_of(name)), &path, &[]);
+    let output = Shuffled {
+        input: file.to_owned(),
+        dump,
+        path,
+        report,
+    };
+
+    if is_run {
+        // Programs print their own name, and may look for files beside themselves.
+        let version = |it: &Path| {
+            cmd!["bash", "-c", r#"exec -a "$0" "$1" --version"#, file, it]
+                .current_dir(dir)
+                .outcome()
+        };
+        version(&output.path).assert_same_as(&version(file));
+    }
+    let functions = &output.dump.functions;
+    let mut lines = format!(
+        "file\t{name}\t{}\t{}\t{}\n",
+        functions.len(),
+        output.moved().len(),
+        u8::from(is_run)
+    );
+    for reason in functions.iter().filter_map(|it| output.reason_to_skip(it)) {
+        lines += &format!("skip\t{name}\t{reason}\n");
+    }
+    record(&lines);
+}
+
+/// Appends to the table that the script sums up.
+fn record(lines: &str) {
+    if let Some(path) = env::var_os("RESTITCH_SWEEP_RESULTS") {
+        let mut file = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .unwrap();
+        file.write_all(lines.as_bytes()).unwrap();
+    }
+}
