@@ -4,6 +4,7 @@ mod elf;
 mod error;
 mod ids;
 mod profile;
+mod recover;
 mod x86;
 
 pub use profile::{BlockId, CopyId, Profile, ProfileError};

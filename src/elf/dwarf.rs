@@ -14,7 +14,7 @@ pub(crate) struct DebugSections<'data>(DwarfSections<Cow<'data, [u8]>>);
 
 /// The code of one compile unit.
 pub(crate) struct CompileUnit {
-    /// `DW_AT_name`, without any leading `./`.
+    /// `DW_AT_name`.
     pub(crate) name: String,
     pub(crate) spans: Vec<Span>,
 }
@@ -38,12 +38,8 @@ impl<'data> DebugSections<'data> {
                 .name
                 .map(|name| name.to_string_lossy())
                 .unwrap_or_default();
-            let mut name = name.as_ref();
-            while let Some(rest) = name.strip_prefix("./") {
-                name = rest.trim_start_matches('/');
-            }
             Ok(CompileUnit {
-                name: name.to_owned(),
+                name: name.into_owned(),
                 spans: spans(unit.unit_ranges()?)?,
             })
         })

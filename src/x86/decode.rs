@@ -69,8 +69,16 @@ pub(crate) enum Usage {
     Access,
     /// Memory at the address plus a register is read or written.
     Indexed,
-    /// Control goes there.
-    Transfer,
+}
+
+impl Flow {
+    /// Whether the next instruction in memory can never follow this one.
+    pub(crate) fn is_barrier(self) -> bool {
+        matches!(
+            self,
+            Flow::Branch(None, _) | Flow::IndirectJump | Flow::Return
+        )
+    }
 }
 
 impl Condition {
@@ -103,26 +111,10 @@ impl Instruction {
         matches!(self.flow, Flow::Trap | Flow::Breakpoint)
     }
 
-    /// Whether the next instruction in memory can never follow this one.
-    pub(crate) fn is_barrier(&self) -> bool {
-        matches!(
-            self.flow,
-            Flow::Branch(None, _) | Flow::IndirectJump | Flow::Return
-        )
-    }
-
-    /// The 32-bit displacement of a direct call or branch.
-    pub(crate) fn transfer_field(&self) -> Option<Field> {
-        let (Flow::Call(target) | Flow::Branch(_, target)) = self.flow else {
-            return None;
-        };
+    /// Where a direct call or branch has its displacement, if that has 32 bits.
+    pub(crate) fn displacement_offset(&self) -> Option<u8> {
         // Decoding refuses a short branch with enough prefixes to be this long.
-        (self.length >= 5).then(|| Field {
-            target,
-            offset: self.length - 4,
-            kind: FieldKind::Relative,
-            usage: Usage::Transfer,
-        })
+        (self.length >= 5).then(|| self.length - 4)
     }
 
     /// The operands that hold, or may hold, an address.

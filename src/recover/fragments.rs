@@ -1,0 +1,285 @@
+//! Joining the ranges of functions that a compiler has already split, with or without symbols.
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+
+use super::image::{CodePointer, Image};
+use super::ranges::{CodeRange, RangeIndex};
+use super::survey::{Role, Survey};
+use crate::elf::addr_map::RawRecord;
+use crate::elf::eh_frame::Row;
+use crate::ids::{Addr, Span, find_containing};
+
+/// The ranges of one function.
+pub(super) struct Group {
+    /// The entry's range, then the others by address.
+    pub(super) ranges: Vec<RangeIndex>,
+    pub(super) has_several_entries: bool,
+}
+
+/// How the start of a range is reached.
+#[derive(Clone, Default)]
+struct Arrivals {
+    is_called: bool,
+    is_address_taken: bool,
+    /// The ranges that jump there, and whether by a conditional jump.
+    jumps: Vec<(RangeIndex, bool)>,
+}
+
+pub(super) fn group(
+    image: &Image<'_>,
+    ranges: &[CodeRange<'_>],
+    survey: &Survey,
+    pointers: &[CodePointer],
+    records: &[RawRecord<'_>],
+) -> Vec<Group> {
+    let mut joiner = Joiner {
+        image,
+        ranges,
+        leaders: (0..ranges.len()).map(RangeIndex::new).collect(),
+        arrivals: vec![Arrivals::default(); ranges.len()],
+        is_fragment: Vec::new(),
+    };
+    joiner.follow_references(survey, pointers);
+    joiner.is_fragment = (0..ranges.len())
+        .into_par_iter()
+        .map(|index| joiner.looks_like_fragment(RangeIndex::new(index)))
+        .collect();
+    joiner.follow_records(records);
+    joiner.follow_jumps_to_fragments();
+    joiner.follow_landing_pads();
+    joiner.follow_tables(survey, pointers);
+
+    let mut groups: BTreeMap<RangeIndex, Vec<RangeIndex>> = BTreeMap::new();
+    for index in (0..ranges.len()).map(RangeIndex::new) {
+        groups.entry(joiner.leader(index)).or_default().push(index);
+    }
+    groups
+        .into_values()
+        .map(|members| joiner.choose_entry(members))
+        .collect()
+}
+
+/// Whether the name is one that compilers give to a part of a function.
+fn is_part_name(name: &str) -> bool {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    [".cold", ".eh"].iter().any(|suffix| name.ends_with(suffix))
+        || [".cold.", ".__part."]
+            .iter()
+            .any(|suffix| stem.ends_with(suffix))
+}
+
+struct Joiner<'a, 'data> {
+    image: &'a Image<'data>,
+    ranges: &'a [CodeRange<'data>],
+    /// A union-find forest.
+    leaders: Vec<RangeIndex>,
+    arrivals: Vec<Arrivals>,
+    is_fragment: Vec<bool>,
+}
+
+impl Joiner<'_, '_> {
+    fn range_at(&self, address: Addr) -> Option<RangeIndex> {
+        find_containing(self.ranges, address, |range| range.span).map(RangeIndex::new)
+    }
+
+    fn span(&self, index: RangeIndex) -> Span {
+        self.ranges[index.index()].span
+    }
+
+    fn leader(&mut self, mut index: RangeIndex) -> RangeIndex {
+        while self.leaders[index] != index {
+            self.leaders[index] = self.leaders[self.leaders[index]];
+            index = self.leaders[index];
+        }
+        index
+    }
+
+    fn join(&mut self, one: RangeIndex, other: RangeIndex) {
+        let (one, other) = (self.leader(one), self.leader(other));
+        self.leaders[one.max(other)] = one.min(other);
+    }
+
+    /// Notes how each start is reached. A jump into a range's middle comes from its own function.
+    fn follow_references(&mut self, survey: &Survey, pointers: &[CodePointer]) {
+        let starts: rustc_hash::FxHashMap<Addr, RangeIndex> = (self.ranges.iter().enumerate())
+            .map(|(index, range)| (range.span.start, RangeIndex::new(index)))
+            .collect();
+        for (from, scan) in survey.ranges.iter().enumerate() {
+            let from = RangeIndex::new(from);
+            for reference in &scan.references {
+                match (starts.get(&reference.target), reference.role) {
+                    (Some(&to), Role::Call) => self.arrivals[to].is_called = true,
+                    (Some(&to), Role::Operand(_)) => self.arrivals[to].is_address_taken = true,
+                    (Some(&to), role) => self.arrivals[to]
+                        .jumps
+                        .push((from, role == Role::ConditionalJump)),
+                    (None, Role::Jump | Role::ConditionalJump) => {
+                        if let Some(to) = self.range_at(reference.target) {
+                            self.join(from, to);
+                        }
+                    }
+                    (None, _) => {}
+                }
+            }
+        }
+        for to in pointers
+            .iter()
+            .filter_map(|pointer| starts.get(&pointer.target))
+        {
+            self.arrivals[*to].is_address_taken = true;
+        }
+        let exported = self
+            .image
+            .dynamic_symbols
+            .iter()
+            .filter(|symbol| symbol.is_defined());
+        for address in exported
+            .map(|symbol| symbol.address)
+            .chain([self.image.file.entry()])
+        {
+            if let Some(&to) = starts.get(&address) {
+                self.arrivals[to].is_called = true;
+            }
+        }
+    }
+
+    fn looks_like_fragment(&self, index: RangeIndex) -> bool {
+        let arrivals = &self.arrivals[index];
+        if arrivals.is_called {
+            return false;
+        }
+        if let Some(name) = self.ranges[index.index()].names.first() {
+            return is_part_name(name);
+        }
+        // GCC makes no conditional tail calls, and Clang rarely one that is a function's only use.
+        let is_only_branched_to = !arrivals.is_address_taken
+            && arrivals.jumps.iter().any(|&(_, conditional)| conditional)
+            && arrivals.jumps.windows(2).all(|pair| pair[0].0 == pair[1].0);
+        is_only_branched_to || self.starts_inside_a_frame(self.span(index).start)
+    }
+
+    fn starts_inside_a_frame(&self, start: Addr) -> bool {
+        let frames = &self.image.frames;
+        let rows = frames
+            .covering(start)
+            .and_then(|fde| frames.rows(&frames.fde_at(fde.address).ok()?).ok());
+        rows.is_some_and(|rows| {
+            rows.first()
+                .is_some_and(|(_, row)| row.cfa != Row::ENTRY_CFA)
+        })
+    }
+
+    fn follow_records(&mut self, records: &[RawRecord<'_>]) {
+        for record in records.iter().filter(|record| record.spans.len() > 1) {
+            let Some(entry) = self.range_at(record.spans[0].start) else {
+                continue;
+            };
+            for span in record.spans[1..].iter().filter(|span| !span.is_empty()) {
+                if let Some(part) = self.range_at(span.start) {
+                    self.is_fragment[part] = part != entry;
+                    self.join(entry, part);
+                }
+            }
+        }
+    }
+
+    fn follow_jumps_to_fragments(&mut self) {
+        for to in (0..self.ranges.len()).map(RangeIndex::new) {
+            if self.is_fragment[to] {
+                for (from, _) in self.arrivals[to].jumps.clone() {
+                    self.join(from, to);
+                }
+            }
+        }
+    }
+
+    fn follow_landing_pads(&mut self) {
+        let (file, frames) = (self.image.file, &self.image.frames);
+        for fde in &frames.fdes {
+            // Pads can lie in another range only if the table names a base for them.
+            let first_byte = fde.lsda.and_then(|lsda| file.bytes_from(lsda).first());
+            if first_byte.is_none_or(|&encoding| encoding == gimli::DW_EH_PE_omit.0) {
+                continue;
+            }
+            let sites = frames
+                .lsda(file, fde)
+                .ok()
+                .flatten()
+                .unwrap_or_default()
+                .call_sites;
+            for pad in sites.iter().filter_map(|site| site.pad) {
+                if let (Some(from), Some(to)) = (self.range_at(fde.code.start), self.range_at(pad))
+                {
+                    self.join(from, to);
+                }
+            }
+        }
+    }
+
+    /// Finds the owners of fragments that only a jump table leads to.
+    fn follow_tables(&mut self, survey: &Survey, pointers: &[CodePointer]) {
+        if !self.is_fragment.contains(&true) {
+            return;
+        }
+        let mut locations: Vec<Addr> = pointers.iter().map(|pointer| pointer.location).collect();
+        locations.sort_unstable();
+        let dispatchers = survey
+            .ranges
+            .iter()
+            .enumerate()
+            .filter(|(_, scan)| scan.has_indirect_jump);
+        let image = self.image;
+        for (from, scan) in dispatchers {
+            for &table in &scan.data_starts {
+                let next = survey.data_starts.partition_point(|&start| start <= table);
+                let end = survey.data_starts.get(next).map_or(u64::MAX, |next| next.0);
+                let is_absolute = locations.binary_search(&table).is_ok();
+                let targets = (table.0..end)
+                    .step_by(if is_absolute { 8 } else { 4 })
+                    .map_while(|at| match is_absolute {
+                        true => image.word_at(Addr(at)),
+                        false => image.relative_entry(table, Addr(at)),
+                    })
+                    .take_while(|&target| image.is_code(target));
+                let reached: Vec<RangeIndex> =
+                    targets.filter_map(|target| self.range_at(target)).collect();
+                let from = RangeIndex::new(from);
+                if reached.contains(&from) {
+                    for to in reached {
+                        if self.is_fragment[to] {
+                            self.join(from, to);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn choose_entry(&self, mut members: Vec<RangeIndex>) -> Group {
+        let evidence = |&index: &RangeIndex| {
+            let arrivals = &self.arrivals[index];
+            let is_member = |(from, _): &(RangeIndex, bool)| members.binary_search(from).is_ok();
+            let is_entered = arrivals.is_called || !arrivals.jumps.iter().all(is_member);
+            let is_whole = !self.is_fragment[index];
+            let is_named = !self.ranges[index.index()].names.is_empty();
+            (
+                is_whole && (is_entered || is_named),
+                is_whole,
+                arrivals.jumps.is_empty(),
+                arrivals.is_address_taken,
+            )
+        };
+        let has_several_entries = members.iter().filter(|member| evidence(member).0).count() > 1;
+        // Of equals this takes the last, as linkers put cold code first.
+        let entry = (0..members.len())
+            .max_by_key(|&at| evidence(&members[at]))
+            .unwrap_or(0);
+        members[..=entry].rotate_right(1);
+        Group {
+            ranges: members,
+            has_several_entries,
+        }
+    }
+}

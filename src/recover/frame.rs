@@ -1,0 +1,156 @@
+//! A function's unwind rows and exception tables, merged over its ranges.
+
+use std::collections::BTreeMap;
+
+use gimli::{Operation, Pointer, X86_64};
+
+use super::{Image, Skip};
+use crate::elf::eh_frame::{Cfa, Row, Rule};
+use crate::elf::lsda::{CallSite, Lsda};
+use crate::elf::reader;
+use crate::ids::{Addr, Span};
+
+#[derive(Debug)]
+pub(crate) struct Frame<'data> {
+    /// Each row with the address from which it holds, sorted. Never empty.
+    pub(crate) rows: Vec<(Addr, Row<'data>)>,
+    pub(crate) personality: Option<Pointer>,
+    /// With the call sites sorted.
+    pub(crate) lsda: Option<Lsda>,
+    /// The landing pads, sorted.
+    pub(super) pads: Vec<Addr>,
+}
+
+impl<'data> Frame<'data> {
+    /// Reads the frame of a function with these sorted ranges; `None` if it has none.
+    pub(super) fn read(image: &Image<'data>, ranges: &[Span]) -> Result<Option<Self>, Skip> {
+        let frames = &image.frames;
+        let fdes = |range: &Span| range.select(&frames.fdes, |fde| fde.code.start);
+        if ranges.iter().all(|range| fdes(range).is_empty()) {
+            return Ok(None);
+        }
+        let mut frame = Self {
+            rows: Vec::new(),
+            personality: None,
+            lsda: None,
+            pads: Vec::new(),
+        };
+        let mut without_lsda = Vec::new();
+        for range in ranges {
+            let [found] = fdes(range) else {
+                return Err(Skip::Unwinding);
+            };
+            let fde = frames.fde_at(found.address).map_err(|_| Skip::Unwinding)?;
+            let rows = frames.rows(&fde).map_err(|_| Skip::Unwinding)?;
+            let is_plain = found.code == *range
+                && !fde.is_signal_trampoline()
+                && fde.cie().return_address_register() == X86_64::RA
+                && !rows.is_empty()
+                && !rows.iter().any(|(_, row)| depends_on_address(row));
+            if !is_plain {
+                return Err(Skip::Unwinding);
+            }
+            frame.rows.extend(rows);
+            if let Some(personality) = fde.personality() {
+                let absolute = fde
+                    .cie()
+                    .personality_with_encoding()
+                    .is_some_and(|(encoding, _)| encoding.application() == gimli::DW_EH_PE_absptr);
+                let is_relocated = absolute && !image.file.is_fixed_address();
+                if is_relocated || *frame.personality.get_or_insert(personality) != personality {
+                    return Err(Skip::ExceptionTables);
+                }
+            }
+            match frames
+                .lsda(image.file, found)
+                .map_err(|_| Skip::ExceptionTables)?
+            {
+                Some(lsda) => merge(frame.lsda.get_or_insert_default(), lsda, *range)?,
+                None => without_lsda.push(*range),
+            }
+        }
+        if let Some(lsda) = &mut frame.lsda {
+            // An exception passes through code that has no table.
+            let passing = |span| CallSite {
+                span,
+                pad: None,
+                filters: Vec::new(),
+            };
+            lsda.call_sites
+                .extend(without_lsda.into_iter().map(passing));
+            lsda.call_sites.sort_by_key(|site| site.span);
+            frame.pads = lsda.call_sites.iter().filter_map(|site| site.pad).collect();
+            frame.pads.sort_unstable();
+            frame.pads.dedup();
+        }
+        Ok(Some(frame))
+    }
+
+    /// The place in `rows` of the row that holds at `address`.
+    pub(crate) fn row_index(&self, address: Addr) -> usize {
+        self.rows
+            .partition_point(|(start, _)| *start <= address)
+            .saturating_sub(1)
+    }
+
+    pub(crate) fn row_at(&self, address: Addr) -> &Row<'data> {
+        &self.rows[self.row_index(address)].1
+    }
+
+    /// The call sites that cover any of `span`.
+    pub(crate) fn call_sites_over(&self, span: Span) -> &[CallSite] {
+        let sites = self.lsda.as_ref().map_or(&[][..], |lsda| &lsda.call_sites);
+        let rest = &sites[sites.partition_point(|site| site.span.end <= span.start)..];
+        &rest[..rest.partition_point(|site| site.span.start < span.end)]
+    }
+}
+
+fn merge(into: &mut Lsda, mut from: Lsda, range: Span) -> Result<(), Skip> {
+    fn merge_map<V: PartialEq + Clone>(
+        into: &mut BTreeMap<u64, V>,
+        from: BTreeMap<u64, V>,
+    ) -> bool {
+        from.into_iter()
+            .all(|(key, value)| *into.entry(key).or_insert_with(|| value.clone()) == value)
+    }
+    if into.types.is_empty() {
+        into.types_are_indirect = from.types_are_indirect;
+    }
+    let agrees = (from.types.is_empty() || into.types_are_indirect == from.types_are_indirect)
+        && merge_map(&mut into.types, from.types)
+        && merge_map(&mut into.specifications, from.specifications);
+    for site in &mut from.call_sites {
+        site.span.end = site.span.end.min(range.end);
+    }
+    into.call_sites.extend(
+        from.call_sites
+            .into_iter()
+            .filter(|site| !site.span.is_empty()),
+    );
+    agrees.then_some(()).ok_or(Skip::ExceptionTables)
+}
+
+/// Whether the row computes with the instruction pointer, which differs in the new code.
+fn depends_on_address(row: &Row<'_>) -> bool {
+    let uses_pc = |expression: &[u8]| {
+        let encoding = gimli::Encoding {
+            address_size: 8,
+            format: gimli::Format::Dwarf32,
+            version: 4,
+        };
+        gimli::Expression(reader(expression))
+            .operations(encoding)
+            .any(|operation| {
+                matches!(
+                    operation,
+                    Err(_)
+                        | Ok(Operation::RegisterOffset {
+                            register: X86_64::RA,
+                            ..
+                        })
+                )
+            })
+    };
+    matches!(row.cfa, Cfa::Expression(expression) if uses_pc(expression))
+        || row.rules.iter().any(|(_, rule)| matches!(rule, Rule::Expression(expression) | Rule::ValExpression(expression) if uses_pc(expression)))
+}

@@ -1,0 +1,455 @@
+//! Where a function's indirect jumps lead, and which of its addresses are held as values.
+//!
+//! A relative table is copied, and the operands that feed its jumps are pointed at the copy.
+//! Labels (absolute switch tables and computed goto) change in place, all of them or none, so that
+//! they still compare as before. That fails if the program adds constants to them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use super::body::Body;
+use super::values::{self, Findings, Source, SourceKind};
+use super::{CodePointer, JumpTable, Program, Reference, Role, Skip, TableKind, tables};
+use crate::elf::addr_map::flag;
+use crate::ids::{Addr, Span};
+use crate::x86::effects::{Effect, Operand};
+use crate::x86::{Flow, Usage};
+
+#[derive(Default)]
+pub(super) struct Indirect {
+    pub(super) tables: Vec<JumpTable>,
+    /// The targets of each indirect jump that is not just a tail call.
+    pub(super) jumps: BTreeMap<Addr, Vec<Addr>>,
+    /// The jumps that may go to any label, or be tail calls.
+    pub(super) open_jumps: Vec<Addr>,
+    pub(super) labels: Vec<Addr>,
+    pub(super) label_words: Vec<CodePointer>,
+    pub(super) label_operands: Vec<Reference>,
+}
+
+/// An operand that may be a table or a label.
+struct Candidate {
+    reference: Reference,
+    /// For a label table, its places in `Resolver::words`.
+    run: Range<usize>,
+}
+
+pub(super) fn resolve(
+    program: &Program<'_>,
+    body: &Body<'_>,
+    references: &[Reference],
+) -> Result<Indirect, Skip> {
+    let jumps: Vec<usize> = (0..body.instructions.len())
+        .filter(|&index| body.instructions[index].flow == Flow::IndirectJump)
+        .collect();
+    let is_fixed = program.image.file.is_fixed_address();
+    let mut words = tables::words_into(program, body);
+    // A relocation proves that a word is an address; in a fixed-address file it may be any number.
+    if !is_fixed
+        && words
+            .iter()
+            .any(|word| body.index_of(word.target).is_none())
+    {
+        return Err(Skip::ReadAsData);
+    }
+    words.retain(|word| body.index_of(word.target).is_some());
+
+    let mut resolver = Resolver {
+        program,
+        body,
+        words,
+        candidates: Vec::new(),
+        sources: Vec::new(),
+    };
+    resolver.find_candidates(references, !jumps.is_empty())?;
+    let effects = match jumps.is_empty() && resolver.sources.is_empty() {
+        true => Vec::new(),
+        false => values::effects(&program.image, body),
+    };
+    let findings = values::follow(body, &effects, &resolver.sources);
+
+    let mut result = Indirect::default();
+    resolver.add_relative_tables(&findings, &mut result)?;
+    let unfed: Vec<usize> = (jumps.into_iter())
+        .filter(|&jump| !findings.feeds.contains_key(&jump) && !resolver.is_surely_tail_call(jump))
+        .collect();
+    if unfed.iter().any(|&jump| is_computed(body, &effects, jump)) {
+        return Err(
+            match resolver
+                .sources
+                .iter()
+                .any(|source| source.kind == SourceKind::Label)
+            {
+                true => Skip::LabelArithmetic,
+                false => Skip::UnknownJump,
+            },
+        );
+    }
+    resolver.add_labels(&findings, &unfed, &mut result)?;
+    Ok(result)
+}
+
+/// Whether the jump's register was just made by an addition, as no function pointer is.
+fn is_computed(body: &Body<'_>, effects: &[Effect], jump: usize) -> bool {
+    let Effect::Jump(Operand::Register(mut register)) = effects[jump] else {
+        return matches!(effects[jump], Effect::Other { .. });
+    };
+    for index in (0..jump)
+        .rev()
+        .take_while(|&index| !body.instructions[index].flow.is_barrier())
+        .take(32)
+    {
+        match effects[index] {
+            Effect::Add {
+                to: Operand::Register(to),
+                ..
+            } if to == register => return true,
+            Effect::LoadAddress { to, from } if to == register => {
+                return from.base.or(from.index).is_some();
+            }
+            Effect::Move {
+                to: Operand::Register(to),
+                from,
+                ..
+            } if to == register => match from {
+                Operand::Register(from) => register = from,
+                _ => return false,
+            },
+            Effect::Other { registers, .. } if registers.contains(register) => return false,
+            Effect::Call => return false,
+            _ => {}
+        }
+    }
+    false
+}
+
+struct Resolver<'a, 'data> {
+    program: &'a Program<'data>,
+    body: &'a Body<'data>,
+    /// The data words that point at the function's instructions, by location.
+    words: Vec<CodePointer>,
+    /// One for each source.
+    candidates: Vec<Candidate>,
+    sources: Vec<Source>,
+}
+
+impl Resolver<'_, '_> {
+    fn find_candidates(&mut self, references: &[Reference], has_jumps: bool) -> Result<(), Skip> {
+        let (program, body) = (self.program, self.body);
+        let operands = || {
+            references
+                .iter()
+                .filter(|reference| !reference.is_transfer())
+        };
+        let starts: BTreeSet<Addr> = operands()
+            .filter(|reference| has_jumps && reference.role != Role::Operand(Usage::Access))
+            .map(|reference| reference.target)
+            .collect();
+        let bases: Vec<Addr> = starts
+            .iter()
+            .copied()
+            .filter(|&base| tables::may_be_relative(program, body, base))
+            .collect();
+        let relative: BTreeMap<Addr, Vec<Addr>> = (bases.iter().enumerate())
+            .map(|(at, &base)| {
+                (
+                    base,
+                    tables::read_relative(program, body, base, bases.get(at + 1).copied()).0,
+                )
+            })
+            .collect();
+
+        for reference in operands() {
+            let target = reference.target;
+            let in_relative = (relative.range(..=target).next_back()).filter(|(base, targets)| {
+                Span::sized(**base, 4 * targets.len() as u64).contains(target)
+            });
+            let mut run = 0..0;
+            let (kind, leads_to) = if body.contains(target) {
+                match (
+                    target == body.entry,
+                    body.index_of(target),
+                    reference.is_absolute(),
+                ) {
+                    (false, Some(_), _) => (SourceKind::Label, vec![target]),
+                    (false, None, false) => return Err(Skip::ReadAsData),
+                    _ => continue,
+                }
+            } else if let Some((&base, targets)) = in_relative {
+                (
+                    SourceKind::RelativeTable,
+                    if base == target {
+                        targets.clone()
+                    } else {
+                        Vec::new()
+                    },
+                )
+            } else if has_jumps
+                && let Some(found) =
+                    tables::label_run(program, &self.words, reference, |at| starts.contains(&at))
+            {
+                run = found;
+                (
+                    SourceKind::LabelTable,
+                    self.words[run.clone()]
+                        .iter()
+                        .map(|word| word.target)
+                        .collect(),
+                )
+            } else {
+                continue;
+            };
+            let mut leads_to: Vec<usize> = leads_to
+                .into_iter()
+                .filter_map(|target| body.index_of(target))
+                .collect();
+            leads_to.sort_unstable();
+            leads_to.dedup();
+            let instruction = body
+                .index_of(reference.instruction)
+                .ok_or(Skip::Undecodable)?;
+            self.sources.push(Source {
+                kind,
+                instruction,
+                target,
+                leads_to,
+            });
+            self.candidates.push(Candidate {
+                reference: *reference,
+                run,
+            });
+        }
+        Ok(())
+    }
+
+    fn add_relative_tables(&self, findings: &Findings, result: &mut Indirect) -> Result<(), Skip> {
+        let mut by_base: BTreeMap<Addr, (BTreeSet<Addr>, Vec<Addr>)> = BTreeMap::new();
+        for (&jump, feeds) in &findings.feeds {
+            let relative = || {
+                feeds
+                    .iter()
+                    .filter(|&&source| self.sources[source].kind == SourceKind::RelativeTable)
+            };
+            let bases: BTreeSet<Addr> = (relative().map(|&source| &self.sources[source]))
+                .filter(|source| !source.leads_to.is_empty())
+                .map(|source| source.target)
+                .collect();
+            for &source in relative() {
+                // An entry loaded at a fixed index belongs to the nearest base below it.
+                let base = bases
+                    .range(..=self.sources[source].target)
+                    .next_back()
+                    .ok_or(Skip::UnknownJump)?;
+                by_base
+                    .entry(*base)
+                    .or_default()
+                    .0
+                    .insert(self.candidates[source].reference.instruction);
+            }
+            for base in bases {
+                by_base
+                    .entry(base)
+                    .or_default()
+                    .1
+                    .push(self.body.instructions[jump].address);
+            }
+        }
+        while let Some((address, (users, jumps))) = by_base.pop_first() {
+            let limit = by_base.keys().next().copied();
+            let (targets, overrun) = tables::read_relative(self.program, self.body, address, limit);
+            for &jump in &jumps {
+                result.jumps.entry(jump).or_default().extend(&targets);
+            }
+            let kind = TableKind::Relative {
+                users: users.into_iter().collect(),
+                overrun,
+            };
+            result.tables.push(JumpTable {
+                address,
+                kind,
+                targets,
+                jumps,
+            });
+        }
+        Ok(())
+    }
+
+    /// The flags of the address map's block that ends with this jump.
+    fn map_flags(&self, jump: usize) -> u8 {
+        let end = self.body.instructions[jump].end();
+        let mut blocks = self.body.record.iter().flat_map(|record| {
+            record.ranges.iter().flat_map(move |range| {
+                range
+                    .blocks
+                    .get(range.blocks.partition_point(|block| block.span.end < end))
+            })
+        });
+        blocks
+            .find(|block| block.span.end == end)
+            .map_or(0, |block| block.flags)
+    }
+
+    fn is_surely_tail_call(&self, jump: usize) -> bool {
+        let through_variable = self.body.instructions[jump]
+            .memory
+            .is_some_and(|slot| slot.usage == Usage::Access);
+        let has_labels = !self.words.is_empty()
+            || self
+                .sources
+                .iter()
+                .any(|source| source.kind == SourceKind::Label);
+        through_variable && !has_labels || self.map_flags(jump) & flag::TAIL_CALL != 0
+    }
+
+    fn is_surely_local(&self, jump: usize) -> bool {
+        !self
+            .body
+            .may_have_no_frame(self.body.instructions[jump].address)
+            || self.map_flags(jump) & flag::INDIRECT_JUMP != 0
+    }
+
+    fn targets_of(&self, source: usize) -> impl Iterator<Item = Addr> {
+        self.sources[source]
+            .leads_to
+            .iter()
+            .map(|&index| self.body.instructions[index].address)
+    }
+
+    fn add_labels(
+        &self,
+        findings: &Findings,
+        unfed: &[usize],
+        result: &mut Indirect,
+    ) -> Result<(), Skip> {
+        let is_label_source =
+            |&source: &usize| self.sources[source].kind != SourceKind::RelativeTable;
+        let feeding: BTreeSet<usize> = findings.feeds.values().flatten().copied().collect();
+        let fed_labels: BTreeSet<Addr> = (feeding.iter().copied().filter(is_label_source))
+            .flat_map(|source| self.targets_of(source))
+            .collect();
+        let has_local_jump = unfed.iter().any(|&jump| self.is_surely_local(jump));
+        let (accepted, words) =
+            self.accept_label_sources(&feeding, &fed_labels, unfed, has_local_jump)?;
+        let operands = accepted
+            .iter()
+            .filter(|&&source| self.sources[source].kind == SourceKind::Label);
+        result.label_operands = operands
+            .map(|&source| self.candidates[source].reference)
+            .collect();
+        let labels: BTreeSet<Addr> = (words.iter().map(|word| word.target))
+            .chain(result.label_operands.iter().map(|operand| operand.target))
+            .collect();
+        if accepted
+            .iter()
+            .any(|source| findings.computed_with.contains(source))
+        {
+            return Err(Skip::LabelArithmetic);
+        }
+
+        let labels_escape = labels.len() > fed_labels.len();
+        let is_unresolved_table = |source: &Source| {
+            source.kind == SourceKind::RelativeTable
+                && !source.leads_to.is_empty()
+                && result
+                    .tables
+                    .iter()
+                    .all(|table| table.address != source.target)
+        };
+        if !unfed.is_empty()
+            && (has_local_jump && labels.is_empty() || self.sources.iter().any(is_unresolved_table))
+        {
+            return Err(Skip::UnknownJump);
+        }
+        let open = unfed
+            .iter()
+            .filter(|&&jump| labels_escape || self.is_surely_local(jump));
+        result.open_jumps = open
+            .map(|&jump| self.body.instructions[jump].address)
+            .collect();
+        // With no jump to take them, these are not labels: probe sites, data, or resume points.
+        if labels_escape && result.open_jumps.is_empty() && fed_labels.is_empty() {
+            return Err(Skip::LabelSources);
+        }
+        for &jump in &result.open_jumps {
+            result.jumps.entry(jump).or_default().extend(&labels);
+        }
+
+        let mut tables: BTreeMap<Addr, JumpTable> = BTreeMap::new();
+        for (&jump, feeds) in &findings.feeds {
+            let jump = self.body.instructions[jump].address;
+            for source in feeds.iter().copied().filter(is_label_source) {
+                result
+                    .jumps
+                    .entry(jump)
+                    .or_default()
+                    .extend(self.targets_of(source));
+                let Candidate { reference, run } = &self.candidates[source];
+                if !run.is_empty() && reference.role != Role::Operand(Usage::Access) {
+                    let address = self.words[run.start].location;
+                    let table = tables.entry(address).or_insert_with(|| JumpTable {
+                        address,
+                        kind: TableKind::Absolute,
+                        targets: self.words[run.clone()]
+                            .iter()
+                            .map(|word| word.target)
+                            .collect(),
+                        jumps: Vec::new(),
+                    });
+                    table.jumps.push(jump);
+                    table.jumps.dedup();
+                }
+            }
+        }
+        result.tables.extend(tables.into_values());
+        result.labels = labels.into_iter().collect();
+        result.label_words = words;
+        Ok(())
+    }
+
+    /// The sources and data words that really are labels.
+    fn accept_label_sources(
+        &self,
+        feeding: &BTreeSet<usize>,
+        fed_labels: &BTreeSet<Addr>,
+        unfed: &[usize],
+        has_local_jump: bool,
+    ) -> Result<(Vec<usize>, Vec<CodePointer>), Skip> {
+        let all = (0..self.sources.len())
+            .filter(|&source| self.sources[source].kind != SourceKind::RelativeTable);
+        if !self.program.image.file.is_fixed_address() {
+            return Ok((all.collect(), self.words.clone()));
+        }
+        // Without relocations a number may equal a label by chance, so each needs evidence.
+        let mut accepted = Vec::new();
+        let mut is_accepted = vec![false; self.words.len()];
+        for source in all {
+            let Candidate { reference, run } = &self.candidates[source];
+            let repeats_label = self
+                .targets_of(source)
+                .any(|target| fed_labels.contains(&target));
+            let is_proven = match run.is_empty() {
+                true => !reference.is_absolute(),
+                false => has_local_jump || repeats_label,
+            };
+            if is_proven || feeding.contains(&source) {
+                accepted.push(source);
+                is_accepted[run.clone()].fill(true);
+            } else if repeats_label || !unfed.is_empty() {
+                return Err(Skip::LabelSources);
+            }
+        }
+        let (words, strays): (Vec<_>, Vec<_>) = self
+            .words
+            .iter()
+            .zip(is_accepted)
+            .partition(|(_, accepted)| *accepted);
+        let labels: BTreeSet<Addr> = accepted
+            .iter()
+            .flat_map(|&source| self.targets_of(source))
+            .collect();
+        if has_local_jump && strays.iter().any(|(word, _)| labels.contains(&word.target)) {
+            return Err(Skip::LabelSources);
+        }
+        Ok((accepted, words.into_iter().map(|(word, _)| *word).collect()))
+    }
+}

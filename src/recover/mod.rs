@@ -1,0 +1,232 @@
+//! Recovery: from an ELF file to functions and their block graphs.
+//!
+//! Loading a [`Program`] surveys all the code once. A function's [`Graph`] is built on request.
+
+mod blocks;
+mod body;
+mod callees;
+mod fragments;
+mod frame;
+mod graph;
+mod image;
+mod indirect;
+mod obstacles;
+mod partition;
+mod ranges;
+mod runtimes;
+mod skip;
+mod survey;
+mod tables;
+mod values;
+
+use std::borrow::Cow;
+use std::hash::BuildHasher;
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+
+pub(crate) use frame::Frame;
+pub(crate) use graph::{
+    Block, BlockIndex, Branch, Call, Continuation, Graph, JumpTable, TableKind, Target,
+};
+pub(crate) use image::{CodePointer, Image};
+pub(crate) use ranges::{CodeRange, RangeIndex};
+pub(crate) use skip::Skip;
+pub(crate) use survey::{Reference, Role, Survey};
+
+use crate::elf::Elf;
+use crate::elf::addr_map::{self, RawRecord};
+use crate::elf::dwarf::DebugSections;
+use crate::error::Result;
+use crate::ids::{Addr, Span, find_containing, index_type};
+use crate::profile::normalise_unit;
+
+index_type! {
+    /// A function, in the order of the entries' addresses.
+    FunctionIndex
+}
+
+#[derive(Debug)]
+pub(crate) struct Function {
+    pub(crate) entry: Addr,
+    /// The entry's range, then the others by address.
+    pub(crate) ranges: Vec<RangeIndex>,
+    /// Its place in `Program::records`.
+    pub(crate) record: Option<usize>,
+    /// What is known to prevent a move before the function is looked at closely.
+    pub(crate) obstacle: Option<Skip>,
+}
+
+pub(crate) struct Program<'data> {
+    pub(crate) image: Image<'data>,
+    pub(crate) records: Vec<RawRecord<'data>>,
+    pub(crate) ranges: Vec<CodeRange<'data>>,
+    pub(crate) survey: Survey,
+    /// By target.
+    pub(crate) pointers: Vec<CodePointer>,
+    pub(crate) functions: Vec<Function>,
+    /// The function of each range.
+    pub(crate) owners: Vec<FunctionIndex>,
+    /// The GOT slot that each PLT stub jumps through.
+    pub(crate) plt_slots: FxHashMap<Addr, Addr>,
+    entries: FxHashMap<Addr, FunctionIndex>,
+    landings: Vec<Addr>,
+    dead_ends: FxHashSet<Addr>,
+    /// The hash of each name with its function, sorted.
+    by_name: OnceLock<Vec<(u64, FunctionIndex)>>,
+}
+
+impl<'data> Program<'data> {
+    pub(crate) fn load(file: &'data Elf<'data>) -> Result<Self> {
+        let (image, records) = rayon::join(|| Image::read(file), || addr_map::read(file));
+        let (image, records) = (image?, records?);
+        runtimes::refuse_foreign_runtime(file, [&image.symbols, &image.dynamic_symbols])?;
+        let (ranges, pointers) =
+            rayon::join(|| ranges::find(&image, &records), || image.code_pointers());
+        let ranges = ranges?;
+        let survey = Survey::take(&image, &ranges);
+
+        let mut functions: Vec<Function> =
+            fragments::group(&image, &ranges, &survey, &pointers, &records)
+                .into_iter()
+                .map(|group| Function {
+                    entry: ranges[group.ranges[0]].span.start,
+                    ranges: group.ranges,
+                    record: None,
+                    obstacle: group.has_several_entries.then_some(Skip::SeveralEntries),
+                })
+                .collect();
+        functions.sort_by_key(|function| function.entry);
+        let mut owners = vec![FunctionIndex::new(0); ranges.len()];
+        let mut entries = FxHashMap::default();
+        for (index, function) in functions.iter().enumerate() {
+            entries.insert(function.entry, FunctionIndex::new(index));
+            for &range in &function.ranges {
+                owners[range] = FunctionIndex::new(index);
+            }
+        }
+        for (index, record) in records.iter().enumerate() {
+            if let Some(&function) = entries.get(&record.spans[0].start) {
+                functions[function].record.get_or_insert(index);
+            }
+        }
+
+        let mut program = Self {
+            plt_slots: callees::plt_slots(&image),
+            image,
+            records,
+            ranges,
+            survey,
+            pointers,
+            functions,
+            owners,
+            entries,
+            landings: Vec::new(),
+            dead_ends: FxHashSet::default(),
+            by_name: OnceLock::new(),
+        };
+        for (function, reason) in obstacles::find(&program) {
+            program.functions[function].obstacle.get_or_insert(reason);
+        }
+        (program.landings, program.dead_ends) = rayon::join(
+            || obstacles::landings(&program),
+            || callees::dead_ends(&program),
+        );
+        Ok(program)
+    }
+
+    /// Recovers a function's blocks, or says why it cannot be moved.
+    pub(crate) fn graph(&self, function: FunctionIndex) -> Result<Graph<'data>, Skip> {
+        blocks::recover(self, function)
+    }
+
+    pub(crate) fn function_indices(&self) -> impl Iterator<Item = FunctionIndex> + use<> {
+        (0..self.functions.len()).map(FunctionIndex::new)
+    }
+
+    pub(crate) fn range_at(&self, address: Addr) -> Option<RangeIndex> {
+        find_containing(&self.ranges, address, |range| range.span).map(RangeIndex::new)
+    }
+
+    pub(crate) fn function_at(&self, address: Addr) -> Option<FunctionIndex> {
+        self.range_at(address).map(|range| self.owners[range])
+    }
+
+    pub(crate) fn function_with_entry(&self, address: Addr) -> Option<FunctionIndex> {
+        self.entries.get(&address).copied()
+    }
+
+    pub(crate) fn spans(&self, function: FunctionIndex) -> impl Iterator<Item = Span> {
+        self.functions[function]
+            .ranges
+            .iter()
+            .map(|&range| self.ranges[range].span)
+    }
+
+    /// The names that the file gives a function, the best first.
+    pub(crate) fn names(&self, function: FunctionIndex) -> &[Cow<'data, str>] {
+        &self.ranges[self.functions[function].ranges[0]].names
+    }
+
+    /// A function's best name, or one made from its address.
+    pub(crate) fn name(&self, function: FunctionIndex) -> Cow<'data, str> {
+        let made_up = || format!("fn_{:x}", self.functions[function].entry.0).into();
+        self.names(function)
+            .first()
+            .cloned()
+            .unwrap_or_else(made_up)
+    }
+
+    /// The functions with this name or alias. Static functions may share one.
+    pub(crate) fn named(&self, name: &str) -> Vec<FunctionIndex> {
+        let hash = |name: &str| FxBuildHasher.hash_one(name);
+        let by_name = self.by_name.get_or_init(|| {
+            let hashes = |function| {
+                self.names(function)
+                    .iter()
+                    .map(move |name| (hash(name), function))
+            };
+            let mut by_name: Vec<_> = self.function_indices().flat_map(hashes).collect();
+            by_name.sort_unstable();
+            by_name
+        });
+        let wanted = hash(name);
+        let mut found: Vec<FunctionIndex> = by_name
+            [by_name.partition_point(|entry| entry.0 < wanted)..]
+            .iter()
+            .map_while(|&(hash, function)| (hash == wanted).then_some(function))
+            .filter(|&function| self.names(function).iter().any(|own| own == name))
+            .collect();
+        if found.is_empty() {
+            let address = name
+                .strip_prefix("fn_")
+                .and_then(|digits| u64::from_str_radix(digits, 16).ok());
+            found.extend(address.and_then(|address| self.function_with_entry(Addr(address))));
+        }
+        found
+    }
+
+    /// The name of each function's compile unit, where DWARF gives one.
+    pub(crate) fn unit_names(&self) -> Result<Vec<Option<Arc<str>>>> {
+        let mut names = vec![None; self.functions.len()];
+        for unit in DebugSections::load(self.image.file)?.compile_units()? {
+            let name: Arc<str> = normalise_unit(&unit.name).into();
+            for span in unit.spans {
+                for function in span.select(&self.functions, |function| function.entry) {
+                    names[self.entries[&function.entry]].get_or_insert_with(|| name.clone());
+                }
+            }
+        }
+        Ok(names)
+    }
+
+    /// Whether anything other than a branch within its own range may lead into `span`.
+    pub(crate) fn has_landing_in(&self, span: Span) -> bool {
+        !span.select(&self.landings, |&landing| landing).is_empty()
+    }
+
+    /// The padding behind a range, if nothing can run or use it.
+    pub(crate) fn dead_padding_after(&self, range: RangeIndex) -> Option<Span> {
+        obstacles::dead_padding(self, range)
+    }
+}

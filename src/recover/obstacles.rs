@@ -1,0 +1,183 @@
+//! What the rest of the program shows to be in the way of moving a function.
+
+use rayon::prelude::*;
+
+use super::survey::{Reference, Role};
+use super::{Function, FunctionIndex, Program, Skip, runtimes};
+use crate::elf::symbols::OLD_BODY_SUFFIX;
+use crate::ids::{Addr, Span};
+use crate::x86::{self, Flow, Usage};
+
+pub(super) fn find(program: &Program<'_>) -> Vec<(FunctionIndex, Skip)> {
+    let image = &program.image;
+    let mut found = Vec::new();
+    for (address, reason) in runtimes::listed_addresses(image.file, |at| image.word_at(at)) {
+        // A patch site may lie in front of its function.
+        let next = program
+            .ranges
+            .partition_point(|range| range.span.end <= address);
+        if image.is_code(address) && next < program.ranges.len() {
+            found.push((program.owners[next], reason));
+        }
+    }
+    for section in &image.code_sections {
+        let relocated = section
+            .span
+            .select(&image.relocations, |entry| entry.location);
+        let owners = relocated
+            .iter()
+            .filter_map(|entry| program.function_at(entry.location));
+        found.extend(owners.map(|function| (function, Skip::TextRelocation)));
+    }
+    for symbol in image
+        .symbols
+        .iter()
+        .chain(&image.dynamic_symbols)
+        .filter(|symbol| symbol.is_defined())
+    {
+        let is_entry = symbol.is_function() || symbol.binding != object::elf::STB_LOCAL;
+        if is_entry
+            && let Some(range) = program.range_at(symbol.address)
+            && program.ranges[range].span.start != symbol.address
+        {
+            found.push((program.owners[range], Skip::SeveralEntries));
+        }
+        if let Some(name) = symbol.name.strip_prefix(b"__start_")
+            && let Some(section) = image.code_section_at(symbol.address)
+            && section.name == name
+        {
+            let inside = section
+                .span
+                .select(&program.ranges, |range| range.span.start);
+            let owners = inside
+                .iter()
+                .filter_map(|range| program.function_at(range.span.start));
+            found.extend(owners.map(|function| (function, Skip::BoundedSection)));
+        }
+    }
+    found.par_extend(
+        program
+            .survey
+            .ranges
+            .par_iter()
+            .zip(&program.owners)
+            .flat_map_iter(|(scan, &from)| {
+                scan.references
+                    .iter()
+                    .filter_map(move |reference| intrusion(program, from, reference))
+            }),
+    );
+    found.par_extend(
+        program
+            .functions
+            .par_iter()
+            .enumerate()
+            .filter_map(|(index, function)| {
+                Some((FunctionIndex::new(index), own_obstacle(program, function)?))
+            }),
+    );
+    found
+}
+
+fn intrusion(
+    program: &Program<'_>,
+    from: FunctionIndex,
+    reference: &Reference,
+) -> Option<(FunctionIndex, Skip)> {
+    let reads = reference.role == Role::Operand(Usage::Access);
+    if !reads && program.function_with_entry(reference.target).is_some() {
+        return None;
+    }
+    let to = program.function_at(reference.target)?;
+    let reason = match reference.role {
+        _ if reads => Skip::ReadAsData,
+        Role::Operand(Usage::Indexed) if to == from => Skip::ReadAsData,
+        Role::Call if to == from => Skip::CallsItsOwnMiddle,
+        _ if to == from || reference.is_absolute() => return None,
+        _ => Skip::SeveralEntries,
+    };
+    Some((to, reason))
+}
+
+fn own_obstacle(program: &Program<'_>, function: &Function) -> Option<Skip> {
+    let entry = &program.ranges[function.ranges[0]];
+    let mut code = program.image.decode(entry.span);
+    let bytes = program.image.bytes(entry.span);
+    let is_jump_and_traps = code
+        .nth(bytes.starts_with(&x86::ENDBR64).into())
+        .is_some_and(|first| {
+            matches!(first.flow, Flow::Branch(None, _)) && first.end() < entry.span.end
+        })
+        && code.all(|rest| rest.flow == Flow::Breakpoint);
+    if entry
+        .names
+        .iter()
+        .any(|name| name.ends_with(OLD_BODY_SUFFIX))
+    {
+        Some(Skip::OldBody)
+    } else if function
+        .ranges
+        .iter()
+        .any(|&range| program.ranges[range].overlaps)
+    {
+        Some(Skip::Overlapping)
+    } else if is_jump_and_traps {
+        Some(Skip::JumpTableEntry)
+    } else if x86::checks_split_stack(bytes) {
+        Some(Skip::SplitStack)
+    } else {
+        None
+    }
+}
+
+/// The code addresses, other than entries, that something outside their own range may lead to.
+pub(super) fn landings(program: &Program<'_>) -> Vec<Addr> {
+    let image = &program.image;
+    let scans = program
+        .survey
+        .ranges
+        .par_iter()
+        .chain(program.survey.gaps.par_iter().map(|(_, scan)| scan));
+    let symbols = image.symbols.iter().chain(&image.dynamic_symbols);
+    let named =
+        symbols.filter(|symbol| symbol.is_defined() && symbol.binding != object::elf::STB_LOCAL);
+    let is_landing =
+        |&address: &Addr| program.function_with_entry(address).is_none() && image.is_code(address);
+    let mut landings: Vec<Addr> = scans
+        .flat_map_iter(|scan| scan.references.iter().map(|reference| reference.target))
+        .filter(is_landing)
+        .collect();
+    let pointed_at = program.pointers.iter().map(|pointer| pointer.target);
+    landings.extend(
+        pointed_at
+            .chain(named.map(|symbol| symbol.address))
+            .filter(is_landing),
+    );
+    landings.par_sort_unstable();
+    landings.dedup();
+    landings
+}
+
+/// The padding behind a range, if nothing can run or use it.
+pub(super) fn dead_padding(program: &Program<'_>, range: super::RangeIndex) -> Option<Span> {
+    let start = program.ranges[range].span.end;
+    let section_end = program.image.code_section_at(start - 1)?.span.end;
+    let next = program.ranges.get(range.index() + 1);
+    let padding = Span::new(
+        start,
+        next.map_or(section_end, |next| next.span.start.min(section_end)),
+    );
+    let next_is_patched = program
+        .function_at(padding.end)
+        .is_some_and(|next| matches!(program.functions[next].obstacle, Some(Skip::ListedIn(_))));
+    let is_dead = program.survey.ranges[range]
+        .last
+        .is_some_and(Flow::is_barrier)
+        && !next_is_patched
+        && !program.has_landing_in(padding)
+        && program
+            .image
+            .decode(padding)
+            .all(|instruction| instruction.is_padding());
+    is_dead.then_some(padding)
+}

@@ -1,0 +1,121 @@
+//! Cutting the code sections into ranges, each all or part of one function.
+
+use std::borrow::Cow;
+
+use object::elf;
+
+use super::image::{Image, is_plt};
+use crate::elf::addr_map::RawRecord;
+use crate::elf::dwarf::DebugSections;
+use crate::elf::symbols::Symbol;
+use crate::error::Result;
+use crate::ids::{Addr, Span, index_type};
+
+index_type! {
+    /// A code range, in address order.
+    RangeIndex
+}
+
+#[derive(Debug)]
+pub(crate) struct CodeRange<'data> {
+    pub(crate) span: Span,
+    /// The names of its start, the best first.
+    pub(crate) names: Vec<Cow<'data, str>>,
+    /// Whether another function starts inside it.
+    pub(super) overlaps: bool,
+}
+
+/// The ranges that unwind entries, symbols, the address map and DWARF vouch for.
+pub(super) fn find<'data>(
+    image: &Image<'data>,
+    records: &[RawRecord<'_>],
+) -> Result<Vec<CodeRange<'data>>> {
+    let mut symbols: Vec<&Symbol<'data>> = (image.symbols.iter().chain(&image.dynamic_symbols))
+        .filter(|symbol| names_code(symbol) && image.is_code(symbol.address))
+        .collect();
+    symbols.sort_by_key(|symbol| (symbol.address, preference(symbol)));
+    // With a symbol table there is nothing to learn from DWARF, which is slow to walk.
+    let mut described = Vec::new();
+    if image.symbols.is_empty() && image.file.section(".debug_info").is_some() {
+        described = DebugSections::load(image.file)?.function_bounds()?;
+        described.sort();
+    }
+
+    let mut spans: Vec<Span> = (image.frames.fdes.iter().map(|fde| fde.code))
+        .chain(symbols.iter().map(|symbol| symbol.span()))
+        .chain(
+            records
+                .iter()
+                .flat_map(|record| record.spans.iter().copied()),
+        )
+        .chain(described.iter().map(|(span, _)| *span))
+        .filter(|span| {
+            let section = image.code_section_at(span.start);
+            !span.is_empty()
+                && section.is_some_and(|section| span.end <= section.span.end && !is_plt(section))
+        })
+        .collect();
+    spans.sort_unstable();
+
+    let mut ranges: Vec<CodeRange> = Vec::new();
+    for span in spans {
+        match ranges.last_mut() {
+            Some(last) if span.start < last.span.end => {
+                last.overlaps |= span.start != last.span.start;
+                last.span.end = last.span.end.max(span.end);
+            }
+            _ => ranges.push(CodeRange {
+                span,
+                names: names_at(span.start, &symbols, &described),
+                overlaps: false,
+            }),
+        }
+    }
+    Ok(ranges)
+}
+
+fn names_code(symbol: &Symbol<'_>) -> bool {
+    // Clang gives the parts of a split function no type.
+    let untyped = symbol.kind == elf::STT_NOTYPE && symbol.size > 0;
+    symbol.is_defined() && !symbol.name.is_empty() && (symbol.is_function() || untyped)
+}
+
+/// An ifunc's name is for the function that its resolver picks, not for the resolver.
+fn preference(symbol: &Symbol<'_>) -> (bool, bool, bool) {
+    (
+        symbol.kind == elf::STT_GNU_IFUNC,
+        symbol.binding == elf::STB_LOCAL,
+        symbol.binding == elf::STB_WEAK,
+    )
+}
+
+fn names_at<'data>(
+    address: Addr,
+    symbols: &[&Symbol<'data>],
+    described: &[(Span, Option<String>)],
+) -> Vec<Cow<'data, str>> {
+    let here = Span::sized(address, 1);
+    let from_symbols = here.select(symbols, |symbol| symbol.address).iter();
+    let from_dwarf = here.select(described, |(span, _)| span.start).iter();
+    let mut seen = rustc_hash::FxHashSet::default();
+    from_symbols
+        .map(|symbol| String::from_utf8_lossy(symbol.name))
+        .chain(from_dwarf.filter_map(|(_, name)| name.clone().map(Cow::Owned)))
+        .filter(|name| seen.insert(name.clone()))
+        .collect()
+}
+
+/// The code that no range covers: padding, linker stubs, and whatever has no known bounds.
+pub(super) fn gaps(image: &Image<'_>, ranges: &[CodeRange<'_>]) -> Vec<Span> {
+    let mut gaps = Vec::new();
+    for section in &image.code_sections {
+        let mut start = section.span.start;
+        for range in section.span.select(ranges, |range| range.span.start) {
+            gaps.push(Span::new(start, range.span.start));
+            start = range.span.end;
+        }
+        gaps.push(Span::new(start, section.span.end));
+    }
+    gaps.retain(|gap| !gap.is_empty());
+    gaps
+}

@@ -1,0 +1,102 @@
+//! Runtimes and tools that keep tables of code addresses, which a move would leave stale.
+
+use super::Skip;
+use crate::elf::Elf;
+use crate::elf::symbols::Symbol;
+use crate::error::{Error, Result};
+use crate::ids::Addr;
+
+/// Refuses a program whose runtime looks up every return address in tables of its own.
+pub(super) fn refuse_foreign_runtime(file: &Elf<'_>, symbols: [&[Symbol<'_>]; 2]) -> Result<()> {
+    let runtimes: [(&str, &[&str], &[&str]); 4] = [
+        (
+            "Go",
+            &[
+                ".gopclntab",
+                ".data.rel.ro.gopclntab",
+                ".note.go.buildid",
+                ".go.buildinfo",
+            ],
+            &[],
+        ),
+        (
+            "OCaml",
+            &[],
+            &[
+                "caml_frametable",
+                "caml_start_program",
+                "caml_plugin_header",
+            ],
+        ),
+        (
+            "Haskell (GHC)",
+            &[".debug-ghc-link-info"],
+            &["stg_ap_0_fast", "stg_upd_frame_info"],
+        ),
+        ("kernel", &["__ksymtab", ".altinstructions"], &[]),
+    ];
+    for (runtime, sections, names) in runtimes {
+        let is_named =
+            |symbol: &Symbol<'_>| names.iter().any(|name| name.as_bytes() == symbol.name);
+        if sections.iter().any(|name| file.section(name).is_some())
+            || symbols.iter().any(|table| table.iter().any(is_named))
+        {
+            return Err(Error::Unsupported(format!(
+                "the file holds {runtime} code, which finds its functions through address tables \
+                 of its own; restitch cannot move it"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Code addresses that something reads or patches at run time, each with the reason.
+pub(super) fn listed_addresses(
+    file: &Elf<'_>,
+    word_at: impl Fn(Addr) -> Option<Addr>,
+) -> Vec<(Addr, Skip)> {
+    const ABSOLUTE: [&str; 5] = [
+        "__patchable_function_entries",
+        "__mcount_loc",
+        "__rseq_cs",
+        "__rseq_table",
+        ".llvm_stackmaps",
+    ];
+    // With the distance from one entry to the next.
+    const SELF_RELATIVE: [(&str, usize); 4] = [
+        ("xray_instr_map", 32),
+        ("__jump_table", 4),
+        ("__ex_table", 4),
+        (".kcfi_traps", 4),
+    ];
+    let mut listed = Vec::new();
+    for section in &file.sections {
+        let locations = |stride| (0..section.bytes.len()).step_by(stride);
+        if let Some(name) = ABSOLUTE.iter().find(|name| name.as_bytes() == section.name) {
+            let words = locations(8).filter_map(|at| word_at(section.span.start + at as u64));
+            listed.extend(words.map(|address| (address, Skip::ListedIn(name))));
+        }
+        let relative = SELF_RELATIVE
+            .iter()
+            .find(|(name, _)| name.as_bytes() == section.name);
+        if let Some(&(name, stride)) = relative {
+            listed.extend(locations(stride).filter_map(|at| {
+                let offset = i32::from_le_bytes(*section.bytes[at..].first_chunk()?);
+                let address = (section.span.start + at as u64).offset(offset.into());
+                Some((address, Skip::ListedIn(name)))
+            }));
+        }
+    }
+    listed.extend(
+        file.notes()
+            .filter(|(owner, ..)| *owner == b"stapsdt")
+            .filter_map(|(.., probe)| probe.first_chunk())
+            .map(|pc| {
+                (
+                    Addr(u64::from_le_bytes(*pc)),
+                    Skip::ListedIn("a USDT probe note"),
+                )
+            }),
+    );
+    listed
+}

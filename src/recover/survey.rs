@@ -1,0 +1,208 @@
+//! One quick pass over all the code, to learn who refers to what.
+
+use rayon::prelude::*;
+
+use super::image::Image;
+use super::ranges::{self, CodeRange};
+use crate::ids::{Addr, Span};
+use crate::x86::{Field, FieldKind, Flow, Instruction, Usage};
+
+/// An instruction's mention of an address.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reference {
+    pub(crate) instruction: Addr,
+    pub(crate) target: Addr,
+    pub(crate) length: u8,
+    pub(crate) role: Role,
+    /// The offset and kind of the bytes that hold `target`. A short branch has none to patch.
+    pub(crate) field: Option<(u8, FieldKind)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Call,
+    Jump,
+    ConditionalJump,
+    Operand(Usage),
+}
+
+impl Reference {
+    pub(super) fn operand(instruction: &Instruction, field: Field) -> Self {
+        Self {
+            instruction: instruction.address,
+            target: field.target,
+            length: instruction.length,
+            role: Role::Operand(field.usage),
+            field: Some((field.offset, field.kind)),
+        }
+    }
+
+    /// The target of a direct call or branch.
+    pub(super) fn transfer(instruction: &Instruction) -> Option<Self> {
+        let (role, target) = match instruction.flow {
+            Flow::Call(target) => (Role::Call, target),
+            Flow::Branch(None, target) => (Role::Jump, target),
+            Flow::Branch(Some(_), target) => (Role::ConditionalJump, target),
+            _ => return None,
+        };
+        Some(Self {
+            instruction: instruction.address,
+            target,
+            length: instruction.length,
+            role,
+            field: instruction
+                .displacement_offset()
+                .map(|offset| (offset, FieldKind::Relative)),
+        })
+    }
+
+    pub(crate) fn is_jump(&self) -> bool {
+        matches!(self.role, Role::Jump | Role::ConditionalJump)
+    }
+
+    pub(crate) fn is_transfer(&self) -> bool {
+        !matches!(self.role, Role::Operand(_))
+    }
+
+    pub(crate) fn takes_address(&self) -> bool {
+        self.role == Role::Operand(Usage::Value)
+    }
+
+    /// Whether the value may be a plain number that only looks like an address.
+    pub(crate) fn is_absolute(&self) -> bool {
+        matches!(
+            self.field,
+            Some((_, FieldKind::Absolute32 | FieldKind::Absolute64))
+        )
+    }
+}
+
+/// What a linear decode of one range or gap shows.
+#[derive(Debug, Default)]
+pub(crate) struct Scan {
+    /// Its references to code, except for branches within itself.
+    pub(crate) references: Vec<Reference>,
+    /// The data addresses that it takes or indexes from.
+    pub(super) data_starts: Vec<Addr>,
+    /// Whether it is code throughout: all of it decodes, and branches reach every piece.
+    pub(crate) is_pure_code: bool,
+    pub(super) has_return: bool,
+    pub(super) has_indirect_jump: bool,
+    /// The last instruction that is not padding.
+    pub(super) last: Option<Flow>,
+}
+
+pub(crate) struct Survey {
+    /// One for each code range.
+    pub(crate) ranges: Vec<Scan>,
+    /// The gaps that hold more than padding. They may be data, so their references are guesses.
+    pub(crate) gaps: Vec<(Span, Scan)>,
+    /// Sorted. Each is likely the start of a data object.
+    pub(crate) data_starts: Vec<Addr>,
+}
+
+impl Survey {
+    pub(super) fn take(image: &Image<'_>, ranges: &[CodeRange<'_>]) -> Self {
+        let scans: Vec<Scan> = ranges
+            .par_iter()
+            .map_init(Scanner::default, |scanner, range| {
+                scanner.scan(image, range.span)
+            })
+            .collect();
+        let gaps: Vec<(Span, Scan)> = ranges::gaps(image, ranges)
+            .into_par_iter()
+            .map_init(Scanner::default, |scanner, gap| {
+                (gap, scanner.scan(image, gap))
+            })
+            .filter(|(_, scan)| scan.last.is_some())
+            .collect();
+        let all = scans.iter().chain(gaps.iter().map(|(_, scan)| scan));
+        let mut data_starts: Vec<Addr> = all
+            .flat_map(|scan| scan.data_starts.iter().copied())
+            .collect();
+        data_starts.par_sort_unstable();
+        data_starts.dedup();
+        Self {
+            ranges: scans,
+            gaps,
+            data_starts,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Scanner {
+    /// For each byte, which of the marks below it has.
+    marks: Vec<u8>,
+    references: Vec<Reference>,
+}
+
+const INSTRUCTION: u8 = 1;
+const TARGET: u8 = 2;
+/// The start of code that nothing falls into.
+const ISLAND: u8 = 4;
+
+impl Scanner {
+    fn scan(&mut self, image: &Image<'_>, span: Span) -> Scan {
+        let mut scan = Scan::default();
+        self.marks.clear();
+        self.marks.resize(span.size() as usize, 0);
+        let mut decodes = true;
+        let mut behind_barrier = false;
+        for instruction in image.decode(span) {
+            let mark = &mut self.marks[(instruction.address - span.start) as usize];
+            *mark |= INSTRUCTION;
+            if instruction.is_padding() {
+                behind_barrier &= *mark & TARGET == 0;
+                continue;
+            }
+            if behind_barrier && !instruction.is_trap() {
+                *mark |= ISLAND;
+            }
+            behind_barrier = instruction.flow.is_barrier();
+            scan.last = Some(instruction.flow);
+            match instruction.flow {
+                Flow::Next => {}
+                Flow::Invalid => decodes = false,
+                Flow::Return => scan.has_return = true,
+                Flow::IndirectJump => scan.has_indirect_jump = true,
+                Flow::Branch(_, target) if span.contains(target) => {
+                    self.marks[(target - span.start) as usize] |= TARGET
+                }
+                _ => self.references.extend(Reference::transfer(&instruction)),
+            }
+            for field in instruction.operands() {
+                if image.is_code(field.target) {
+                    self.references
+                        .push(Reference::operand(&instruction, field));
+                } else if field.usage != Usage::Access {
+                    scan.data_starts.push(field.target);
+                }
+            }
+        }
+        scan.references = self.references.to_vec();
+        self.references.clear();
+
+        // Tables, landing pads and a function's other ranges lead to code that no branch here does.
+        let has_hidden_edges = || {
+            scan.has_indirect_jump
+                || image
+                    .frames
+                    .covering(span.start)
+                    .is_some_and(|fde| fde.lsda.is_some())
+                || scan
+                    .references
+                    .iter()
+                    .any(|reference| reference.role == Role::ConditionalJump)
+        };
+        let has_mark = |wanted, missing| {
+            self.marks.iter().fold(false, |found, mark| {
+                found | (mark & (wanted | missing) == wanted)
+            })
+        };
+        scan.is_pure_code = decodes
+            && !has_mark(TARGET, INSTRUCTION)
+            && (!has_mark(ISLAND, TARGET) || has_hidden_edges());
+        scan
+    }
+}
