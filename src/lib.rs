@@ -3,6 +3,8 @@
 mod elf;
 mod error;
 mod ids;
+mod layout;
+mod measure;
 mod profile;
 mod recover;
 mod x86;

@@ -1,0 +1,201 @@
+//! Reads `perf.data`: follows each process's mappings, and keeps what fell in one binary.
+
+mod file;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustc_hash::FxHashMap;
+
+use self::file::{BUILD_ID_BYTES, BranchStack, Event, Mapping, PerfFile};
+use super::recording::{Recording, tally};
+use crate::error::{Error, Result};
+use crate::ids::{Addr, FileOffset, Span};
+
+/// How many of a recording's other files a message names.
+const FILES_NAMED: usize = 5;
+
+pub(super) fn recognises(bytes: &[u8]) -> bool {
+    bytes.starts_with(file::MAGIC)
+}
+
+/// The binary whose samples are wanted.
+pub(super) struct Target<'a> {
+    /// With symbolic links resolved, as in the kernel's records.
+    pub(super) path: &'a Path,
+    pub(super) build_id: Option<&'a [u8]>,
+    /// Where each loaded segment lies in the file and in memory.
+    pub(super) segments: Vec<(FileOffset, Span)>,
+}
+
+impl Target<'_> {
+    fn address(&self, offset: FileOffset) -> Option<Addr> {
+        let holds = |(start, span): &&(FileOffset, Span)| offset - *start < span.size();
+        let (start, span) = self.segments.iter().find(holds)?;
+        Some(span.start + (offset - *start))
+    }
+
+    /// perf cuts a long id, and its older versions pad a short one with zeros.
+    fn has_build_id(&self, recorded: &[u8]) -> bool {
+        self.build_id
+            .and_then(|own| recorded.strip_prefix(&own[..own.len().min(BUILD_ID_BYTES)]))
+            .is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
+    }
+}
+
+pub(super) fn read(bytes: &[u8], name: &str, target: &Target) -> Result<Recording> {
+    let unreadable = |cause| Error::Unsupported(format!("{name} {cause}"));
+    let file = PerfFile::parse(bytes).map_err(unreadable)?;
+    let mut reader = Reader {
+        target,
+        processes: FxHashMap::default(),
+        recording: Recording::default(),
+        matches: BTreeSet::new(),
+        other_files: BTreeSet::new(),
+    };
+    for event in file.events() {
+        match event.map_err(unreadable)? {
+            Event::Map(mapping) => reader.map(&mapping, file.build_ids.get(mapping.path).copied()),
+            Event::Fork { parent, child } => {
+                let inherited = reader.processes.get(&parent).cloned();
+                reader
+                    .processes
+                    .insert(child, inherited.unwrap_or_default());
+            }
+            Event::Exec { pid } => drop(reader.processes.remove(&pid)),
+            Event::Sample { pid, ip, stack } => reader.sample(pid, ip, stack),
+        }
+    }
+    reader.finish(name)
+}
+
+/// A stretch of a process's memory that holds the target.
+#[derive(Clone, Copy)]
+struct Window {
+    start: u64,
+    end: u64,
+    file_offset: FileOffset,
+}
+
+/// How a mapped file relates to the target.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Match {
+    SameBuildId,
+    /// And the recording has no build id for it.
+    SameName,
+    SameNameButOtherBuild,
+}
+
+struct Reader<'a> {
+    target: &'a Target<'a>,
+    processes: FxHashMap<u32, Vec<Window>>,
+    recording: Recording,
+    matches: BTreeSet<Match>,
+    other_files: BTreeSet<&'a OsStr>,
+}
+
+impl<'a> Reader<'a> {
+    fn map(&mut self, mapping: &Mapping<'a>, listed_build_id: Option<&[u8]>) {
+        let path = mapping
+            .path
+            .strip_suffix(b" (deleted)")
+            .unwrap_or(mapping.path);
+        let name = Path::new(OsStr::from_bytes(path)).file_name();
+        let found = match mapping.build_id.or(listed_build_id) {
+            Some(id) if self.target.has_build_id(id) => Some(Match::SameBuildId),
+            _ if name != self.target.path.file_name() => None,
+            Some(_) => Some(Match::SameNameButOtherBuild),
+            None => Some(Match::SameName),
+        };
+        self.matches.extend(found);
+        let (start, end) = (mapping.start, mapping.start.saturating_add(mapping.size));
+        let windows = self.processes.entry(mapping.pid).or_default();
+        // A new mapping replaces what lay under it.
+        *windows = (windows.iter())
+            .flat_map(|&old| {
+                let resume = end.max(old.start);
+                let file_offset = old.file_offset + (resume - old.start);
+                [
+                    Window {
+                        end: start.min(old.end),
+                        ..old
+                    },
+                    Window {
+                        start: resume,
+                        file_offset,
+                        ..old
+                    },
+                ]
+            })
+            .filter(|window| window.start < window.end)
+            .collect();
+        if matches!(found, Some(Match::SameBuildId | Match::SameName)) {
+            let file_offset = FileOffset(mapping.file_offset);
+            windows.push(Window {
+                start,
+                end,
+                file_offset,
+            });
+        } else if path.starts_with(b"/") {
+            self.other_files.extend(name);
+        }
+    }
+
+    fn sample(&mut self, pid: u32, ip: u64, stack: BranchStack) {
+        let Some(windows) = self.processes.get(&pid) else {
+            return;
+        };
+        let locate = |address: u64| {
+            let window = windows
+                .iter()
+                .find(|w| (w.start..w.end).contains(&address))?;
+            self.target
+                .address(window.file_offset + (address - window.start))
+        };
+        if let Some(address) = locate(ip) {
+            tally(&mut self.recording.samples, address, 1);
+        }
+        let mut run_start = None;
+        for (from, to) in stack.branches() {
+            let (from, to) = (locate(from), locate(to));
+            if let Some(run) = run_start.zip(from) {
+                tally(&mut self.recording.runs, run, 1);
+            }
+            if let Some(to) = to {
+                tally(&mut self.recording.branches, (from, to), 1);
+            }
+            run_start = to;
+        }
+    }
+
+    fn finish(mut self, name: &str) -> Result<Recording> {
+        let binary = self.target.path.display();
+        let is_empty = self.recording.samples.is_empty() && self.recording.branches.is_empty();
+        let cause = match self.matches.first() {
+            None => {
+                let others = self.other_files.iter().take(FILES_NAMED);
+                let others: Vec<_> = others.map(|file| format!("{file:?}")).collect();
+                format!(
+                    "never ran {binary} (it ran [{}]); record that binary",
+                    others.join(", ")
+                )
+            }
+            Some(Match::SameNameButOtherBuild) => {
+                format!("was recorded from another build of {binary}; record this build")
+            }
+            Some(_) if is_empty => format!("has no samples in {binary}; record a longer run"),
+            Some(Match::SameName) if self.target.build_id.is_some() => {
+                self.recording.warnings.push(format!(
+                    "{name} has no build id for {binary}, so it is matched by name alone"
+                ));
+                return Ok(self.recording);
+            }
+            Some(_) => return Ok(self.recording),
+        };
+        Err(Error::Mismatch(format!("{name} {cause}")))
+    }
+}
