@@ -49,6 +49,18 @@ pub(crate) struct Scorecard {
 }
 
 impl Scorecard {
+    /// For scoring functions in parallel.
+    pub(crate) fn sum(cards: Vec<Self>) -> Self {
+        let mut sum = Self::default();
+        for card in cards {
+            sum.hot_ranges.extend(card.hot_ranges);
+            sum.taken = sum.taken.saturating_add(card.taken);
+            sum.fallen = sum.fallen.saturating_add(card.fallen);
+            sum.score += card.score;
+        }
+        sum
+    }
+
     pub(crate) fn block(&mut self, address: u64, size: u64, count: u64) {
         if count > 0 && size > 0 {
             self.hot_ranges

@@ -1,11 +1,133 @@
-//! Makes a sections profile from counts.
+//! Layout: from counts to a sections profile.
+//!
+//! Each function is handled alone: `trust` says how much its counts show, `cloning` chooses paths,
+//! and `blocks` orders and splits it. Then `functions` orders the hot parts.
+
 mod blocks;
 mod chains;
 mod cloning;
 mod cover;
+mod function;
 mod functions;
 mod graph;
-pub(crate) mod metrics;
+mod metrics;
+mod names;
 mod predict;
 #[cfg(test)]
 mod tests;
+mod trust;
+
+use std::cmp::Reverse;
+
+use rayon::prelude::*;
+
+pub use metrics::LayoutMetrics;
+pub(crate) use metrics::Scorecard;
+
+use self::function::{Arranged, Measured};
+use self::names::Namer;
+use self::trust::Trust;
+use crate::error::Result;
+use crate::measure::{Blend, Measurements, weight};
+use crate::profile::{FunctionProfile, Profile};
+use crate::recover::Program;
+
+/// The hot blocks are the most frequent ones that together make up this share of all code fetched.
+const HOT_SHARE: f64 = 0.999;
+/// Growing the hot code by 1% must save this many percent of the input's taken branches.
+const CLONE_RETURN: f64 = 0.1;
+/// Hot code is priced as if there were at least this much: less fits any instruction cache.
+const MIN_PRICED_BYTES: u64 = 16 << 10;
+const FUNCTION_ALIGNMENT: u64 = 16;
+const BYTES_PER_FETCH: f64 = 64.0;
+
+pub(crate) struct Layout {
+    pub(crate) profile: Profile,
+    /// Functions that kept the compiler's block order for want of data.
+    pub(crate) thin_functions: usize,
+    pub(crate) before: LayoutMetrics,
+    pub(crate) after: LayoutMetrics,
+}
+
+pub(crate) fn lay_out(program: &Program, sources: &[Measurements]) -> Result<Layout> {
+    let blend = Blend::new(sources);
+    let functions = blend.functions();
+    let (measured, cards): (Vec<_>, Vec<_>) = functions
+        .par_iter()
+        .filter_map(|&function| {
+            let graph = program.graph(function).ok()?;
+            Some(Measured::new(program, &graph, blend.counts(program, &graph)))
+        })
+        .unzip();
+    let before = Scorecard::sum(cards).finish();
+
+    let (hot_count, hot_bytes) = hot_threshold(&measured);
+    let byte_price = CLONE_RETURN * weight(before.taken_branches) / weight(hot_bytes.max(MIN_PRICED_BYTES));
+    let arrange = |function: Measured| function.arrange(byte_price, hot_count);
+    let arranged: Vec<Arranged> = measured.into_par_iter().map(arrange).collect();
+    let ordered = in_placement_order(&arranged);
+
+    let namer = Namer::new(program, &functions)?;
+    let entry = |function: &&Arranged| {
+        let (names, unit) = namer.names_and_unit(function.measured.function);
+        FunctionProfile { names, unit, ..function.to_profile(|callee| namer.unique_name(callee)) }
+    };
+    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+    Ok(Layout {
+        profile: Profile {
+            functions: ordered.par_iter().map(entry).collect(),
+            build_id: program.image.file.build_id().filter(|id| !id.is_empty()).map(hex),
+            ..Profile::default()
+        },
+        thin_functions: arranged.iter().filter(|it| it.measured.trust == Trust::Presence).count(),
+        before,
+        after: predict(&ordered),
+    })
+}
+
+/// The least count of a hot block, and the size of all hot blocks.
+fn hot_threshold(functions: &[Measured]) -> (u64, u64) {
+    let nodes = functions.iter().flat_map(|function| &function.graph.nodes);
+    let mut blocks: Vec<_> = nodes.filter(|n| n.count > 0).map(|n| (n.count, n.size())).collect();
+    blocks.par_sort_unstable_by_key(|&block| Reverse(block));
+    let fetched = |&(count, size): &(u64, u64)| weight(count) * weight(size);
+    let mut wanted = HOT_SHARE * blocks.iter().map(fetched).sum::<f64>();
+    let (mut least, mut bytes) = (0, 0);
+    for block in &blocks {
+        (least, bytes) = (block.0, bytes + block.1);
+        wanted -= fetched(block);
+        if wanted <= 0.0 {
+            break;
+        }
+    }
+    (least, bytes)
+}
+
+/// `arranged` is sorted by function.
+fn in_placement_order(arranged: &[Arranged]) -> Vec<&Arranged> {
+    let mut units = Vec::new();
+    let mut calls = Vec::new();
+    for (caller, function) in arranged.iter().enumerate() {
+        let nodes = function.measured.graph.nodes.iter();
+        let fetched: f64 = nodes.map(|node| weight(node.count) * weight(node.size())).sum();
+        let size = function.placement.size.next_multiple_of(FUNCTION_ALIGNMENT);
+        units.push(functions::Unit { size, heat: fetched / BYTES_PER_FETCH });
+        for call in &function.measured.calls {
+            if let Ok(callee) = arranged.binary_search_by_key(&call.callee, |it| it.measured.function) {
+                let offset = function.placement.extents[call.block].map_or(size / 2, |(at, _)| at);
+                calls.push(functions::Call { caller, offset, callee, count: call.count });
+            }
+        }
+    }
+    functions::order(&units, &calls).into_iter().map(|index| &arranged[index]).collect()
+}
+
+fn predict(ordered: &[&Arranged]) -> LayoutMetrics {
+    let mut card = Scorecard::default();
+    let mut address = 0;
+    for function in ordered {
+        function.placement.score(&function.measured.graph, &function.cluster, address, &mut card);
+        address += function.placement.size.next_multiple_of(FUNCTION_ALIGNMENT);
+    }
+    card.finish()
+}

@@ -11,7 +11,7 @@ use super::flow::{Network, Quantity, Step, UNLIMITED};
 use super::scale;
 
 /// The count that one sample stands for in a block of one instruction.
-const COUNT_PER_SAMPLE: u64 = 64;
+pub(super) const COUNT_PER_SAMPLE: u64 = 64;
 
 /// In percent of the measured value, with the cost per unit, where 100 is one unseen instruction.
 const RISES: [(u64, i64); 2] = [(50, 20), (150, 55)];

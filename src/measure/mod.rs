@@ -1,9 +1,45 @@
-//! Finds out how often code runs.
+//! Measuring: from a workload's traces to counts of blocks and edges.
 
+mod attribute;
+mod fdata;
 mod flow;
 mod infer;
 mod model;
 mod perf;
 mod recording;
+mod repair;
 
-pub(crate) use model::{scale, weight};
+use std::path::Path;
+
+pub(crate) use model::{Count, Evidence, FunctionCounts, Measurements, saturating_sum, scale, weight};
+pub(crate) use repair::{Blend, RepairedCounts, Support};
+
+use crate::elf::MappedFile;
+use crate::error::{Error, Result};
+use crate::recover::Program;
+
+/// Reads a file of measurements of `program`, which was loaded from `binary`. The file's contents
+/// say what kind it is.
+pub(crate) fn read(program: &Program, binary: &Path, path: &Path) -> Result<Measurements> {
+    let file = MappedFile::open(path)?;
+    let (bytes, name) = (file.bytes(), path.display().to_string());
+    let recording = if perf::recognises(bytes) {
+        let elf = program.image.file;
+        let target = perf::Target {
+            path: &binary.canonicalize().map_err(Error::io("read", binary))?,
+            build_id: elf.build_id(),
+            segments: elf.loads().iter().map(|load| (load.offset, load.stored())).collect(),
+        };
+        perf::read(bytes, &name, &target)?
+    } else {
+        let text = encoding_rs::UTF_8.decode(bytes).0;
+        if !fdata::recognises(&text) {
+            let fault = if text.trim().is_empty() { "is empty" } else { "is of an unknown kind" };
+            return Err(Error::Unsupported(format!(
+                "{name} {fault}; expected a counts file, a perf.data file or a BOLT .fdata file"
+            )));
+        }
+        fdata::read(&text, &name, &program.image.symbols)?
+    };
+    attribute::attribute(program, recording, &name)
+}

@@ -1,3 +1,118 @@
+//! Counts as a source gives them: maybe partial, sampled or inconsistent.
+//!
+//! Blocks and edges are those of [`Program::graph`](crate::recover::Program::graph).
+
+use std::collections::BTreeMap;
+
+use crate::ids::Addr;
+use crate::recover::{BlockIndex, FunctionIndex};
+
+/// What is known of how often a block or an edge ran. Only `Counted(0)` means "never".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Count {
+    Counted(u64),
+    /// Left out on purpose, since flow conservation gives it.
+    Uncounted,
+    /// The source has no data.
+    #[default]
+    Missing,
+}
+
+impl Count {
+    pub(crate) fn known(self) -> Option<u64> {
+        match self {
+            Self::Counted(count) => Some(count),
+            Self::Uncounted | Self::Missing => None,
+        }
+    }
+
+    /// The count over two runs. An uncounted term leaves the sum to be solved too.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Counted(a), Self::Counted(b)) => Self::Counted(a.saturating_add(b)),
+            (Self::Missing, count) | (count, Self::Missing) => count,
+            _ => Self::Uncounted,
+        }
+    }
+}
+
+/// Where counts come from, the weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Evidence {
+    /// A block's count is the number of samples that fell in it, which grows with its length.
+    Samples,
+    /// Counts are in proportion to the real ones, but rare events may be absent.
+    Branches,
+    /// Every execution was counted.
+    Exact,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct FunctionCounts {
+    /// One for each block of the graph.
+    pub(crate) blocks: Vec<Count>,
+    /// From a block to one of its `successors`. An edge that is absent is [`Count::Missing`].
+    pub(crate) edges: BTreeMap<(BlockIndex, BlockIndex), Count>,
+    /// How often control went from a block, through a second, to a third. A pair of first and
+    /// second block is either absent, or has every third block that it led to.
+    pub(crate) paths: BTreeMap<[BlockIndex; 3], u64>,
+    /// By the address of the calling or jumping instruction, and the callee. A direct call may be
+    /// left out: it runs as often as its block.
+    pub(crate) calls: BTreeMap<(Addr, FunctionIndex), u64>,
+}
+
+impl FunctionCounts {
+    fn add(&mut self, other: Self) {
+        for (own, other) in self.blocks.iter_mut().zip(other.blocks) {
+            *own = own.plus(other);
+        }
+        for (edge, count) in other.edges {
+            let own = self.edges.entry(edge).or_default();
+            *own = own.plus(count);
+        }
+        add_counts(&mut self.paths, other.paths);
+        add_counts(&mut self.calls, other.calls);
+    }
+}
+
+/// What one source, or several of one kind, says about a program.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Measurements {
+    pub(crate) evidence: Evidence,
+    /// Only functions that were seen to run.
+    pub(crate) functions: BTreeMap<FunctionIndex, FunctionCounts>,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Measurements {
+    pub(crate) fn new(evidence: Evidence) -> Self {
+        Self { evidence, functions: BTreeMap::new(), warnings: Vec::new() }
+    }
+
+    /// Adds up the sources of each kind of evidence.
+    pub(crate) fn merge(sources: Vec<Self>) -> Vec<Self> {
+        let mut sums = BTreeMap::new();
+        for source in sources {
+            let sum = sums.entry(source.evidence).or_insert_with(|| Self::new(source.evidence));
+            sum.warnings.extend(source.warnings);
+            for (function, counts) in source.functions {
+                match sum.functions.get_mut(&function) {
+                    Some(own) => own.add(counts),
+                    None => drop(sum.functions.insert(function, counts)),
+                }
+            }
+        }
+        sums.into_values().collect()
+    }
+}
+
+pub(super) fn add_counts<K: Ord>(totals: &mut BTreeMap<K, u64>, more: impl IntoIterator<Item = (K, u64)>) {
+    for (key, count) in more {
+        let total = totals.entry(key).or_default();
+        *total = total.saturating_add(count);
+    }
+}
+
 /// A count as a floating-point weight. Counts are converted nowhere else.
 pub(crate) fn weight(count: u64) -> f64 {
     count as f64
@@ -8,4 +123,8 @@ pub(crate) fn scale(count: u64, numerator: u64, denominator: u64) -> u64 {
     (u128::from(count) * u128::from(numerator))
         .checked_div(denominator.into())
         .map_or(0, |scaled| u64::try_from(scaled).unwrap_or(u64::MAX))
+}
+
+pub(crate) fn saturating_sum(counts: impl IntoIterator<Item = u64>) -> u64 {
+    counts.into_iter().fold(0, u64::saturating_add)
 }

@@ -4,14 +4,22 @@ use rustc_hash::FxHashMap;
 
 use crate::ids::Addr;
 
+/// The instructions between two taken branches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Run {
+    pub(super) came_from: Option<Addr>,
+    pub(super) first: Addr,
+    pub(super) last: Addr,
+    pub(super) went_to: Option<Addr>,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Recording {
     /// Where plain samples fell.
     pub(super) samples: FxHashMap<Addr, u64>,
     /// Moves from an instruction to a target. `None` is a place outside the binary.
     pub(super) branches: FxHashMap<(Option<Addr>, Addr), u64>,
-    /// Stretches that ran with no taken branch, from the first instruction to the last.
-    pub(super) runs: FxHashMap<(Addr, Addr), u64>,
+    pub(super) runs: FxHashMap<Run, u64>,
     /// The weight of records that claim to be in the binary, but name no place in it.
     pub(super) misplaced: u64,
     pub(super) warnings: Vec<String>,

@@ -12,7 +12,7 @@ use std::path::Path;
 use rustc_hash::FxHashMap;
 
 use self::file::{BUILD_ID_BYTES, BranchStack, Event, Mapping, PerfFile};
-use super::recording::{Recording, tally};
+use super::recording::{Recording, Run, tally};
 use crate::error::{Error, Result};
 use crate::ids::{Addr, FileOffset, Span};
 
@@ -159,16 +159,17 @@ impl<'a> Reader<'a> {
         if let Some(address) = locate(ip) {
             tally(&mut self.recording.samples, address, 1);
         }
-        let mut run_start = None;
+        let (mut came_from, mut run_start) = (None, None);
         for (from, to) in stack.branches() {
             let (from, to) = (locate(from), locate(to));
-            if let Some(run) = run_start.zip(from) {
+            if let Some((first, last)) = run_start.zip(from) {
+let run = Run { came_from, first, last, went_to: to };
                 tally(&mut self.recording.runs, run, 1);
             }
             if let Some(to) = to {
                 tally(&mut self.recording.branches, (from, to), 1);
             }
-            run_start = to;
+            (came_from, run_start) = (from, to);
         }
     }
 

@@ -1,0 +1,165 @@
+//! One measured function: from its recovered graph to its entry in the profile.
+
+use std::collections::BTreeMap;
+
+use super::cloning::{self, PathCounts};
+use super::graph::{ENTRY, Exit, FlowGraph, Node};
+use super::metrics::Scorecard;
+use super::trust::Trust;
+use super::{blocks, predict::Placement};
+use crate::ids::Addr;
+use crate::measure::{RepairedCounts, saturating_sum};
+use crate::profile::{BlockId, FunctionProfile};
+use crate::recover::{Block, BlockIndex, Continuation, FunctionIndex, Graph, Program, Target};
+
+#[derive(Clone, Copy)]
+pub(super) struct CallSite {
+    pub(super) block: usize,
+    pub(super) callee: FunctionIndex,
+    pub(super) count: u64,
+    pub(super) is_indirect: bool,
+}
+
+/// All that layout needs of a function, so that its recovered graph can be dropped.
+pub(super) struct Measured {
+    pub(super) function: FunctionIndex,
+    pub(super) graph: FlowGraph,
+    pub(super) calls: Vec<CallSite>,
+    pub(super) trust: Trust,
+    path_counts: PathCounts,
+}
+
+/// A function whose layout is decided.
+pub(super) struct Arranged {
+    pub(super) measured: Measured,
+    pub(super) paths: Vec<Vec<BlockId>>,
+    /// Blocks in layout order. The rest are cold.
+    pub(super) cluster: Vec<usize>,
+    pub(super) placement: Placement,
+}
+
+impl Measured {
+    /// Also scores the function as it lies in the input.
+    pub(super) fn new(program: &Program, recovered: &Graph, counts: RepairedCounts) -> (Self, Scorecard) {
+        let nodes = recovered.blocks.iter().zip(&counts.blocks);
+        let mut graph = FlowGraph {
+            nodes: nodes.map(|(block, &count)| node(block, count)).collect(),
+            edges: Vec::with_capacity(counts.edges.len()),
+        };
+        let mut card = Scorecard::default();
+        let mut edge_counts = counts.edges.iter();
+        for (from, block) in recovered.blocks.iter().enumerate() {
+            card.block(block.span.start.0, block.span.size(), counts.blocks[from]);
+            for (&to, &count) in block.successors.iter().zip(&mut edge_counts) {
+                graph.add_edge(from, to.index(), count);
+                if block.continuation == Continuation::FallsTo(to) {
+                    card.fall_through(count, graph.nodes[from].exit != Exit::Goto);
+                } else {
+                    card.jump(count, block.span.end.0, recovered.blocks[to].span.start.0);
+                }
+            }
+        }
+        let by_id = |(path, &count): (&[BlockIndex; 3], &u64)| (path.map(|b| recovered.blocks[b].id), count);
+        let measured = Self {
+            function: recovered.function,
+            calls: call_sites(program, recovered, &graph, &counts.calls),
+            trust: Trust::earned_by(&counts.support),
+            path_counts: counts.paths.iter().map(by_id).collect(),
+            graph,
+        };
+        (measured, card)
+    }
+
+    /// See [`cloning::clone_paths`] for `byte_price`, and [`blocks::order_executed`] for `hot_count`.
+    pub(super) fn arrange(mut self, byte_price: f64, hot_count: u64) -> Arranged {
+        let path_counts = std::mem::take(&mut self.path_counts);
+        let paths = match self.trust {
+            Trust::Complete => cloning::clone_paths(&mut self.graph, &path_counts, byte_price),
+            Trust::Order | Trust::Presence => Vec::new(),
+        };
+        let order = match self.trust {
+            Trust::Complete | Trust::Order => blocks::order_executed(&self.graph, hot_count),
+            Trust::Presence => vec![ENTRY],
+        };
+        let cluster = blocks::cluster(&self.graph, order, self.trust == Trust::Complete);
+        let placement = Placement::of(&self.graph, &cluster);
+        Arranged { measured: self, paths, cluster, placement }
+    }
+}
+
+impl Arranged {
+    /// Its entry, without names. `callee_name` gives the profile's name for a function.
+    pub(super) fn to_profile(&self, callee_name: impl Fn(FunctionIndex) -> String) -> FunctionProfile {
+        let graph = &self.measured.graph;
+        let id = |node: usize| graph.nodes[node].id;
+        // An original that lost all its flow to clones gets its 0; other unlisted blocks are cold.
+        let was_cloned: Vec<_> = self.paths.iter().flat_map(|path| &path[1..]).copied().collect();
+        let mut block_counts: BTreeMap<_, _> = was_cloned.into_iter().map(|block| (block.into(), 0)).collect();
+        block_counts.extend(graph.nodes.iter().filter(|n| n.count > 0).map(|n| (n.id, n.count)));
+        let taken = graph.edges.iter().filter(|edge| edge.count > 0);
+        let mut call_counts = BTreeMap::<_, u64>::new();
+        for call in self.measured.calls.iter().filter(|call| call.is_indirect) {
+            let total = call_counts.entry((id(call.block).block, callee_name(call.callee))).or_default();
+            *total = total.saturating_add(call.count);
+        }
+        FunctionProfile {
+            clusters: vec![self.cluster.iter().map(|&node| id(node)).collect()],
+            paths: self.paths.clone(),
+            block_counts,
+            edge_counts: taken.map(|edge| ((id(edge.from), id(edge.to)), edge.count)).collect(),
+            call_counts,
+            ..FunctionProfile::default()
+        }
+    }
+}
+
+fn node(block: &Block, count: u64) -> Node {
+    let local_branches = block.branches.iter().filter(|branch| matches!(branch.target, Target::Block(_)));
+    let is_conditional = block.branches.iter().any(|branch| branch.condition.is_some());
+    Node {
+        id: block.id.into(),
+        body_size: block.span.size() - local_branches.map(|branch| branch.span.size()).sum::<u64>(),
+        count,
+        exit: match block.successors.len() {
+            0 => Exit::Leave,
+            _ if block.has_indirect_jump => Exit::Indirect,
+            1 if !is_conditional => Exit::Goto,
+            _ => Exit::Conditional,
+        },
+        // Branches inside a block come from inline assembly, which a compiler cannot always copy.
+        clonable: block.is_clonable() && block.pads.is_empty() && block.inner_targets.is_empty(),
+        landing_pad: block.is_landing_pad,
+        out: Default::default(),
+    }
+}
+
+/// Direct calls and tail calls by their blocks' counts, and indirect ones as they were measured.
+fn call_sites(
+    program: &Program,
+    recovered: &Graph,
+    graph: &FlowGraph,
+    measured: &BTreeMap<(Addr, FunctionIndex), u64>,
+) -> Vec<CallSite> {
+    let mut direct = BTreeMap::new();
+    for index in recovered.block_indices().filter(|index| graph.nodes[index.index()].count > 0) {
+        let (block, count) = (index.index(), graph.nodes[index.index()].count);
+        let calls = recovered.calls_in(index).iter();
+        direct.extend(calls.filter_map(|call| Some((call.span.start, (block, call.target?, count)))));
+        for branch in &recovered.blocks[index].branches {
+            if let Target::Outside(target) = branch.target {
+                let stays = saturating_sum(graph.edges_from(block).map(|edge| edge.count));
+                direct.insert(branch.span.start, (block, target, count.saturating_sub(stays)));
+            }
+        }
+    }
+    let indirect = measured.iter().filter(|((site, _), _)| !direct.contains_key(site));
+    let indirect = indirect.filter_map(|(&(site, callee), &count)| {
+        let block = recovered.block_at(site)?.index();
+        Some(CallSite { block, callee, count, is_indirect: true })
+    });
+    let direct_sites = direct.values().filter_map(|&(block, target, count)| {
+        let callee = program.function_with_entry(target)?;
+        Some(CallSite { block, callee, count, is_indirect: false })
+    });
+    direct_sites.chain(indirect).filter(|call| call.count > 0).collect()
+}
