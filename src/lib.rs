@@ -9,4 +9,5 @@ mod profile;
 mod recover;
 mod x86;
 
+pub use layout::LayoutMetrics;
 pub use profile::{BlockId, CopyId, Profile, ProfileError};

@@ -40,7 +40,11 @@ pub(super) struct Arranged {
 
 impl Measured {
     /// Also scores the function as it lies in the input.
-    pub(super) fn new(program: &Program, recovered: &Graph, counts: RepairedCounts) -> (Self, Scorecard) {
+    pub(super) fn new(
+        program: &Program,
+        recovered: &Graph,
+        counts: RepairedCounts,
+    ) -> (Self, Scorecard) {
         let nodes = recovered.blocks.iter().zip(&counts.blocks);
         let mut graph = FlowGraph {
             nodes: nodes.map(|(block, &count)| node(block, count)).collect(),
@@ -59,7 +63,9 @@ impl Measured {
                 }
             }
         }
-        let by_id = |(path, &count): (&[BlockIndex; 3], &u64)| (path.map(|b| recovered.blocks[b].id), count);
+        let by_id = |(path, &count): (&[BlockIndex; 3], &u64)| {
+            (path.map(|b| recovered.blocks[b].id), count)
+        };
         let measured = Self {
             function: recovered.function,
             calls: call_sites(program, recovered, &graph, &counts.calls),
@@ -83,30 +89,56 @@ impl Measured {
         };
         let cluster = blocks::cluster(&self.graph, order, self.trust == Trust::Complete);
         let placement = Placement::of(&self.graph, &cluster);
-        Arranged { measured: self, paths, cluster, placement }
+        Arranged {
+            measured: self,
+            paths,
+            cluster,
+            placement,
+        }
     }
 }
 
 impl Arranged {
     /// Its entry, without names. `callee_name` gives the profile's name for a function.
-    pub(super) fn to_profile(&self, callee_name: impl Fn(FunctionIndex) -> String) -> FunctionProfile {
+    pub(super) fn to_profile(
+        &self,
+        callee_name: impl Fn(FunctionIndex) -> String,
+    ) -> FunctionProfile {
         let graph = &self.measured.graph;
         let id = |node: usize| graph.nodes[node].id;
         // An original that lost all its flow to clones gets its 0; other unlisted blocks are cold.
-        let was_cloned: Vec<_> = self.paths.iter().flat_map(|path| &path[1..]).copied().collect();
-        let mut block_counts: BTreeMap<_, _> = was_cloned.into_iter().map(|block| (block.into(), 0)).collect();
-        block_counts.extend(graph.nodes.iter().filter(|n| n.count > 0).map(|n| (n.id, n.count)));
+        let was_cloned: Vec<_> = self
+            .paths
+            .iter()
+            .flat_map(|path| &path[1..])
+            .copied()
+            .collect();
+        let mut block_counts: BTreeMap<_, _> = was_cloned
+            .into_iter()
+            .map(|block| (block.into(), 0))
+            .collect();
+        block_counts.extend(
+            graph
+                .nodes
+                .iter()
+                .filter(|n| n.count > 0)
+                .map(|n| (n.id, n.count)),
+        );
         let taken = graph.edges.iter().filter(|edge| edge.count > 0);
         let mut call_counts = BTreeMap::<_, u64>::new();
         for call in self.measured.calls.iter().filter(|call| call.is_indirect) {
-            let total = call_counts.entry((id(call.block).block, callee_name(call.callee))).or_default();
+            let total = call_counts
+                .entry((id(call.block).block, callee_name(call.callee)))
+                .or_default();
             *total = total.saturating_add(call.count);
         }
         FunctionProfile {
             clusters: vec![self.cluster.iter().map(|&node| id(node)).collect()],
             paths: self.paths.clone(),
             block_counts,
-            edge_counts: taken.map(|edge| ((id(edge.from), id(edge.to)), edge.count)).collect(),
+            edge_counts: taken
+                .map(|edge| ((id(edge.from), id(edge.to)), edge.count))
+                .collect(),
             call_counts,
             ..FunctionProfile::default()
         }
@@ -114,8 +146,14 @@ impl Arranged {
 }
 
 fn node(block: &Block, count: u64) -> Node {
-    let local_branches = block.branches.iter().filter(|branch| matches!(branch.target, Target::Block(_)));
-    let is_conditional = block.branches.iter().any(|branch| branch.condition.is_some());
+    let local_branches = block
+        .branches
+        .iter()
+        .filter(|branch| matches!(branch.target, Target::Block(_)));
+    let is_conditional = block
+        .branches
+        .iter()
+        .any(|branch| branch.condition.is_some());
     Node {
         id: block.id.into(),
         body_size: block.span.size() - local_branches.map(|branch| branch.span.size()).sum::<u64>(),
@@ -141,25 +179,47 @@ fn call_sites(
     measured: &BTreeMap<(Addr, FunctionIndex), u64>,
 ) -> Vec<CallSite> {
     let mut direct = BTreeMap::new();
-    for index in recovered.block_indices().filter(|index| graph.nodes[index.index()].count > 0) {
+    for index in recovered
+        .block_indices()
+        .filter(|index| graph.nodes[index.index()].count > 0)
+    {
         let (block, count) = (index.index(), graph.nodes[index.index()].count);
         let calls = recovered.calls_in(index).iter();
-        direct.extend(calls.filter_map(|call| Some((call.span.start, (block, call.target?, count)))));
+        direct
+            .extend(calls.filter_map(|call| Some((call.span.start, (block, call.target?, count)))));
         for branch in &recovered.blocks[index].branches {
             if let Target::Outside(target) = branch.target {
                 let stays = saturating_sum(graph.edges_from(block).map(|edge| edge.count));
-                direct.insert(branch.span.start, (block, target, count.saturating_sub(stays)));
+                direct.insert(
+                    branch.span.start,
+                    (block, target, count.saturating_sub(stays)),
+                );
             }
         }
     }
-    let indirect = measured.iter().filter(|((site, _), _)| !direct.contains_key(site));
+    let indirect = measured
+        .iter()
+        .filter(|((site, _), _)| !direct.contains_key(site));
     let indirect = indirect.filter_map(|(&(site, callee), &count)| {
         let block = recovered.block_at(site)?.index();
-        Some(CallSite { block, callee, count, is_indirect: true })
+        Some(CallSite {
+            block,
+            callee,
+            count,
+            is_indirect: true,
+        })
     });
     let direct_sites = direct.values().filter_map(|&(block, target, count)| {
         let callee = program.function_with_entry(target)?;
-        Some(CallSite { block, callee, count, is_indirect: false })
+        Some(CallSite {
+            block,
+            callee,
+            count,
+            is_indirect: false,
+        })
     });
-    direct_sites.chain(indirect).filter(|call| call.count > 0).collect()
+    direct_sites
+        .chain(indirect)
+        .filter(|call| call.count > 0)
+        .collect()
 }

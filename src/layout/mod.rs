@@ -56,13 +56,18 @@ pub(crate) fn lay_out(program: &Program, sources: &[Measurements]) -> Result<Lay
         .par_iter()
         .filter_map(|&function| {
             let graph = program.graph(function).ok()?;
-            Some(Measured::new(program, &graph, blend.counts(program, &graph)))
+            Some(Measured::new(
+                program,
+                &graph,
+                blend.counts(program, &graph),
+            ))
         })
         .unzip();
     let before = Scorecard::sum(cards).finish();
 
     let (hot_count, hot_bytes) = hot_threshold(&measured);
-    let byte_price = CLONE_RETURN * weight(before.taken_branches) / weight(hot_bytes.max(MIN_PRICED_BYTES));
+    let byte_price =
+        CLONE_RETURN * weight(before.taken_branches) / weight(hot_bytes.max(MIN_PRICED_BYTES));
     let arrange = |function: Measured| function.arrange(byte_price, hot_count);
     let arranged: Vec<Arranged> = measured.into_par_iter().map(arrange).collect();
     let ordered = in_placement_order(&arranged);
@@ -70,16 +75,28 @@ pub(crate) fn lay_out(program: &Program, sources: &[Measurements]) -> Result<Lay
     let namer = Namer::new(program, &functions)?;
     let entry = |function: &&Arranged| {
         let (names, unit) = namer.names_and_unit(function.measured.function);
-        FunctionProfile { names, unit, ..function.to_profile(|callee| namer.unique_name(callee)) }
+        FunctionProfile {
+            names,
+            unit,
+            ..function.to_profile(|callee| namer.unique_name(callee))
+        }
     };
     let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
     Ok(Layout {
         profile: Profile {
             functions: ordered.par_iter().map(entry).collect(),
-            build_id: program.image.file.build_id().filter(|id| !id.is_empty()).map(hex),
+            build_id: program
+                .image
+                .file
+                .build_id()
+                .filter(|id| !id.is_empty())
+                .map(hex),
             ..Profile::default()
         },
-        thin_functions: arranged.iter().filter(|it| it.measured.trust == Trust::Presence).count(),
+        thin_functions: arranged
+            .iter()
+            .filter(|it| it.measured.trust == Trust::Presence)
+            .count(),
         before,
         after: predict(&ordered),
     })
@@ -88,7 +105,10 @@ pub(crate) fn lay_out(program: &Program, sources: &[Measurements]) -> Result<Lay
 /// The least count of a hot block, and the size of all hot blocks.
 fn hot_threshold(functions: &[Measured]) -> (u64, u64) {
     let nodes = functions.iter().flat_map(|function| &function.graph.nodes);
-    let mut blocks: Vec<_> = nodes.filter(|n| n.count > 0).map(|n| (n.count, n.size())).collect();
+    let mut blocks: Vec<_> = nodes
+        .filter(|n| n.count > 0)
+        .map(|n| (n.count, n.size()))
+        .collect();
     blocks.par_sort_unstable_by_key(|&block| Reverse(block));
     let fetched = |&(count, size): &(u64, u64)| weight(count) * weight(size);
     let mut wanted = HOT_SHARE * blocks.iter().map(fetched).sum::<f64>();
@@ -109,24 +129,44 @@ fn in_placement_order(arranged: &[Arranged]) -> Vec<&Arranged> {
     let mut calls = Vec::new();
     for (caller, function) in arranged.iter().enumerate() {
         let nodes = function.measured.graph.nodes.iter();
-        let fetched: f64 = nodes.map(|node| weight(node.count) * weight(node.size())).sum();
+        let fetched: f64 = nodes
+            .map(|node| weight(node.count) * weight(node.size()))
+            .sum();
         let size = function.placement.size.next_multiple_of(FUNCTION_ALIGNMENT);
-        units.push(functions::Unit { size, heat: fetched / BYTES_PER_FETCH });
+        units.push(functions::Unit {
+            size,
+            heat: fetched / BYTES_PER_FETCH,
+        });
         for call in &function.measured.calls {
-            if let Ok(callee) = arranged.binary_search_by_key(&call.callee, |it| it.measured.function) {
+            if let Ok(callee) =
+                arranged.binary_search_by_key(&call.callee, |it| it.measured.function)
+            {
                 let offset = function.placement.extents[call.block].map_or(size / 2, |(at, _)| at);
-                calls.push(functions::Call { caller, offset, callee, count: call.count });
+                calls.push(functions::Call {
+                    caller,
+                    offset,
+                    callee,
+                    count: call.count,
+                });
             }
         }
     }
-    functions::order(&units, &calls).into_iter().map(|index| &arranged[index]).collect()
+    functions::order(&units, &calls)
+        .into_iter()
+        .map(|index| &arranged[index])
+        .collect()
 }
 
 fn predict(ordered: &[&Arranged]) -> LayoutMetrics {
     let mut card = Scorecard::default();
     let mut address = 0;
     for function in ordered {
-        function.placement.score(&function.measured.graph, &function.cluster, address, &mut card);
+        function.placement.score(
+            &function.measured.graph,
+            &function.cluster,
+            address,
+            &mut card,
+        );
         address += function.placement.size.next_multiple_of(FUNCTION_ALIGNMENT);
     }
     card.finish()

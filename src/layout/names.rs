@@ -13,9 +13,15 @@ pub(super) struct Namer<'a> {
 
 impl<'a> Namer<'a> {
     pub(super) fn new(program: &'a Program<'a>, functions: &[FunctionIndex]) -> Result<Self> {
-        let mut names = functions.iter().flat_map(|&function| program.names(function));
+        let mut names = functions
+            .iter()
+            .flat_map(|&function| program.names(function));
         let needs_units = names.any(|name| program.named(name).len() > 1);
-        let units = if needs_units { program.unit_names()? } else { Vec::new() };
+        let units = if needs_units {
+            program.unit_names()?
+        } else {
+            Vec::new()
+        };
         Ok(Self { program, units })
     }
 
@@ -25,10 +31,18 @@ impl<'a> Namer<'a> {
         let unit_of = |function: FunctionIndex| self.units.get(function.index())?.as_deref();
         let unit = unit_of(function).filter(|unit| is_one_field(unit));
         let (mut names, mut needs_unit) = (Vec::new(), false);
-        for name in self.program.names(function).iter().filter(|name| is_one_field(name)) {
+        for name in self
+            .program
+            .names(function)
+            .iter()
+            .filter(|name| is_one_field(name))
+        {
             let mut namesakes = self.program.named(name);
             namesakes.retain(|&other| other != function);
-            if namesakes.iter().all(|&other| unit.is_some() && unit_of(other) != unit) {
+            if namesakes
+                .iter()
+                .all(|&other| unit.is_some() && unit_of(other) != unit)
+            {
                 needs_unit |= !namesakes.is_empty();
                 names.push(name.to_string());
             }
@@ -53,5 +67,7 @@ impl<'a> Namer<'a> {
 }
 
 fn is_one_field(text: &str) -> bool {
-    !text.is_empty() && !text.starts_with('#') && !text.contains(|c: char| c.is_whitespace() || c.is_control())
+    !text.is_empty()
+        && !text.starts_with('#')
+        && !text.contains(|c: char| c.is_whitespace() || c.is_control())
 }

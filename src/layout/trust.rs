@@ -23,11 +23,17 @@ pub(super) enum Trust {
 
 impl Trust {
     pub(super) fn earned_by(support: &[Support]) -> Self {
-        let earned = |&Support { evidence, events, places }: &Support| match evidence {
+        let earned = |&Support {
+                          evidence,
+                          events,
+                          places,
+                      }: &Support| match evidence {
             Evidence::Exact => Self::Complete,
             Evidence::Branches if events >= MIN_BRANCHES_TO_SPLIT => Self::Complete,
             Evidence::Branches if events >= MIN_BRANCHES_TO_ORDER => Self::Order,
-            Evidence::Samples if events >= MIN_SAMPLES.max(SAMPLES_PER_BLOCK * places) => Self::Order,
+            Evidence::Samples if events >= MIN_SAMPLES.max(SAMPLES_PER_BLOCK * places) => {
+                Self::Order
+            }
             Evidence::Branches | Evidence::Samples => Self::Presence,
         };
         support.iter().map(earned).max().unwrap_or(Self::Presence)

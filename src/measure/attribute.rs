@@ -33,8 +33,16 @@ impl Records {
     }
 }
 
-pub(super) fn attribute(program: &Program, recording: Recording, name: &str) -> Result<Measurements> {
-    let evidence = if recording.branches.is_empty() { Evidence::Samples } else { Evidence::Branches };
+pub(super) fn attribute(
+    program: &Program,
+    recording: Recording,
+    name: &str,
+) -> Result<Measurements> {
+    let evidence = if recording.branches.is_empty() {
+        Evidence::Samples
+    } else {
+        Evidence::Branches
+    };
     let has_runs = !recording.runs.is_empty();
     let outcomes: Vec<_> = by_function(program, &recording, evidence)
         .into_par_iter()
@@ -48,7 +56,10 @@ pub(super) fn attribute(program: &Program, recording: Recording, name: &str) -> 
         })
         .collect();
 
-    let mut measurements = Measurements { warnings: recording.warnings, ..Measurements::new(evidence) };
+    let mut measurements = Measurements {
+        warnings: recording.warnings,
+        ..Measurements::new(evidence)
+    };
     let total = saturating_sum(outcomes.iter().map(|it| it.1).chain([recording.misplaced]));
     let percent = |weight| scale(weight, 100, total);
     let mut misfits = recording.misplaced;
@@ -62,39 +73,66 @@ pub(super) fn attribute(program: &Program, recording: Recording, name: &str) -> 
             Err(reason) => skipped.push((weight, function, reason)),
         }
     }
-    let misfit = format!("{}% of {name} does not fit the binary's code", percent(misfits));
+    let misfit = format!(
+        "{}% of {name} does not fit the binary's code",
+        percent(misfits)
+    );
     if percent(misfits) > MAX_MISFIT_PERCENT {
-        return Err(Error::Mismatch(format!("{misfit}, so it is from another program or build; record this build")));
+        return Err(Error::Mismatch(format!(
+            "{misfit}, so it is from another program or build; record this build"
+        )));
     } else if percent(misfits) >= NOTABLE_PERCENT {
-        measurements.warnings.push(format!("{misfit}; is it from another build?"));
+        measurements
+            .warnings
+            .push(format!("{misfit}; is it from another build?"));
     }
     let lost = percent(saturating_sum(skipped.iter().map(|it| it.0)));
     if let Some(&(_, function, reason)) = skipped.iter().max().filter(|_| lost >= NOTABLE_PERCENT) {
         let function = program.name(function);
-        let message = format!("{lost}% of {name} is in functions that cannot be moved, most in {function:?}: {reason}");
+        let message = format!(
+            "{lost}% of {name} is in functions that cannot be moved, most in {function:?}: {reason}"
+        );
         if measurements.functions.is_empty() {
             return Err(Error::Unsupported(message));
         }
         measurements.warnings.push(message);
     }
     if measurements.functions.is_empty() {
-        return Err(Error::Mismatch(format!("{name} has no samples in the binary's functions; record a longer run")));
+        return Err(Error::Mismatch(format!(
+            "{name} has no samples in the binary's functions; record a longer run"
+        )));
     }
     Ok(measurements)
 }
 
-fn by_function(program: &Program, recording: &Recording, evidence: Evidence) -> BTreeMap<FunctionIndex, Records> {
+fn by_function(
+    program: &Program,
+    recording: &Recording,
+    evidence: Evidence,
+) -> BTreeMap<FunctionIndex, Records> {
     let mut groups = BTreeMap::<_, Records>::new();
-    for (&address, &count) in recording.samples.iter().filter(|_| evidence == Evidence::Samples) {
+    for (&address, &count) in recording
+        .samples
+        .iter()
+        .filter(|_| evidence == Evidence::Samples)
+    {
         if let Some(function) = program.function_at(address) {
-            groups.entry(function).or_default().samples.push((address, count));
+            groups
+                .entry(function)
+                .or_default()
+                .samples
+                .push((address, count));
         }
     }
     for (&(from, to), &count) in &recording.branches {
         if let Some(from) = from
             && let Some(function) = program.function_at(from)
         {
-            groups.entry(function).or_default().branches.push((from, to, count));
+            groups
+                .entry(function)
+                .or_default()
+                .branches
+                .push((from, to, count));
         }
         if let Some(callee) = program.function_with_entry(to) {
             let entries = &mut groups.entry(callee).or_default().entries;
@@ -118,18 +156,38 @@ struct Counter<'a> {
 
 impl<'a> Counter<'a> {
     /// Starts at 0 whatever this kind of recording would have shown, had it happened.
-    fn new(program: &'a Program<'a>, graph: &'a Graph<'a>, evidence: Evidence, has_runs: bool) -> Self {
+    fn new(
+        program: &'a Program<'a>,
+        graph: &'a Graph<'a>,
+        evidence: Evidence,
+        has_runs: bool,
+    ) -> Self {
         let mut counts = FunctionCounts::default();
         for (index, block) in graph.block_indices().zip(&graph.blocks) {
             let is_visible = !block.span.is_empty() && (evidence == Evidence::Samples || has_runs);
-            counts.blocks.push(if is_visible { Count::Counted(0) } else { Count::Uncounted });
+            counts.blocks.push(if is_visible {
+                Count::Counted(0)
+            } else {
+                Count::Uncounted
+            });
             if evidence == Evidence::Branches {
                 let chooses = block.successors.len() > 1 || block.leaves;
-                let start = if chooses { Count::Counted(0) } else { Count::Uncounted };
-                counts.edges.extend(block.successors.iter().map(|&to| ((index, to), start)));
+                let start = if chooses {
+                    Count::Counted(0)
+                } else {
+                    Count::Uncounted
+                };
+                counts
+                    .edges
+                    .extend(block.successors.iter().map(|&to| ((index, to), start)));
             }
         }
-        Self { program, graph, counts, misfits: 0 }
+        Self {
+            program,
+            graph,
+            counts,
+            misfits: 0,
+        }
     }
 
     fn count(&mut self, records: &Records, has_runs: bool) {
@@ -145,10 +203,15 @@ impl<'a> Counter<'a> {
             self.run(run, count);
         }
         // Without runs, the calls to a function that never branches are all there is to go by.
-        let never_branches = self.graph.blocks.iter().all(|block| block.successors.len() < 2);
+        let never_branches = self
+            .graph
+            .blocks
+            .iter()
+            .all(|block| block.successors.len() < 2);
         if records.samples.is_empty() && !has_runs && never_branches {
             let calls_out = records.branches.iter().map(|&(.., count)| count);
-            self.counts.blocks[Graph::ENTRY] = Count::Counted(calls_out.fold(records.entries, u64::max));
+            self.counts.blocks[Graph::ENTRY] =
+                Count::Counted(calls_out.fold(records.entries, u64::max));
         }
     }
 
@@ -178,11 +241,16 @@ impl<'a> Counter<'a> {
             Continuation::FallsTo(next) => Some(next),
             _ => None,
         };
-        if self.graph.blocks[from].successors.binary_search(&to).is_ok() {
+        if self.graph.blocks[from]
+            .successors
+            .binary_search(&to)
+            .is_ok()
+        {
             return Some(to);
         }
         let mut onwards = std::iter::successors(falls_to(&from), falls_to);
-        let reached = onwards.find(|&block| block == to || !self.graph.blocks[block].span.is_empty());
+        let reached =
+            onwards.find(|&block| block == to || !self.graph.blocks[block].span.is_empty());
         falls_to(&from).filter(|_| reached == Some(to))
     }
 
@@ -191,11 +259,20 @@ impl<'a> Counter<'a> {
         let Some(source) = self.graph.block_at(from) else {
             return;
         };
-        let is_call = self.graph.calls.binary_search_by_key(&from, |call| call.span.start).is_ok();
+        let is_call = self
+            .graph
+            .calls
+            .binary_search_by_key(&from, |call| call.span.start)
+            .is_ok();
         let may_leave = is_call || self.graph.blocks[source].leaves;
-        match (self.successor_at(source, to), self.program.function_with_entry(to)) {
+        match (
+            self.successor_at(source, to),
+            self.program.function_with_entry(to),
+        ) {
             (Some(target), _) if !is_call => self.add_to_edge(source, target, count),
-            (_, Some(callee)) if may_leave => add_counts(&mut self.counts.calls, [((from, callee), count)]),
+            (_, Some(callee)) if may_leave => {
+                add_counts(&mut self.counts.calls, [((from, callee), count)])
+            }
             // A return, a call through the PLT, or a move within what is one block to us.
             _ if may_leave || self.graph.block_at(to) == Some(source) && to > from => {}
             _ => self.misfits = self.misfits.saturating_add(count),
@@ -203,11 +280,17 @@ impl<'a> Counter<'a> {
     }
 
     fn run(&mut self, run: Run, count: u64) {
-        let (Some(first), Some(last)) = (self.block_reached(run.first), self.graph.block_at(run.last)) else {
+        let (Some(first), Some(last)) =
+            (self.block_reached(run.first), self.graph.block_at(run.last))
+        else {
             return;
         };
-        let mut path: Vec<_> = (first.index()..=last.index()).map(BlockIndex::new).collect();
-        let falls = |pair: &[BlockIndex]| self.graph.blocks[pair[0]].continuation == Continuation::FallsTo(pair[1]);
+        let mut path: Vec<_> = (first.index()..=last.index())
+            .map(BlockIndex::new)
+            .collect();
+        let falls = |pair: &[BlockIndex]| {
+            self.graph.blocks[pair[0]].continuation == Continuation::FallsTo(pair[1])
+        };
         // An interrupt can splice two unrelated branches together.
         if run.first > run.last || path.is_empty() || !path.windows(2).all(falls) {
             return;
@@ -220,10 +303,16 @@ impl<'a> Counter<'a> {
             self.add_to_block(pair[1], count);
         }
         let before = run.came_from.and_then(|from| self.graph.block_at(from));
-        path.splice(..0, before.filter(|&block| self.successor_at(block, run.first) == Some(first)));
+        path.splice(
+            ..0,
+            before.filter(|&block| self.successor_at(block, run.first) == Some(first)),
+        );
         path.extend(run.went_to.and_then(|to| self.successor_at(last, to)));
         let through_choice = |path: &&[BlockIndex]| self.graph.blocks[path[1]].successors.len() > 1;
         let paths = path.windows(3).filter(through_choice);
-        add_counts(&mut self.counts.paths, paths.map(|path| ([path[0], path[1], path[2]], count)));
+        add_counts(
+            &mut self.counts.paths,
+            paths.map(|path| ([path[0], path[1], path[2]], count)),
+        );
     }
 }

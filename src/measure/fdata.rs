@@ -20,7 +20,10 @@ use crate::ids::{Addr, Span};
 const EXCERPT_CHARS: usize = 80;
 
 pub(super) fn recognises(text: &str) -> bool {
-    matches!(text.split_whitespace().next(), Some("0" | "1" | "2" | "3" | "4" | "5" | "no_lbr" | "boltedcollection"))
+    matches!(
+        text.split_whitespace().next(),
+        Some("0" | "1" | "2" | "3" | "4" | "5" | "no_lbr" | "boltedcollection")
+    )
 }
 
 pub(super) fn read(text: &str, name: &str, symbols: &[Symbol]) -> Result<Recording> {
@@ -45,7 +48,9 @@ pub(super) fn read(text: &str, name: &str, symbols: &[Symbol]) -> Result<Recordi
                     false => "KIND NAME OFFSET COUNT",
                 };
                 let excerpt: String = line.chars().take(EXCERPT_CHARS).collect();
-                Error::Malformed(format!("{name}:{number}: expected `{form}`, found {excerpt:?}"))
+                Error::Malformed(format!(
+                    "{name}:{number}: expected `{form}`, found {excerpt:?}"
+                ))
             })?,
         }
     }
@@ -71,7 +76,11 @@ fn spans_by_name(symbols: &[Symbol]) -> FxHashMap<String, Span> {
             spans.insert(name, symbol.span());
             continue;
         }
-        for stem in file.map(|file| format!("{name}/{file}")).into_iter().chain([name]) {
+        for stem in file
+            .map(|file| format!("{name}/{file}"))
+            .into_iter()
+            .chain([name])
+        {
             let number = repeats.entry(stem.clone()).or_default();
             *number += 1;
             spans.insert(format!("{stem}/{number}"), symbol.span());
@@ -115,7 +124,9 @@ impl Reader {
             }
             (_, Place::Outside) => {}
             (_, Place::At(to)) if !self.has_branches => tally(&mut recording.samples, to, count),
-            (Place::At(from), Place::At(to)) => tally(&mut recording.branches, (Some(from), to), count),
+            (Place::At(from), Place::At(to)) => {
+                tally(&mut recording.branches, (Some(from), to), count)
+            }
             (Place::Outside, Place::At(to)) => tally(&mut recording.branches, (None, to), count),
         }
         Some(())

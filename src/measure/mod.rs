@@ -11,7 +11,9 @@ mod repair;
 
 use std::path::Path;
 
-pub(crate) use model::{Count, Evidence, FunctionCounts, Measurements, saturating_sum, scale, weight};
+pub(crate) use model::{
+    Count, Evidence, FunctionCounts, Measurements, saturating_sum, scale, weight,
+};
 pub(crate) use repair::{Blend, RepairedCounts, Support};
 
 use crate::elf::MappedFile;
@@ -28,13 +30,21 @@ pub(crate) fn read(program: &Program, binary: &Path, path: &Path) -> Result<Meas
         let target = perf::Target {
             path: &binary.canonicalize().map_err(Error::io("read", binary))?,
             build_id: elf.build_id(),
-            segments: elf.loads().iter().map(|load| (load.offset, load.stored())).collect(),
+            segments: elf
+                .loads()
+                .iter()
+                .map(|load| (load.offset, load.stored()))
+                .collect(),
         };
         perf::read(bytes, &name, &target)?
     } else {
         let text = encoding_rs::UTF_8.decode(bytes).0;
         if !fdata::recognises(&text) {
-            let fault = if text.trim().is_empty() { "is empty" } else { "is of an unknown kind" };
+            let fault = if text.trim().is_empty() {
+                "is empty"
+            } else {
+                "is of an unknown kind"
+            };
             return Err(Error::Unsupported(format!(
                 "{name} {fault}; expected a counts file, a perf.data file or a BOLT .fdata file"
             )));

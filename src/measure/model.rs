@@ -86,14 +86,20 @@ pub(crate) struct Measurements {
 
 impl Measurements {
     pub(crate) fn new(evidence: Evidence) -> Self {
-        Self { evidence, functions: BTreeMap::new(), warnings: Vec::new() }
+        Self {
+            evidence,
+            functions: BTreeMap::new(),
+            warnings: Vec::new(),
+        }
     }
 
     /// Adds up the sources of each kind of evidence.
     pub(crate) fn merge(sources: Vec<Self>) -> Vec<Self> {
         let mut sums = BTreeMap::new();
         for source in sources {
-            let sum = sums.entry(source.evidence).or_insert_with(|| Self::new(source.evidence));
+            let sum = sums
+                .entry(source.evidence)
+                .or_insert_with(|| Self::new(source.evidence));
             sum.warnings.extend(source.warnings);
             for (function, counts) in source.functions {
                 match sum.functions.get_mut(&function) {
@@ -106,7 +112,10 @@ impl Measurements {
     }
 }
 
-pub(super) fn add_counts<K: Ord>(totals: &mut BTreeMap<K, u64>, more: impl IntoIterator<Item = (K, u64)>) {
+pub(super) fn add_counts<K: Ord>(
+    totals: &mut BTreeMap<K, u64>,
+    more: impl IntoIterator<Item = (K, u64)>,
+) {
     for (key, count) in more {
         let total = totals.entry(key).or_default();
         *total = total.saturating_add(count);

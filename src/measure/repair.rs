@@ -35,8 +35,14 @@ pub(crate) struct Support {
 impl Support {
     fn of(evidence: Evidence, counts: &FunctionCounts) -> Self {
         let all = counts.blocks.iter().chain(counts.edges.values());
-        let seen = all.filter_map(|count| count.known()).filter(|&count| count > 0);
-        Self { evidence, places: seen.clone().count() as u64, events: saturating_sum(seen) }
+        let seen = all
+            .filter_map(|count| count.known())
+            .filter(|&count| count > 0);
+        Self {
+            evidence,
+            places: seen.clone().count() as u64,
+            events: saturating_sum(seen),
+        }
     }
 }
 
@@ -50,19 +56,25 @@ impl<'a> Blend<'a> {
     pub(crate) fn new(sources: &'a [Measurements]) -> Self {
         let with_total = |source: &'a Measurements| {
             let functions = source.functions.values();
-            let events = saturating_sum(functions.map(|counts| Support::of(source.evidence, counts).events));
+            let events =
+                saturating_sum(functions.map(|counts| Support::of(source.evidence, counts).events));
             let total = match source.evidence {
                 Evidence::Samples => scale(events, COUNT_PER_SAMPLE, INSTRUCTIONS_PER_BLOCK),
                 Evidence::Branches | Evidence::Exact => events,
             };
             (source, total.max(1))
         };
-        Self { sources: sources.iter().map(with_total).collect() }
+        Self {
+            sources: sources.iter().map(with_total).collect(),
+        }
     }
 
     /// The functions that any source saw, in order.
     pub(crate) fn functions(&self) -> Vec<FunctionIndex> {
-        let all = self.sources.iter().flat_map(|(source, _)| source.functions.keys());
+        let all = self
+            .sources
+            .iter()
+            .flat_map(|(source, _)| source.functions.keys());
         let mut functions: Vec<_> = all.copied().collect();
         functions.sort_unstable();
         functions.dedup();
@@ -77,7 +89,12 @@ impl<'a> Blend<'a> {
             calls: BTreeMap::new(),
             support: Vec::new(),
         };
-        let greatest = self.sources.iter().map(|&(_, total)| total).max().unwrap_or(1);
+        let greatest = self
+            .sources
+            .iter()
+            .map(|&(_, total)| total)
+            .max()
+            .unwrap_or(1);
         for &(source, total) in &self.sources {
             let Some(counts) = source.functions.get(&graph.function) else {
                 continue;
@@ -89,8 +106,14 @@ impl<'a> Blend<'a> {
             for (total, count) in totals.zip(flow.blocks.into_iter().chain(flow.edges)) {
                 *total = total.saturating_add(scaled(count));
             }
-            add_counts(&mut sum.paths, counts.paths.iter().map(|(&path, &n)| (path, scaled(n))));
-            add_counts(&mut sum.calls, counts.calls.iter().map(|(&call, &n)| (call, scaled(n))));
+            add_counts(
+                &mut sum.paths,
+                counts.paths.iter().map(|(&path, &n)| (path, scaled(n))),
+            );
+            add_counts(
+                &mut sum.calls,
+                counts.calls.iter().map(|(&call, &n)| (call, scaled(n))),
+            );
             sum.support.push(Support::of(source.evidence, counts));
         }
         sum
@@ -98,7 +121,12 @@ impl<'a> Blend<'a> {
 }
 
 fn edges(graph: &Graph) -> impl Iterator<Item = (BlockIndex, BlockIndex)> {
-    let out_of = |from: BlockIndex| graph.blocks[from].successors.iter().map(move |&to| (from, to));
+    let out_of = |from: BlockIndex| {
+        graph.blocks[from]
+            .successors
+            .iter()
+            .map(move |&to| (from, to))
+    };
     graph.block_indices().flat_map(out_of)
 }
 
@@ -117,7 +145,10 @@ fn repair(program: &Program, graph: &Graph, counts: &FunctionCounts, evidence: E
         estimate: match (evidence, count) {
             (Evidence::Samples, Count::Counted(samples)) => {
                 let instructions = program.image.decode(block.span).count().max(1) as u64;
-                Estimate::Samples { samples, instructions }
+                Estimate::Samples {
+                    samples,
+                    instructions,
+                }
             }
             _ => estimate(count),
         },
@@ -145,7 +176,9 @@ fn is_plausible(graph: &Graph, flow: &Flow) -> bool {
         let block = &graph.blocks[index];
         let outflow = saturating_sum(counts.by_ref().take(block.successors.len()));
         let may_stop = block.leaves || block.successors.is_empty();
-        outflow == flow.blocks[index] || may_stop && outflow < flow.blocks[index] || !graph.calls_in(index).is_empty()
+        outflow == flow.blocks[index]
+            || may_stop && outflow < flow.blocks[index]
+            || !graph.calls_in(index).is_empty()
     })
 }
 

@@ -163,7 +163,12 @@ impl<'a> Reader<'a> {
         for (from, to) in stack.branches() {
             let (from, to) = (locate(from), locate(to));
             if let Some((first, last)) = run_start.zip(from) {
-let run = Run { came_from, first, last, went_to: to };
+                let run = Run {
+                    came_from,
+                    first,
+                    last,
+                    went_to: to,
+                };
                 tally(&mut self.recording.runs, run, 1);
             }
             if let Some(to) = to {

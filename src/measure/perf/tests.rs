@@ -98,8 +98,16 @@ fn branch_stacks_give_branches_and_runs() {
         ((None, Addr(0x2300)), 1),
         ((Some(Addr(0x2310)), Addr(0x2330)), 1),
     ];
-    let run = |came_from: Option<u64>, first, last, went_to: Option<u64>| Run { came_from: came_from.map(Addr), first: Addr(first), last: Addr(last), went_to: went_to.map(Addr) };
-let runs = [(run(None, 0x2300, 0x2310, Some(0x2330)), 1), (run(Some(0x2310), 0x2330, 0x2340, None), 1)];
+    let run = |came_from: Option<u64>, first, last, went_to: Option<u64>| Run {
+        came_from: came_from.map(Addr),
+        first: Addr(first),
+        last: Addr(last),
+        went_to: went_to.map(Addr),
+    };
+    let runs = [
+        (run(None, 0x2300, 0x2310, Some(0x2330)), 1),
+        (run(Some(0x2310), 0x2330, 0x2340, None), 1),
+    ];
     assert_eq!(recording.branches, FxHashMap::from_iter(branches));
     assert_eq!(recording.runs, FxHashMap::from_iter(runs));
 }
