@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::profile::ProfileError;
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a job could not be done. No output is written when one is returned.
@@ -21,6 +23,9 @@ pub enum Error {
         /// What the system answered.
         source: io::Error,
     },
+    /// A profile or symbol order has a wrong line.
+    #[error(transparent)]
+    Profile(#[from] ProfileError),
     /// An input is damaged.
     #[error("damaged input: {0}")]
     Malformed(String),

@@ -1,13 +1,27 @@
 //! A post-link optimiser for x86-64 ELF.
 
+#[doc(hidden)]
+pub mod cli;
 mod elf;
+mod emit;
 mod error;
 mod ids;
 mod layout;
 mod measure;
+mod output;
+mod plan;
 mod profile;
 mod recover;
+mod redirect;
+mod report;
+mod rewrite;
+mod timings;
+mod unwind;
 mod x86;
 
+pub use error::Error;
 pub use layout::LayoutMetrics;
+pub use output::SectionStyle;
 pub use profile::{BlockId, CopyId, Profile, ProfileError};
+pub use report::{Skipped, Summary};
+pub use rewrite::{RewriteOptions, rewrite};

@@ -36,6 +36,8 @@ pub(crate) mod feature {
 }
 
 pub(crate) mod flag {
+    /// Ends in a return or a tail call.
+    pub(crate) const RETURN: u8 = 0x01;
     pub(crate) const TAIL_CALL: u8 = 0x02;
     pub(crate) const LANDING_PAD: u8 = 0x04;
     /// Control can go on to the record's next block, if need be by a jump.
@@ -91,15 +93,13 @@ pub(crate) struct RawRecord<'data> {
     pub(crate) bytes: &'data [u8],
     /// From each range's address to the end of its last block.
     pub(crate) spans: Vec<Span>,
-    /// The index of the section that holds it.
-    pub(crate) section: usize,
-    versioned: bool,
+    pub(crate) version: u8,
 }
 
 impl RawRecord<'_> {
     pub(crate) fn decode(&self) -> Record {
         // `read` has already decoded these bytes once.
-        Record::read(&mut reader(self.bytes), self.versioned).unwrap_or_default()
+        Record::read(&mut reader(self.bytes), self.version > 0).unwrap_or_default()
     }
 }
 
@@ -119,8 +119,7 @@ pub(crate) fn read<'data>(file: &Elf<'data>) -> Result<Vec<RawRecord<'data>>> {
             records.push(RawRecord {
                 bytes: &start[..start.len() - input.len()],
                 spans: record.ranges.iter().map(BlockRange::span).collect(),
-                section: section.index,
-                versioned,
+                version: record.version,
             });
         }
     }

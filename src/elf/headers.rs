@@ -36,7 +36,7 @@ impl Section<'_> {
 
     /// Whether it holds the program's own data, as opposed to code or tables for the runtime.
     pub(crate) fn is_program_data(&self) -> bool {
-        let unwinding = [&b".eh_frame"[..], b".gcc_except_table", b".restitch.except"];
+        let unwinding = [&b".eh_frame"[..], b".gcc_except_table"];
         self.is_loaded()
             && !self.is_code()
             && matches!(

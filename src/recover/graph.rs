@@ -196,6 +196,12 @@ impl Graph<'_> {
         marked.or(here.last()).copied()
     }
 
+    /// Whether the block is an empty one past its range's last byte.
+    pub(crate) fn ends_range(&self, block: BlockIndex) -> bool {
+        let block = &self.blocks[block];
+        block.span.start == self.ranges[block.range].end
+    }
+
     pub(crate) fn calls_in(&self, block: BlockIndex) -> &[Call] {
         self.blocks[block]
             .span

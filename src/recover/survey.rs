@@ -89,7 +89,7 @@ pub(crate) struct Scan {
     pub(super) has_return: bool,
     pub(super) has_indirect_jump: bool,
     /// The last instruction that is not padding.
-    pub(super) last: Option<Flow>,
+    pub(crate) last: Option<Flow>,
 }
 
 pub(crate) struct Survey {

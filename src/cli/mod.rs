@@ -1,0 +1,71 @@
+//! The command line. It is the only place that prints.
+
+mod console;
+mod dump;
+mod rewrite;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::{Error, Result};
+use console::Console;
+
+#[derive(Parser)]
+#[command(name = "restitch", version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    shared: SharedArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options for every command")]
+struct SharedArgs {
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Use N threads [default: one for each processor]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Print the time that each phase took
+    #[arg(long, global = true)]
+    time: bool,
+    /// Print no summary, progress or warnings
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    quiet: bool,
+    /// Print more, such as every skipped function
+    #[arg(short, long, global = true)]
+    verbose: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Apply a sections profile to a binary
+    Rewrite(rewrite::Args),
+    /// Show a binary's functions, parts, blocks and edges
+    Dump(dump::Args),
+}
+
+/// Runs the `restitch` command.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let mut console = Console::new(&cli.shared);
+    let result = set_threads(cli.shared.threads).and_then(|()| match cli.command {
+        Command::Rewrite(args) => rewrite::run(&args, &mut console),
+        Command::Dump(args) => dump::run(&args, &mut console),
+    });
+    console.finish(result.as_ref().err());
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Error::CheckFailed(_)) => ExitCode::from(1),
+        Err(_) => ExitCode::from(2),
+    }
+}
+
+fn set_threads(threads: Option<u16>) -> Result<()> {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, usize::from));
+    pool.build_global()
+        .map_err(|cause| Error::Unsupported(format!("cannot start threads: {cause}")))
+}

@@ -1,0 +1,245 @@
+//! Emission: from a plan to addresses, and then to bytes.
+//!
+//! Each part becomes a list of [`Piece`]s: runs of copied instructions, and the branches and
+//! padding between them. Once sized and placed, the pieces are also the map from old addresses to
+//! new ones, which is all that unwinding and debug information need.
+
+mod fill;
+mod lower;
+mod relax;
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+pub(crate) use fill::{distance, fill_tables, fill_text, write_field};
+
+use crate::elf::PAGE;
+use crate::ids::{Addr, OutAddr, Span};
+use crate::plan::{CopyIndex, FunctionPlan, PartRef, Plan};
+use crate::recover::{JumpTable, TableKind, Target};
+use crate::x86::Condition;
+
+/// Where everything new goes.
+pub(crate) struct Code {
+    /// One for each of the plan's functions.
+    pub(crate) functions: Vec<FunctionCode>,
+    pub(crate) text_start: OutAddr,
+    pub(crate) text_size: u64,
+    /// The copied jump tables start the read-only data behind the text.
+    pub(crate) tables_start: OutAddr,
+    pub(crate) tables_size: u64,
+    /// The new entry for each old one.
+    pub(crate) entries: FxHashMap<Addr, OutAddr>,
+}
+
+pub(crate) struct FunctionCode {
+    pub(crate) parts: Vec<PartCode>,
+    /// Where each copy's pieces are.
+    places: Vec<Place>,
+    /// For each of the graph's tables, where its copy is, if it has one.
+    pub(crate) tables: Vec<Option<OutAddr>>,
+}
+
+#[derive(Default)]
+pub(crate) struct PartCode {
+    pub(crate) address: OutAddr,
+    pub(crate) size: u32,
+    pub(crate) alignment: u32,
+    /// In address order, with no holes.
+    pub(crate) pieces: Vec<Piece>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Place {
+    part: u32,
+    first_piece: u32,
+    end_piece: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Piece {
+    /// From the part's start.
+    pub(crate) offset: u32,
+    pub(crate) size: u32,
+    /// The old code that it comes from: its bytes, the branch that it replaces, or else the code
+    /// that it follows or pads.
+    pub(crate) origin: Addr,
+    /// An old address at which registers and stack are as they are at its start.
+    pub(crate) state: Addr,
+    pub(crate) kind: PieceKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PieceKind {
+    /// The old bytes from `origin` on, so that addresses correspond one for one.
+    Copied,
+    Branch {
+        condition: Option<Condition>,
+        target: Label,
+        near: bool,
+    },
+    /// No-ops up to a multiple of this.
+    Alignment(u32),
+    /// A byte that gives a landing pad or label an address of its own.
+    Nop,
+    /// A byte for a part that has no code.
+    Trap,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Label {
+    Start(CopyIndex),
+    /// The instruction of a copy that has this old address.
+    Inside(CopyIndex, Addr),
+    Outside(Addr),
+}
+
+impl Code {
+    /// Sizes every part, and places them all from `text_start` on.
+    pub(crate) fn arrange(plan: &Plan<'_>, text_start: OutAddr) -> Self {
+        let mut functions: Vec<FunctionCode> = (plan.functions.par_iter())
+            .map(|function| {
+                let mut code = lower::lower(function);
+                relax::relax(&mut code);
+                code
+            })
+            .collect();
+        let mut end = text_start;
+        for &PartRef { function, part } in &plan.order {
+            let part = &mut functions[function].parts[part];
+            part.address = end.align_up(part.alignment.into());
+            end = part.end();
+        }
+        let (text_size, tables_start) = (end - text_start, end.align_up(PAGE));
+
+        let mut end = tables_start;
+        let mut entries = FxHashMap::default();
+        for (function, code) in plan.functions.iter().zip(&mut functions) {
+            entries.insert(function.graph.ranges[0].start, code.entry());
+            for table in &function.graph.tables {
+                let entries = copied_entries(table).count() as u64;
+                code.tables.push((entries > 0).then_some(end));
+                end = end + entries * 4;
+            }
+        }
+        Self {
+            functions,
+            text_start,
+            text_size,
+            tables_start,
+            tables_size: end - tables_start,
+            entries,
+        }
+    }
+
+    pub(crate) fn part(&self, part: PartRef) -> &PartCode {
+        &self.functions[part.function].parts[part.part]
+    }
+
+    /// Where a call or jump to an old address goes now.
+    pub(crate) fn transfer_target(&self, old: Addr) -> OutAddr {
+        self.entries.get(&old).copied().unwrap_or(old.unmoved())
+    }
+
+    fn resolve(&self, function: &FunctionCode, label: Label) -> OutAddr {
+        match label {
+            Label::Outside(old) => self.transfer_target(old),
+            _ => function.address_of(label),
+        }
+    }
+}
+
+/// The old targets of the entries that a table's copy has.
+pub(crate) fn copied_entries(table: &JumpTable) -> impl Iterator<Item = Addr> {
+    let (targets, overrun) = match &table.kind {
+        TableKind::Relative { overrun, .. } => (&table.targets[..], &overrun[..]),
+        TableKind::Absolute => Default::default(),
+    };
+    targets.iter().chain(overrun).copied()
+}
+
+impl Label {
+    /// What runs when something goes to an old address by value, as a table or label does.
+    pub(crate) fn by_address(plan: &FunctionPlan<'_>, old: Addr) -> Self {
+        match plan.graph.target_at(old) {
+            Target::Block(block) => Self::Start(plan.primary(block)),
+            Target::Inside(block, _)
+                if plan.graph.blocks[block]
+                    .inner_targets
+                    .binary_search(&old)
+                    .is_ok() =>
+            {
+                Self::Inside(CopyIndex::original(block), old)
+            }
+            _ => Self::Outside(old),
+        }
+    }
+}
+
+impl FunctionCode {
+    pub(crate) fn entry(&self) -> OutAddr {
+        self.parts[0].address
+    }
+
+    /// The part that holds a copy, and the copy's pieces.
+    pub(crate) fn pieces_of(&self, copy: CopyIndex) -> (&PartCode, &[Piece]) {
+        let place = self.places[copy];
+        let part = &self.parts[place.part as usize];
+        (
+            part,
+            &part.pieces[place.first_piece as usize..place.end_piece as usize],
+        )
+    }
+
+    pub(crate) fn address_of(&self, label: Label) -> OutAddr {
+        match (self.locate(label), label) {
+            (Some((part, piece)), _) => {
+                self.parts[part].address + u64::from(self.parts[part].offset_of(piece))
+            }
+            (None, Label::Outside(old)) => old.unmoved(),
+            (None, _) => unreachable!("only an outside label has no place"),
+        }
+    }
+
+    /// The part and piece at which a label stands. The piece may be one past the last.
+    fn locate(&self, label: Label) -> Option<(usize, usize)> {
+        let (copy, skipped) = match label {
+            Label::Start(copy) => (copy, 0),
+            Label::Inside(copy, old) => (
+                copy,
+                self.pieces_of(copy)
+                    .1
+                    .partition_point(|piece| piece.origin < old),
+            ),
+            Label::Outside(_) => return None,
+        };
+        let place = self.places[copy];
+        Some((place.part as usize, place.first_piece as usize + skipped))
+    }
+}
+
+impl PartCode {
+    pub(crate) fn end(&self) -> OutAddr {
+        self.address + u64::from(self.size)
+    }
+
+    fn offset_of(&self, piece: usize) -> u32 {
+        self.pieces
+            .get(piece)
+            .map_or(self.size, |piece| piece.offset)
+    }
+}
+
+impl Piece {
+    /// The old addresses whose states it passes through. Only copied code has more than one.
+    pub(crate) fn states(&self) -> Span {
+        Span::sized(
+            self.state,
+            if self.kind == PieceKind::Copied {
+                self.size.into()
+            } else {
+                1
+            },
+        )
+    }
+}

@@ -1,0 +1,182 @@
+//! The output's basic-block address map, as Clang would write it: a range for each part, and
+//! clones under their original's id. A moved function that had no record gets one, so that its
+//! blocks keep the ids that the profile used.
+
+use object::elf;
+use rayon::prelude::*;
+
+use super::Contents;
+use super::sections::NonLoaded;
+use crate::elf::addr_map::{self, Analysis, BlockRange, MappedBlock, Record, feature, flag};
+use crate::emit::{FunctionCode, Label, PieceKind};
+use crate::ids::{Addr, Span};
+use crate::plan::{CopyIndex, FunctionPlan};
+use crate::recover::Target;
+
+/// The first version with block ids and several ranges.
+const OLDEST_WRITTEN_VERSION: u8 = 2;
+
+pub(super) fn updated(contents: &Contents<'_, '_>) -> NonLoaded {
+    let mut bytes = Vec::new();
+    for old in &contents.program.records {
+        let entry = old.spans[0].start;
+        // mold keeps the records of discarded functions, at address 0.
+        if contents.code.entries.contains_key(&entry) || !contents.program.image.is_code(entry) {
+            continue;
+        }
+        match old.version < OLDEST_WRITTEN_VERSION {
+            true => Record {
+                version: OLDEST_WRITTEN_VERSION,
+                ..old.decode()
+            }
+            .write(&mut bytes),
+            false => bytes.extend(old.bytes),
+        }
+    }
+    let records: Vec<Vec<u8>> = (contents
+        .plan
+        .functions
+        .par_iter()
+        .zip(&contents.code.functions))
+    .map(|(plan, code)| {
+        let mut bytes = Vec::new();
+        record(plan, code).write(&mut bytes);
+        bytes
+    })
+    .collect();
+    bytes.extend(records.iter().flatten());
+    NonLoaded {
+        kind: addr_map::SECTION_TYPE,
+        flags: elf::SHF_LINK_ORDER,
+        ..NonLoaded::new(".llvm_bb_addr_map", bytes)
+    }
+}
+
+fn record(plan: &FunctionPlan<'_>, code: &FunctionCode) -> Record {
+    let old = plan.graph.record.as_ref();
+    let old_blocks: Vec<&MappedBlock> = old.iter().flat_map(|record| record.blocks()).collect();
+    let mut following = plan.parts.iter().flat_map(|part| &part.copies).skip(1);
+    let ranges = plan.parts.iter().zip(&code.parts).map(|(part, placed)| {
+        let mut end = Addr(placed.address.0);
+        let blocks = part.copies.iter().map(|&copy| {
+            let old = old_blocks.get(plan.copies[copy].block.index()).copied();
+            let mut block = block(plan, code, copy, old, following.next().copied());
+            // The no-op in front of a part's first landing pad counts as the pad's.
+            if end.0 == placed.address.0 && block.span.start == end + 1 {
+                block.span.start = end;
+                block.call_marks.iter_mut().for_each(|mark| *mark += 1);
+            }
+            end = block.span.end;
+            block
+        });
+        BlockRange {
+            address: Addr(placed.address.0),
+            blocks: blocks.collect(),
+        }
+    });
+    let multi_range = if plan.parts.len() > 1 {
+        feature::MULTI_RANGE
+    } else {
+        0
+    };
+    Record {
+        version: old.map_or(0, |old| old.version).max(OLDEST_WRITTEN_VERSION),
+        features: old.map_or(0, |old| old.features) & !feature::MULTI_RANGE | multi_range,
+        ranges: ranges.collect(),
+        entry_count: old.map_or(0, |old| old.entry_count),
+    }
+}
+
+fn block(
+    plan: &FunctionPlan<'_>,
+    code: &FunctionCode,
+    copy: CopyIndex,
+    old: Option<&MappedBlock>,
+    next: Option<CopyIndex>,
+) -> MappedBlock {
+    let (placed, (_, pieces)) = (&plan.copies[copy], code.pieces_of(copy));
+    let source = &plan.graph.blocks[placed.block];
+    let start = Addr(code.address_of(Label::Start(copy)).0);
+    let first_offset = pieces.first().map_or(0, |piece| piece.offset);
+    let new_mark = |old_mark: Addr| {
+        let holder = pieces.iter().rfind(|piece| {
+            piece.origin <= old_mark
+                && piece.kind == PieceKind::Copied
+                && old_mark <= piece.states().end
+        });
+        match holder {
+            Some(piece) => piece.offset - first_offset + (old_mark - piece.origin) as u32,
+            // A tail call, which is a branch.
+            None => (pieces.iter().take_while(|piece| piece.origin < old_mark))
+                .map(|piece| piece.size)
+                .sum(),
+        }
+    };
+
+    let stands_in = |copy: CopyIndex| plan.copies[copy].pruned_to.unwrap_or(copy);
+    let ends_in_copied_code = pieces.last().is_none_or(|piece| {
+        !matches!(
+            piece.kind,
+            PieceKind::Branch {
+                condition: None,
+                ..
+            }
+        )
+    });
+    let runs_on = ends_in_copied_code
+        && (source.continuation != Default::default()
+            || source
+                .branches
+                .last()
+                .is_some_and(|last| last.span.end == source.span.end));
+    let jumps_to_next = !source.has_indirect_jump
+        && next.is_some_and(|next| placed.edges.iter().any(|edge| edge.to == stands_in(next)));
+    let flags = old.map_or_else(
+        || {
+            let is_tail_call = source
+                .branches
+                .iter()
+                .any(|branch| matches!(branch.target, Target::Outside(_)));
+            let flags = [
+                (source.leaves, flag::RETURN),
+                (is_tail_call, flag::TAIL_CALL),
+                (source.is_landing_pad, flag::LANDING_PAD),
+                (source.has_indirect_jump, flag::INDIRECT_JUMP),
+            ];
+            flags
+                .iter()
+                .filter(|(is_set, _)| *is_set)
+                .map(|(_, flag)| flag)
+                .sum()
+        },
+        |old| old.flags & !flag::FALLS_THROUGH,
+    );
+    MappedBlock {
+        id: old.map_or(placed.id.block.0, |old| old.id),
+        span: Span::sized(
+            start,
+            pieces.iter().map(|piece| u64::from(piece.size)).sum(),
+        ),
+        flags: flags
+            | if next.is_some() && (runs_on || jumps_to_next) {
+                flag::FALLS_THROUGH
+            } else {
+                0
+            },
+        call_marks: old
+            .iter()
+            .flat_map(|old| {
+                old.call_marks
+                    .iter()
+                    .map(|&mark| new_mark(old.span.start + u64::from(mark)))
+            })
+            .collect(),
+        hash: old.map_or(0, |old| old.hash),
+        analysis: old.and_then(|old| old.analysis.as_deref()).map(|analysis| {
+            Box::new(Analysis {
+                count: placed.count.unwrap_or(analysis.count),
+                ..analysis.clone()
+            })
+        }),
+    }
+}

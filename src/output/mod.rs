@@ -1,0 +1,300 @@
+//! The output file.
+//!
+//! ```text
+//! [a new first page]   only where a fixed-address file needs room for program headers
+//! the input's loaded bytes, patched
+//! new code             one segment
+//! new read-only data   one segment: jump tables, unwind data, sections displaced by the headers
+//! sections that are not loaded, and the section headers
+//! ```
+
+mod address_map;
+mod headroom;
+mod sections;
+mod staged;
+mod symbols;
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use object::elf::{self, ProgramFlags};
+use object::pod::{bytes_of, bytes_of_slice};
+
+pub(crate) use sections::NonLoaded;
+pub use sections::SectionStyle;
+pub(crate) use staged::Staged;
+
+use crate::elf::{Elf, FileHeader, LE, PAGE, Segment, claims};
+use crate::emit::Code;
+use crate::error::{Error, Result};
+use crate::ids::{Addr, FileOffset, OutAddr, Span};
+use crate::plan::Plan;
+use crate::recover::Program;
+use crate::redirect::Redirects;
+use crate::unwind::{Placed, Unwinding};
+use headroom::Headroom;
+use sections::SectionTable;
+
+/// What the earlier phases made.
+pub(crate) struct Contents<'a, 'data> {
+    pub(crate) program: &'a Program<'data>,
+    pub(crate) plan: &'a Plan<'data>,
+    pub(crate) code: &'a Code,
+    pub(crate) redirects: &'a Redirects,
+    pub(crate) unwinding: &'a Unwinding,
+    pub(crate) text: &'a [u8],
+    pub(crate) tables: &'a [u8],
+    pub(crate) style: SectionStyle,
+    /// These replace the input's sections of the same name, or are added.
+    pub(crate) non_loaded: &'a [NonLoaded],
+    /// The input's sections to leave out, by index. None of them may be loaded.
+    pub(crate) dropped: &'a [usize],
+}
+
+/// A finished file, in pieces, so that large sections are never copied.
+#[derive(Default)]
+pub(crate) struct Output<'a> {
+    /// In file order. The holes between them are zeros.
+    chunks: Vec<(FileOffset, Cow<'a, [u8]>)>,
+    /// Things to tell the user.
+    pub(crate) notes: Vec<String>,
+}
+
+/// The first address above everything that the input loads.
+pub(crate) fn first_free_address(file: &Elf<'_>) -> OutAddr {
+    let end = file.loads().last().map(|load| load.in_memory().end);
+    end.unwrap_or_default().unmoved().align_up(PAGE)
+}
+
+pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
+    let &Contents {
+        program,
+        code,
+        unwinding,
+        ..
+    } = contents;
+    let file = program.image.file;
+    let added_headers = 2 + usize::from(file.segment(elf::PT_GNU_EH_FRAME).is_none());
+    let headroom = Headroom::make(
+        program,
+        file.segments.len() + added_headers,
+        unwinding.index.end(),
+    )?;
+    let mut old = OldBytes::patched(contents)?;
+
+    let text_offset = FileOffset((headroom.shift + old.bytes.len() as u64).next_multiple_of(PAGE));
+    let offset_of = |address: OutAddr| text_offset + (address - code.text_start);
+    let mut table = SectionTable::new(contents, &headroom, &offset_of)?;
+    symbols::update_dynamic(contents, &table, &headroom, &mut old)?;
+    let displaced = headroom.displace(file, &mut old)?;
+    let data = read_only_data(contents, displaced);
+
+    let new_load = |address: OutAddr, bytes: &[u8], flags: ProgramFlags| Segment {
+        kind: elf::PT_LOAD,
+        flags,
+        offset: offset_of(address),
+        address: Addr(address.0),
+        physical_address: address.0,
+        file_size: bytes.len() as u64,
+        memory_size: bytes.len() as u64,
+        alignment: PAGE,
+    };
+    let index = Segment {
+        kind: elf::PT_GNU_EH_FRAME,
+        alignment: 4,
+        ..new_load(unwinding.index.address, &unwinding.index.bytes, elf::PF_R)
+    };
+    let mut new_loads = vec![
+        new_load(code.text_start, contents.text, elf::PF_R | elf::PF_X),
+        new_load(data.address, &data.bytes, elf::PF_R),
+    ];
+    new_loads.retain(|load| load.memory_size > 0);
+    let segments = headroom.segments(file, &new_loads, index, &offset_of);
+
+    let mut output = Output::default();
+    let mut old = old.bytes;
+    let front = if headroom.shift > 0 {
+        vec![0; headroom.shift as usize]
+    } else {
+        std::mem::take(&mut old)
+    };
+    output.push_at(FileOffset(0), front);
+    output.push_at(output.end(), old);
+    output.push_at(text_offset, contents.text);
+    output.push_at(offset_of(data.address), data.bytes);
+
+    let mut generated = vec![NonLoaded::new(
+        claims::SECTION_NAME,
+        claims::write(&contents.redirects.claims),
+    )];
+    let (map, symbols) = rayon::join(
+        || address_map::updated(contents),
+        || symbols::updated(contents, &table, &headroom),
+    );
+    generated.push(map);
+    generated.extend(symbols.sections);
+    let section_headers = table.finish(contents, generated, symbols.first_global, &mut output);
+    let headers_offset = output.push(bytes_of_slice(&section_headers.headers).to_vec(), 8);
+    keep_trailing_data(file, &mut output);
+
+    let mut header = *file.header;
+    header.e_phoff.set(LE, size_of::<FileHeader>() as u64);
+    header.e_phnum.set(LE, segments.len() as u16);
+    header.e_shoff.set(LE, headers_offset.0);
+    header.e_shnum.set(LE, section_headers.headers.len() as u16);
+    header
+        .e_shstrndx
+        .set(LE, elf::SymbolSection(section_headers.names_index as u16));
+    let raw_segments: Vec<_> = segments.into_iter().map(Segment::to_raw).collect();
+    let headers = [bytes_of(&header), bytes_of_slice(&raw_segments)].concat();
+    output.chunks[0].1.to_mut()[..headers.len()].copy_from_slice(&headers);
+    Ok(output)
+}
+
+fn read_only_data(contents: &Contents<'_, '_>, displaced: Placed) -> Placed {
+    let unwinding = contents.unwinding;
+    let mut data = Placed {
+        address: contents.code.tables_start,
+        bytes: contents.tables.to_vec(),
+    };
+    let frames = (!unwinding.extends_old_frames).then_some(&unwinding.frames);
+    let pieces = [
+        Some(&unwinding.exception_tables),
+        frames,
+        Some(&unwinding.index),
+        Some(&displaced),
+    ];
+    for piece in pieces
+        .into_iter()
+        .flatten()
+        .filter(|piece| !piece.bytes.is_empty())
+    {
+        data.bytes
+            .resize((piece.address - data.address) as usize, 0);
+        data.bytes.extend(&piece.bytes);
+    }
+    data
+}
+
+/// Installers and bundlers append data that no header mentions.
+fn keep_trailing_data<'a>(file: &Elf<'a>, output: &mut Output<'a>) {
+    let headers_end = file.header.e_shoff.get(LE)
+        + (file.sections.len() * usize::from(file.header.e_shentsize.get(LE))) as u64;
+    let sections = file
+        .sections
+        .iter()
+        .filter(|section| !section.bytes.is_empty());
+    let ends = sections.map(|section| section.offset.0 + section.bytes.len() as u64);
+    let end = ends.fold(headers_end.max(loaded_size(file)), u64::max);
+    let trailing = file.data.get(end as usize..).unwrap_or_default();
+    if trailing.iter().any(|&byte| byte != 0) {
+        output.push(trailing, 1);
+        output.notes.push(format!(
+            "the {} bytes appended to the input are kept at the end of the output, at another offset",
+            trailing.len()
+        ));
+    }
+}
+
+fn loaded_size(file: &Elf<'_>) -> u64 {
+    let stored = file.loads().iter().filter(|load| load.file_size > 0);
+    stored
+        .map(|load| load.offset.0 + load.file_size)
+        .max()
+        .unwrap_or(0)
+}
+
+/// The input up to its last loaded byte, to be changed by address.
+struct OldBytes<'a> {
+    file: &'a Elf<'a>,
+    bytes: Vec<u8>,
+}
+
+impl<'a> OldBytes<'a> {
+    fn patched(contents: &Contents<'a, 'a>) -> Result<Self> {
+        let file = contents.program.image.file;
+        let mut old = Self {
+            file,
+            bytes: file.data[..loaded_size(file) as usize].to_vec(),
+        };
+        for patch in &contents.redirects.patches {
+            old.write(patch.address, &patch.bytes)?;
+        }
+        let unwinding = contents.unwinding;
+        if unwinding.extends_old_frames {
+            old.write(Addr(unwinding.frames.address.0), &unwinding.frames.bytes)?;
+        }
+        old.renew_build_id(contents);
+        Ok(old)
+    }
+
+    fn at(&mut self, span: Span) -> Result<&mut [u8]> {
+        let offset = self
+            .file
+            .offset_of(span)
+            .ok_or_else(|| Error::Malformed(format!("nothing is stored at {}", span.start)))?;
+        Ok(&mut self.bytes[offset.0 as usize..][..span.size() as usize])
+    }
+
+    fn write(&mut self, address: Addr, bytes: &[u8]) -> Result<()> {
+        if !bytes.is_empty() {
+            self.at(Span::sized(address, bytes.len() as u64))?
+                .copy_from_slice(bytes);
+        }
+        Ok(())
+    }
+
+    fn renew_build_id(&mut self, contents: &Contents<'_, '_>) {
+        let Some((old, new)) =
+            self.file
+                .build_id()
+                .zip(new_build_id(self.file, contents.text, contents.redirects))
+        else {
+            return;
+        };
+        let offset = old.as_ptr().addr() - self.file.data.as_ptr().addr();
+        if let Some(stored) = self.bytes.get_mut(offset..offset + new.len()) {
+            stored.copy_from_slice(&new);
+        }
+    }
+}
+
+/// The output's build id, if the input has one. Debug information has no part in it.
+pub(crate) fn new_build_id(file: &Elf<'_>, text: &[u8], redirects: &Redirects) -> Option<Vec<u8>> {
+    let mut id = file.build_id()?.to_vec();
+    let mut hasher = blake3::Hasher::new();
+    hasher
+        .update(&id)
+        .update(text)
+        .update(&claims::write(&redirects.claims));
+    hasher.finalize_xof().fill(&mut id);
+    Some(id)
+}
+
+impl<'a> Output<'a> {
+    pub(crate) fn end(&self) -> FileOffset {
+        self.chunks.last().map_or(FileOffset(0), |(offset, bytes)| {
+            *offset + bytes.len() as u64
+        })
+    }
+
+    fn push_at(&mut self, offset: FileOffset, bytes: impl Into<Cow<'a, [u8]>>) {
+        self.chunks.push((offset, bytes.into()));
+    }
+
+    fn push(&mut self, bytes: impl Into<Cow<'a, [u8]>>, alignment: u64) -> FileOffset {
+        let offset = FileOffset(self.end().0.next_multiple_of(alignment.clamp(1, PAGE)));
+        self.push_at(offset, bytes);
+        offset
+    }
+
+    pub(crate) fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut written = FileOffset(0);
+        for (offset, bytes) in &self.chunks {
+            io::copy(&mut io::Read::take(io::repeat(0), *offset - written), out)?;
+            out.write_all(bytes)?;
+            written = *offset + bytes.len() as u64;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! Which function each of a profile's entries is for.
+
+use rustc_hash::FxHashMap;
+
+use super::warnings::{Warning, Warnings};
+use crate::error::{Error, Result};
+use crate::profile::{FunctionProfile, Profile};
+use crate::recover::{FunctionIndex, Program};
+
+/// Pairs entries with functions, in the profile's order. An entry appears once for each function
+/// that it applies to, or once with `None` if it names none.
+pub(crate) fn match_functions<'profile>(
+    program: &Program<'_>,
+    profile: &'profile Profile,
+    warnings: &mut Warnings,
+) -> Result<Vec<(&'profile FunctionProfile, Option<FunctionIndex>)>> {
+    let wants_units = profile.functions.iter().any(|entry| entry.unit.is_some());
+    let units = if wants_units {
+        program.unit_names()?
+    } else {
+        Vec::new()
+    };
+    let build_id: Option<String> = (program.image.file.build_id())
+        .map(|id| id.iter().map(|byte| format!("{byte:02x}")).collect());
+    if let (Some(measured), Some(own)) = (&profile.build_id, &build_id)
+        && measured != own
+    {
+        warnings.add(Warning::OtherBuild, || {
+            format!("its build id is {measured}, not {own}")
+        });
+    }
+
+    // For each function, the entry that has it so far, and whether by an alias.
+    let mut holders: FxHashMap<FunctionIndex, (usize, bool)> = FxHashMap::default();
+    let mut named = Vec::new();
+    for (number, entry) in profile.functions.iter().enumerate() {
+        let mut functions = Vec::new();
+        let mut lacks_unit = false;
+        for (position, name) in entry.names.iter().enumerate() {
+            for function in program.named(name) {
+                if entry.unit.is_some() && units[function].as_deref() != entry.unit.as_deref() {
+                    lacks_unit |= units[function].is_none();
+                    continue;
+                }
+                functions.push(function);
+                let claim = (number, position > 0);
+                let holder = holders.entry(function).or_insert(claim);
+                let earlier = &profile.functions[holder.0];
+                if holder.0 != number && earlier.names[0] == entry.names[0] {
+                    return Err(Error::Mismatch(format!(
+                        "lines {} and {} of the profile both start an entry for {}; remove one, \
+                         or tell static functions apart with `m` lines",
+                        earlier.line, entry.line, entry.names[0]
+                    )));
+                }
+                // As in LLVM, an entry that has the name as an alias wins.
+                if claim.1 && !holder.1 {
+                    *holder = claim;
+                }
+            }
+        }
+        functions.sort_unstable();
+        functions.dedup();
+        if functions.is_empty() {
+            warnings.add(
+                if lacks_unit {
+                    Warning::NoUnits
+                } else {
+                    Warning::Unmatched
+                },
+                || describe(entry),
+            );
+        }
+        named.push(functions);
+    }
+    if holders.is_empty() {
+        let causes: String = warnings
+            .messages()
+            .map(|message| format!("\n  {message}"))
+            .collect();
+        return Err(Error::Mismatch(match profile.functions.is_empty() {
+            true => "the profile names no function".into(),
+            false => format!(
+                "the profile matches nothing in the binary; is it another program's, or was the binary stripped?{causes}"
+            ),
+        }));
+    }
+
+    let mut matches = Vec::new();
+    for (number, (entry, functions)) in profile.functions.iter().zip(named).enumerate() {
+        if functions.is_empty() {
+            matches.push((entry, None));
+        }
+        for function in functions {
+            match holders[&function].0 == number {
+                true => matches.push((entry, Some(function))),
+                false => warnings.add(Warning::Superseded, || describe(entry)),
+            }
+        }
+    }
+    Ok(matches)
+}
+
+fn describe(entry: &FunctionProfile) -> String {
+    let unit = entry
+        .unit
+        .as_ref()
+        .map(|unit| format!(" in {unit}"))
+        .unwrap_or_default();
+    format!("{}{unit} (line {})", entry.names[0], entry.line)
+}

@@ -1,0 +1,292 @@
+//! Planning: from a profile and block graphs to parts made of block copies. No bytes are involved.
+
+mod alignment;
+mod cloning;
+mod matching;
+mod order;
+mod placement;
+mod prune;
+#[cfg(test)]
+mod tests;
+mod warnings;
+
+use rayon::prelude::*;
+use smallvec::SmallVec;
+
+pub(crate) use matching::match_functions;
+pub(crate) use warnings::Warnings;
+
+use crate::error::{Error, Result};
+use crate::ids::index_type;
+use crate::profile::{BlockId, CopyId, FunctionProfile, Profile};
+use crate::recover::{BlockIndex, FunctionIndex, Graph, Program, Skip};
+use warnings::Warning;
+
+index_type! {
+    /// A copy's place in its function's plan. An original has the index of its block.
+    CopyIndex
+}
+
+/// One block, or one clone of it.
+#[derive(Clone, Debug)]
+pub(crate) struct BlockCopy {
+    pub(crate) id: CopyId,
+    pub(crate) block: BlockIndex,
+    /// One for each of the block's successors, in the same order.
+    pub(crate) edges: SmallVec<[Edge; 2]>,
+    /// `None` where the profile has none, which is not a count of zero.
+    pub(crate) count: Option<u64>,
+    /// The copy that stands in for it, if it did nothing but lead there.
+    pub(crate) pruned_to: Option<CopyIndex>,
+    pub(crate) alignment: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Edge {
+    pub(crate) to: CopyIndex,
+    pub(crate) count: Option<u64>,
+}
+
+/// A run of copies that stays together, with a symbol and an unwind entry of its own.
+#[derive(Clone, Debug)]
+pub(crate) struct Part {
+    pub(crate) kind: PartKind,
+    pub(crate) copies: Vec<CopyIndex>,
+}
+
+/// In the order that a function's parts have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum PartKind {
+    Entry,
+    Cluster(usize),
+    Exception,
+    Cold,
+}
+
+#[derive(Debug)]
+pub(crate) struct FunctionPlan<'data> {
+    pub(crate) name: String,
+    pub(crate) graph: Graph<'data>,
+    pub(crate) copies: Vec<BlockCopy>,
+    /// The entry's part is the first.
+    pub(crate) parts: Vec<Part>,
+}
+
+/// A part, by its place in `Plan::functions` and in that function's parts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PartRef {
+    pub(crate) function: usize,
+    pub(crate) part: usize,
+}
+
+pub(crate) struct Plan<'data> {
+    pub(crate) functions: Vec<FunctionPlan<'data>>,
+    /// Every part, in address order.
+    pub(crate) order: Vec<PartRef>,
+}
+
+/// What became of a profile's requests.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    pub(crate) declined: Vec<Declined>,
+    /// The weight of the entries that were applied.
+    pub(crate) applied_weight: u64,
+    pub(crate) warnings: Warnings,
+}
+
+/// A function that the profile asked for and that stays where it is.
+pub(crate) struct Declined {
+    pub(crate) name: String,
+    pub(crate) reason: Refusal,
+    pub(crate) weight: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error(transparent)]
+    Unsafe(#[from] Skip),
+    #[error("no function of that name is in the binary")]
+    Absent,
+    #[error("it matches a --skip pattern")]
+    Excluded,
+    #[error("the profile's block ids are for an address map that it lacks")]
+    NeedsMap,
+}
+
+impl CopyIndex {
+    pub(crate) const fn original(block: BlockIndex) -> Self {
+        Self::new(block.index())
+    }
+}
+
+impl PartKind {
+    /// What the part's symbol adds to the function's name.
+    pub(crate) fn suffix(self) -> String {
+        match self {
+            Self::Entry => String::new(),
+            Self::Cluster(number) => format!(".__part.{number}"),
+            Self::Exception => ".eh".into(),
+            Self::Cold => ".cold".into(),
+        }
+    }
+
+    pub(crate) fn is_hot(self) -> bool {
+        self < Self::Exception
+    }
+}
+
+impl<'data> FunctionPlan<'data> {
+    /// Applies a profile's entry to a function.
+    pub(crate) fn new(
+        program: &Program<'data>,
+        graph: Graph<'data>,
+        entry: &FunctionProfile,
+        warnings: &mut Warnings,
+    ) -> Self {
+        let name = program.name(graph.function).into_owned();
+        let mut copies = cloning::clone_paths(&graph.blocks, entry, &name, warnings);
+        let parts = placement::place(&graph.blocks, &copies, entry, &name, warnings);
+        prune::prune(&graph.blocks, &mut copies, &parts);
+        alignment::align(program, &graph, &mut copies, &parts);
+        Self {
+            name,
+            graph,
+            copies,
+            parts,
+        }
+    }
+
+    /// The copy that runs when something goes to `block` by its address.
+    pub(crate) fn primary(&self, block: BlockIndex) -> CopyIndex {
+        let original = CopyIndex::original(block);
+        self.copies[original].pruned_to.unwrap_or(original)
+    }
+
+    /// The edge by which `copy` goes on where its block goes to `successor`.
+    pub(crate) fn edge(&self, copy: CopyIndex, successor: BlockIndex) -> Edge {
+        let copy = &self.copies[copy];
+        match self.graph.blocks[copy.block]
+            .successors
+            .binary_search(&successor)
+        {
+            Ok(slot) => copy.edges[slot],
+            Err(_) => Edge {
+                to: self.primary(successor),
+                count: None,
+            },
+        }
+    }
+
+    pub(crate) fn clone_count(&self) -> usize {
+        self.copies.iter().filter(|copy| copy.id.copy > 0).count()
+    }
+}
+
+impl<'data> Plan<'data> {
+    /// Plans every function that `profile` asks for, other than those that `is_excluded` names.
+    pub(crate) fn from_profile(
+        program: &Program<'data>,
+        profile: &Profile,
+        symbol_order: &[String],
+        is_excluded: impl Fn(&str) -> bool + Sync,
+    ) -> Result<(Self, Outcome)> {
+        let mut outcome = Outcome::default();
+        let mut matches = match_functions(program, profile, &mut outcome.warnings)?;
+        matches.retain(|(entry, _)| !entry.clusters.is_empty() || !entry.paths.is_empty());
+        let has_counts = matches
+            .iter()
+            .any(|(entry, _)| !entry.block_counts.is_empty());
+        let weight = |entry: &FunctionProfile| match has_counts {
+            true => entry
+                .block_counts
+                .values()
+                .fold(0, |sum: u64, &count| sum.saturating_add(count)),
+            false => 1,
+        };
+
+        let planned: Vec<_> = (matches.par_iter())
+            .map(|&(entry, function)| {
+                let mut warnings = Warnings::default();
+                let plan = plan_function(program, entry, function, &is_excluded, &mut warnings);
+                (plan, warnings)
+            })
+            .collect();
+        let mut functions = Vec::new();
+        for ((entry, function), (plan, warnings)) in matches.into_iter().zip(planned) {
+            outcome.warnings.absorb(warnings);
+            match plan {
+                Ok(plan) => {
+                    outcome.applied_weight = outcome.applied_weight.saturating_add(weight(entry));
+                    functions.push(plan);
+                }
+                Err(reason) => {
+                    let name = function.map_or_else(
+                        || entry.names[0].clone(),
+                        |function| program.name(function).into(),
+                    );
+                    if reason == Refusal::NeedsMap {
+                        outcome.warnings.add(Warning::NeedsMap, || name.clone());
+                    }
+                    outcome.declined.push(Declined {
+                        name,
+                        reason,
+                        weight: weight(entry),
+                    });
+                }
+            }
+        }
+        refuse_profile_for_lost_map(&functions, &outcome.declined)?;
+        let order = order::arrange(program, &functions, symbol_order, &mut outcome.warnings);
+        Ok((Self { functions, order }, outcome))
+    }
+}
+
+fn plan_function<'data>(
+    program: &Program<'data>,
+    entry: &FunctionProfile,
+    function: Option<FunctionIndex>,
+    is_excluded: impl Fn(&str) -> bool,
+    warnings: &mut Warnings,
+) -> Result<FunctionPlan<'data>, Refusal> {
+    let function = function.ok_or(Refusal::Absent)?;
+    if is_excluded(&program.name(function))
+        || program
+            .names(function)
+            .iter()
+            .skip(1)
+            .any(|name| is_excluded(name))
+    {
+        return Err(Refusal::Excluded);
+    }
+    let graph = program.graph(function)?;
+    if !graph.has_compiler_ids {
+        let starts: rustc_hash::FxHashSet<BlockId> =
+            graph.blocks.iter().map(|block| block.id).collect();
+        let mut ids = (entry.clusters.iter().flatten().map(|copy| &copy.block))
+            .chain(entry.paths.iter().flatten());
+        if !ids.all(|id| starts.contains(id)) {
+            return Err(Refusal::NeedsMap);
+        }
+    }
+    Ok(FunctionPlan::new(program, graph, entry, warnings))
+}
+
+/// Functions of one block take any profile, so they say nothing about whose ids it uses.
+fn refuse_profile_for_lost_map(
+    functions: &[FunctionPlan<'_>],
+    declined: &[Declined],
+) -> Result<()> {
+    let fitting = functions
+        .iter()
+        .filter(|plan| plan.graph.has_compiler_ids || plan.parts[0].copies.len() > 1);
+    let misfits = declined
+        .iter()
+        .filter(|declined| declined.reason == Refusal::NeedsMap);
+    if misfits.count() > fitting.count() {
+        return Err(Error::Mismatch(format!(
+            "the profile's block ids are not those of this binary. {}",
+            warnings::MAP_ADVICE
+        )));
+    }
+    Ok(())
+}

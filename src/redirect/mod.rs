@@ -1,0 +1,176 @@
+//! Changes to the old program that lead it into the new code.
+//!
+//! Jumps and calls are redirected wherever that is safe: one that is missed only costs speed.
+//! An address *value* changes at all of its sources or at none.
+
+mod entries;
+mod hidden;
+mod pointers;
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::elf::claims::{Claim, ClaimKind};
+use crate::emit::{self, Code, Label};
+use crate::error::Result;
+use crate::ids::{Addr, OutAddr, Span};
+use crate::plan::Plan;
+use crate::recover::{CodePointer, Image, Program, RangeIndex, Reference};
+
+/// New bytes for a place in the old program.
+pub(crate) struct Patch {
+    pub(crate) address: Addr,
+    pub(crate) bytes: SmallVec<[u8; 16]>,
+}
+
+#[derive(Default)]
+pub(crate) struct Redirects {
+    /// Where two overlap, the later one counts.
+    pub(crate) patches: Vec<Patch>,
+    /// By instruction and old value, the operands of moved code that take a new address.
+    pub(crate) operands: FxHashMap<(Addr, Addr), OutAddr>,
+    /// The entries of the functions whose address has changed, sorted.
+    pub(crate) moved_pointers: Vec<Addr>,
+    /// The jumps put into padding, which need unwind entries.
+    pub(crate) hops: Vec<Span>,
+    pub(crate) claims: Vec<Claim>,
+}
+
+impl Redirects {
+    pub(crate) fn choose(program: &Program<'_>, plan: &Plan<'_>, code: &Code) -> Result<Self> {
+        let mut redirects = Self::default();
+        let is_patchable = patchable_ranges(program, code);
+        redirects.retarget_calls(program, code, &is_patchable)?;
+        redirects.move_labels(&program.image, plan, code)?;
+        pointers::move_pointers(program, code, &is_patchable, &mut redirects)?;
+        entries::patch_entries(program, plan, code, &mut redirects)?;
+        redirects.claim_code(plan, code);
+        redirects.claims.sort_unstable();
+        Ok(redirects)
+    }
+
+    fn retarget_calls(
+        &mut self,
+        program: &Program<'_>,
+        code: &Code,
+        is_patchable: &[bool],
+    ) -> Result<()> {
+        let is_unmoved = |range: usize| {
+            !code
+                .entries
+                .contains_key(&program.functions[program.owners[range]].entry)
+        };
+        self.patches = (program.survey.ranges.par_iter().enumerate())
+            .filter(|&(range, _)| is_patchable[range] && is_unmoved(range))
+            .flat_map_iter(|(_, scan)| &scan.references)
+            .filter(|reference| reference.is_transfer() && reference.field.is_some())
+            .filter_map(|reference| {
+                Some(patch_operand(
+                    &program.image,
+                    reference,
+                    *code.entries.get(&reference.target)?,
+                ))
+            })
+            .collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    fn move_labels(&mut self, image: &Image<'_>, plan: &Plan<'_>, code: &Code) -> Result<()> {
+        for (plan, function) in plan.functions.iter().zip(&code.functions) {
+            let moved = |label| function.address_of(Label::by_address(plan, label));
+            for word in &plan.graph.label_words {
+                self.move_word(image, word, moved(word.target));
+            }
+            for operand in &plan.graph.label_operands {
+                self.move_operand(image, operand, moved(operand.target))?;
+            }
+            for &label in &plan.graph.labels {
+                self.claim(ClaimKind::Label, label, moved(label), 0);
+            }
+        }
+        Ok(())
+    }
+
+    fn claim_code(&mut self, plan: &Plan<'_>, code: &Code) {
+        for (plan, function) in plan.functions.iter().zip(&code.functions) {
+            self.claim(
+                ClaimKind::Function,
+                plan.graph.ranges[0].start,
+                function.entry(),
+                0,
+            );
+            for (table, copy) in plan.graph.tables.iter().zip(&function.tables) {
+                if let Some(copy) = *copy {
+                    self.claim(
+                        ClaimKind::Table,
+                        table.address,
+                        copy,
+                        emit::copied_entries(table).count() as u64,
+                    );
+                }
+            }
+        }
+    }
+
+    fn claim(&mut self, kind: ClaimKind, old: Addr, new: OutAddr, size: u64) {
+        self.claims.push(Claim {
+            kind,
+            old,
+            new,
+            size,
+        });
+    }
+
+    fn move_word(&mut self, image: &Image<'_>, word: &CodePointer, new: OutAddr) {
+        // Some linkers store a relocated value in place as well as in the addend.
+        let in_place = word.stored_at != word.location
+            && image.file.read_u64(word.location) == Some(word.target.0);
+        for address in in_place
+            .then_some(word.location)
+            .into_iter()
+            .chain([word.stored_at])
+        {
+            self.patches.push(Patch {
+                address,
+                bytes: new.0.to_le_bytes().as_slice().into(),
+            });
+        }
+    }
+
+    /// Changes an operand where it is, and in any new copy of its instruction.
+    fn move_operand(&mut self, image: &Image<'_>, operand: &Reference, new: OutAddr) -> Result<()> {
+        self.patches.push(patch_operand(image, operand, new)?);
+        self.operands
+            .insert((operand.instruction, operand.target), new);
+        Ok(())
+    }
+}
+
+fn patch_operand(image: &Image<'_>, reference: &Reference, target: OutAddr) -> Result<Patch> {
+    let address = reference.instruction;
+    let mut bytes = SmallVec::from(image.bytes(Span::sized(address, reference.length.into())));
+    emit::write_field(&mut bytes, address.unmoved(), reference, target)?;
+    Ok(Patch { address, bytes })
+}
+
+/// For each range, whether it is known to hold only instructions, which nothing reads.
+fn patchable_ranges(program: &Program<'_>, code: &Code) -> Vec<bool> {
+    (0..program.ranges.len())
+        .into_par_iter()
+        .map(|index| {
+            let range = RangeIndex::new(index);
+            let (span, scan) = (program.ranges[range].span, &program.survey.ranges[range]);
+            let function = &program.functions[program.owners[range]];
+            let points_inside = |reference: &Reference| {
+                !reference.is_transfer()
+                    && reference.target != function.entry
+                    && span.contains(reference.target)
+            };
+            code.entries.contains_key(&function.entry)
+                || function.obstacle.is_none()
+                    && scan.is_pure_code
+                    && !scan.references.iter().any(points_inside)
+        })
+        .collect()
+}

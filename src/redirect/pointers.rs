@@ -1,0 +1,160 @@
+//! Giving a function its new address, where every source of the old one can be seen.
+
+use object::elf;
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+
+use super::{Redirects, hidden};
+use crate::elf::claims::ClaimKind;
+use crate::elf::relocations;
+use crate::emit::Code;
+use crate::error::Result;
+use crate::ids::{Addr, Span};
+use crate::recover::{CodePointer, Program, Reference};
+
+pub(super) fn move_pointers(
+    program: &Program<'_>,
+    code: &Code,
+    is_patchable: &[bool],
+    redirects: &mut Redirects,
+) -> Result<()> {
+    let image = &program.image;
+    let is_moved = |address: &Addr| code.entries.contains_key(address);
+    let mut kept = FxHashSet::default();
+    // Without relocations, a pointer cannot be told from a number.
+    let relocated = match image.file.is_fixed_address() {
+        true => match link_time_fields(program, &is_moved)? {
+            None => return Ok(()),
+            fields => fields,
+        },
+        false => None,
+    };
+
+    let operands: Vec<(bool, Reference)> = (program.survey.ranges.par_iter().zip(is_patchable))
+        .flat_map_iter(|(scan, &is_patchable)| {
+            scan.references
+                .iter()
+                .map(move |&reference| (is_patchable, reference))
+        })
+        .filter(|(_, reference)| !reference.is_transfer() && is_moved(&reference.target))
+        .collect();
+    kept.extend(
+        operands
+            .iter()
+            .filter(|(is_patchable, operand)| !is_patchable || !operand.takes_address())
+            .map(|(_, operand)| operand.target),
+    );
+    let mut words: Vec<CodePointer> = program
+        .pointers
+        .iter()
+        .filter(|word| is_moved(&word.target))
+        .copied()
+        .collect();
+    if let Some(mut fields) = relocated {
+        let is_in_got = |location| {
+            [".got", ".got.plt"]
+                .iter()
+                .filter_map(|name| image.file.section(name))
+                .any(|got| got.span.contains(location))
+        };
+        for word in &words {
+            if !fields.remove(&(word.location, word.target)) && !is_in_got(word.location) {
+                kept.insert(word.target);
+            }
+        }
+        for (_, operand) in operands.iter().filter(|(_, operand)| operand.is_absolute()) {
+            let field = operand.instruction + operand.field.map_or(0, |(offset, _)| offset.into());
+            if !fields.remove(&(field, operand.target)) {
+                kept.insert(operand.target);
+            }
+        }
+        // These the survey has not seen: unaligned, narrow or in code that it cannot decode.
+        kept.extend(fields.into_iter().map(|(_, target)| target));
+    }
+    let dynamic = image
+        .file
+        .dynamic
+        .iter()
+        .filter(|entry| matches!(entry.tag, elf::DT_INIT | elf::DT_FINI));
+    let dynamic = dynamic.map(|entry| CodePointer {
+        target: Addr(entry.value),
+        location: entry.location,
+        stored_at: entry.location,
+    });
+    words.extend(dynamic.filter(|word| is_moved(&word.target)));
+
+    let exported = image
+        .dynamic_symbols
+        .iter()
+        .filter(|symbol| symbol.is_defined())
+        .map(|symbol| symbol.address);
+    let mut moved: Vec<Addr> = (words.iter().map(|word| word.target))
+        .chain(operands.iter().map(|(_, operand)| operand.target))
+        .chain(exported.filter(is_moved))
+        .collect();
+    moved.sort_unstable();
+    moved.dedup();
+    kept.extend(hidden::uses(program, is_patchable, &moved));
+    moved.retain(|entry| !kept.contains(entry));
+
+    for word in words.iter().filter(|word| !kept.contains(&word.target)) {
+        redirects.move_word(image, word, code.entries[&word.target]);
+    }
+    for (_, operand) in operands
+        .iter()
+        .filter(|(_, operand)| !kept.contains(&operand.target))
+    {
+        redirects.move_operand(image, operand, code.entries[&operand.target])?;
+    }
+    for &entry in &moved {
+        redirects.claim(ClaimKind::Pointer, entry, code.entries[&entry], 0);
+    }
+    redirects.moved_pointers = moved;
+    Ok(())
+}
+
+/// The places that the linker filled with a moved function's address, each with that address.
+/// `None` unless the file was linked with `--emit-relocs`.
+fn link_time_fields(
+    program: &Program<'_>,
+    is_moved: &impl Fn(&Addr) -> bool,
+) -> Result<Option<FxHashSet<(Addr, Addr)>>> {
+    let file = program.image.file;
+    let mut fields = None;
+    for table in file
+        .sections
+        .iter()
+        .filter(|section| relocations::is_link_time_table(section))
+    {
+        let Some(section) = file
+            .sections
+            .get(table.info as usize)
+            .filter(|section| section.is_code() || section.is_program_data())
+        else {
+            continue;
+        };
+        let fields: &mut FxHashSet<_> = fields.get_or_insert_default();
+        for entry in relocations::link_time(file, table)? {
+            let size = match entry.r_type {
+                elf::R_X86_64_64 => 8,
+                // A linker may turn a load from the GOT into an immediate, and keep the type.
+                elf::R_X86_64_32
+                | elf::R_X86_64_32S
+                | elf::R_X86_64_GOTPCRELX
+                | elf::R_X86_64_REX_GOTPCRELX => 4,
+                _ => continue,
+            };
+            let field = Span::sized(Addr(entry.r_offset), size);
+            let value = program
+                .image
+                .bytes(field)
+                .iter()
+                .rev()
+                .fold(0, |value, &byte| value << 8 | u64::from(byte));
+            if section.span.contains(field.start) && is_moved(&Addr(value)) {
+                fields.insert((field.start, Addr(value)));
+            }
+        }
+    }
+    Ok(fields)
+}

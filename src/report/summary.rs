@@ -1,0 +1,153 @@
+//! What a rewrite did.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use indicatif::BinaryBytes;
+use serde::Serialize;
+
+use crate::plan::{FunctionPlan, Outcome, Plan};
+use crate::profile::Profile;
+
+/// What a rewrite did. `Display` gives it in a few lines.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The functions that the profile asked to change.
+    pub requested: usize,
+    /// Those that were moved.
+    pub rewritten: usize,
+    /// The others.
+    pub skipped: Vec<Skipped>,
+    /// The blocks that were cloned.
+    pub clones: usize,
+    /// The parts that the moved functions now have.
+    pub parts: usize,
+    /// The moved functions' share of the profile's block counts or, without any, of its functions.
+    pub applied_percent: f64,
+    /// The input's size in bytes.
+    pub size_before: u64,
+    /// The output's size in bytes.
+    pub size_after: u64,
+    /// What was asked for and not done, or may need attention.
+    pub warnings: Vec<String>,
+    /// Choices that were made, and need no attention.
+    pub notes: Vec<String>,
+    #[serde(skip)]
+    total_weight: u64,
+}
+
+/// A function that the profile asked for and that was left where it is.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// Its name.
+    pub function: String,
+    /// Why, in words that may change from one release to the next.
+    pub reason: String,
+    /// The sum of its block counts, or 1 if the profile has none at all.
+    pub weight: u64,
+}
+
+impl Summary {
+    pub(crate) fn new(
+        profile: &Profile,
+        plan: &Plan<'_>,
+        outcome: &Outcome,
+        size_before: u64,
+        size_after: u64,
+    ) -> Self {
+        let skipped: Vec<Skipped> = (outcome.declined.iter())
+            .map(|declined| Skipped {
+                function: declined.name.clone(),
+                reason: declined.reason.to_string(),
+                weight: declined.weight,
+            })
+            .collect();
+        let total_weight = skipped
+            .iter()
+            .map(|skipped| skipped.weight)
+            .fold(outcome.applied_weight, u64::saturating_add);
+        Self {
+            requested: plan.functions.len() + skipped.len(),
+            rewritten: plan.functions.len(),
+            clones: plan.functions.iter().map(FunctionPlan::clone_count).sum(),
+            parts: plan.order.len(),
+            applied_percent: 100.0 - percent(total_weight - outcome.applied_weight, total_weight),
+            size_before,
+            size_after,
+            warnings: profile
+                .warnings()
+                .iter()
+                .cloned()
+                .chain(outcome.warnings.messages())
+                .collect(),
+            notes: Vec::new(),
+            skipped,
+            total_weight,
+        }
+    }
+
+    pub(crate) fn growth_percent(&self) -> f64 {
+        percent(self.size_after, self.size_before) - 100.0
+    }
+
+    /// A line for each reason, the weightiest first, with its weightiest functions.
+    pub(crate) fn skips_by_reason(&self) -> Vec<String> {
+        const EXAMPLES: usize = 3;
+        let mut groups: BTreeMap<&str, Vec<&Skipped>> = BTreeMap::new();
+        for skipped in &self.skipped {
+            groups.entry(&skipped.reason).or_default().push(skipped);
+        }
+        let mut lines: Vec<(u64, String)> = (groups.into_iter())
+            .map(|(reason, mut group)| {
+                group.sort_by_key(|skipped| std::cmp::Reverse(skipped.weight));
+                let weight = group
+                    .iter()
+                    .map(|skipped| skipped.weight)
+                    .fold(0, u64::saturating_add);
+                let names: Vec<&str> = group
+                    .iter()
+                    .take(EXAMPLES)
+                    .map(|skipped| skipped.function.as_str())
+                    .collect();
+                let more = if group.len() > EXAMPLES { ", ..." } else { "" };
+                let share = percent(weight, self.total_weight);
+                (
+                    weight,
+                    format!(
+                        "skipped {} ({share:.1}% of the weight) as {reason}: {}{more}",
+                        group.len(),
+                        names.join(", ")
+                    ),
+                )
+            })
+            .collect();
+        lines.sort_by_key(|(weight, _)| std::cmp::Reverse(*weight));
+        lines.into_iter().map(|(_, line)| line).collect()
+    }
+}
+
+fn percent(part: u64, whole: u64) -> f64 {
+    part as f64 * 100.0 / whole.max(1) as f64
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "rewrote {} of {} functions ({:.1}% of the profile's weight): {} parts, {} cloned blocks",
+            self.rewritten, self.requested, self.applied_percent, self.parts, self.clones
+        )?;
+        for line in self.skips_by_reason().iter().chain(&self.notes) {
+            writeln!(f, "{line}")?;
+        }
+        writeln!(
+            f,
+            "size: {} -> {} ({:+.1}%)",
+            BinaryBytes(self.size_before),
+            BinaryBytes(self.size_after),
+            self.growth_percent()
+        )
+    }
+}

@@ -1,0 +1,162 @@
+//! The main job: apply a sections profile to a binary.
+
+use std::path::Path;
+
+use wildmatch::WildMatch;
+
+use crate::elf::{Elf, MappedFile};
+use crate::emit::{self, Code};
+use crate::error::{Error, Result};
+use crate::output::{self, Contents, SectionStyle, Staged};
+use crate::plan::Plan;
+use crate::profile::Profile;
+use crate::recover::Program;
+use crate::redirect::Redirects;
+use crate::report::Summary;
+use crate::timings::Timings;
+use crate::unwind::Unwinding;
+
+/// How to rewrite. Start from `default()` and set what you need.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RewriteOptions {
+    /// The symbols of the parts to place first, in this order.
+    pub symbol_order: Vec<String>,
+    /// How the new code is divided into sections.
+    pub sections: SectionStyle,
+    /// Patterns, with `*` and `?`, for the names of functions to leave alone.
+    pub skip: Vec<String>,
+    /// Fail on any warning.
+    pub strict: bool,
+    /// Fail if less than this percentage of the profile's weight is applied.
+    pub min_applied: Option<f64>,
+    /// Fail if the file grows by more than this percentage.
+    pub max_growth: Option<f64>,
+}
+
+/// Applies `profile` to the binary at `input`, and writes the result to `output`.
+///
+/// The two paths may be the same. On an error, an existing `output` is left as it was.
+pub fn rewrite(
+    input: &Path,
+    profile: &Profile,
+    output: &Path,
+    options: &RewriteOptions,
+) -> Result<Summary, Error> {
+    rewrite_timed(input, profile, output, options, &mut Timings::default())
+}
+
+pub(crate) fn rewrite_timed(
+    input: &Path,
+    profile: &Profile,
+    output: &Path,
+    options: &RewriteOptions,
+    timings: &mut Timings,
+) -> Result<Summary> {
+    let mapped = MappedFile::open(input)?;
+    let file = Elf::parse(mapped.bytes())?;
+    let program = timings.phase("load", || Program::load(&file))?;
+    rewrite_program(&mapped, &program, profile, output, options, timings)
+}
+
+/// The pipeline, for a program that is already loaded.
+pub(crate) fn rewrite_program(
+    mapped: &MappedFile,
+    program: &Program<'_>,
+    profile: &Profile,
+    output: &Path,
+    options: &RewriteOptions,
+    timings: &mut Timings,
+) -> Result<Summary> {
+    let skipped: Vec<WildMatch> = options
+        .skip
+        .iter()
+        .map(|pattern| WildMatch::new(pattern))
+        .collect();
+    let is_skipped = |name: &str| skipped.iter().any(|pattern| pattern.matches(name));
+
+    let (plan, outcome) = timings.phase("recover and plan", || {
+        Plan::from_profile(program, profile, &options.symbol_order, is_skipped)
+    })?;
+    let code = timings.phase("arrange", || {
+        Code::arrange(&plan, output::first_free_address(program.image.file))
+    });
+    let redirects = timings.phase("redirect", || Redirects::choose(program, &plan, &code))?;
+    let text = timings.phase("emit", || {
+        emit::fill_text(&program.image, &plan, &code, &redirects.operands)
+    })?;
+    let tables = emit::fill_tables(&plan, &code)?;
+    let unwinding = timings.phase("unwind", || {
+        Unwinding::build(
+            program,
+            &plan,
+            &code,
+            &redirects.hops,
+            code.tables_start + code.tables_size,
+        )
+    })?;
+    let contents = Contents {
+        program,
+        plan: &plan,
+        code: &code,
+        redirects: &redirects,
+        unwinding: &unwinding,
+        text: &text,
+        tables: &tables,
+        style: options.sections,
+        non_loaded: &[],
+        dropped: &[],
+    };
+    let assembled = timings.phase("assemble", || output::assemble(&contents))?;
+
+    let mut summary = Summary::new(
+        profile,
+        &plan,
+        &outcome,
+        mapped.bytes().len() as u64,
+        assembled.end().0,
+    );
+    summary.warnings.extend(assembled.notes.iter().cloned());
+    if options.sections == SectionStyle::Auto && options.sections.merges(summary.parts) {
+        summary.notes.push(format!(
+            "{} parts are merged into three sections; --sections cluster keeps one for each",
+            summary.parts
+        ));
+    }
+    check_gates(&summary, options)?;
+    let staged = timings.phase("write", || {
+        Staged::write(output, Some(mapped.permissions.clone()), |out| {
+            assembled.write_to(out)
+        })
+    })?;
+    staged.commit()?;
+    Ok(summary)
+}
+
+fn check_gates(summary: &Summary, options: &RewriteOptions) -> Result<()> {
+    let growth = summary.growth_percent();
+    let failure = if options.strict && !summary.warnings.is_empty() {
+        format!(
+            "--strict allows no warnings:\n  {}",
+            summary.warnings.join("\n  ")
+        )
+    } else if let Some(least) = options
+        .min_applied
+        .filter(|&least| summary.applied_percent < least)
+    {
+        let reasons: String = summary
+            .skips_by_reason()
+            .iter()
+            .map(|line| format!("\n  {line}"))
+            .collect();
+        format!(
+            "{:.1}% of the profile's weight was applied, but --min-applied asks for {least}%{reasons}",
+            summary.applied_percent
+        )
+    } else if let Some(most) = options.max_growth.filter(|&most| growth > most) {
+        format!("the file would grow by {growth:.1}%, but --max-growth allows {most}%")
+    } else {
+        return Ok(());
+    };
+    Err(Error::CheckFailed(failure))
+}

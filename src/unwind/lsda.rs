@@ -1,0 +1,163 @@
+//! A part's exception table. `elf::lsda` describes the format.
+
+use rustc_hash::FxHashMap;
+
+use super::{Placed, RELATIVE};
+use crate::elf::lsda::Lsda;
+use crate::elf::{write_sleb, write_uleb};
+use crate::emit::{FunctionCode, Label, PartCode};
+use crate::error::Result;
+use crate::ids::OutAddr;
+use crate::plan::{CopyIndex, FunctionPlan};
+
+/// All of a table that does not depend on where it is put.
+pub(super) struct Table<'a> {
+    old: &'a Lsda,
+    /// The start of the part that holds the landing pads, if that is another part.
+    pad_base: Option<OutAddr>,
+    call_sites: Vec<u8>,
+    actions: Vec<u8>,
+    filters: Vec<i64>,
+}
+
+struct Site<'a> {
+    start: u64,
+    end: u64,
+    pad: Option<CopyIndex>,
+    filters: &'a [i64],
+}
+
+pub(super) fn describe<'a>(
+    plan: &'a FunctionPlan<'_>,
+    function: &FunctionCode,
+    part: &PartCode,
+) -> Option<Table<'a>> {
+    let frame = plan.graph.frame.as_ref()?;
+    let mut table = Table {
+        old: frame.lsda.as_ref()?,
+        pad_base: None,
+        call_sites: Vec::new(),
+        actions: Vec::new(),
+        filters: Vec::new(),
+    };
+    let mut sites: Vec<Site> = Vec::new();
+    for piece in part.pieces.iter().filter(|piece| piece.size > 0) {
+        let states = piece.states();
+        let (piece_start, piece_end) = (
+            u64::from(piece.offset),
+            u64::from(piece.offset + piece.size),
+        );
+        for old in frame.call_sites_over(states) {
+            let start = piece_start + (old.span.start.max(states.start) - states.start);
+            let end = if old.span.end < states.end {
+                piece_start + (old.span.end - states.start)
+            } else {
+                piece_end
+            };
+            let pad = old
+                .pad
+                .and_then(|pad| plan.graph.pad_at(pad))
+                .map(CopyIndex::original);
+            match sites.last_mut() {
+                Some(last) if (last.end, last.pad, last.filters) == (start, pad, &old.filters) => {
+                    last.end = end
+                }
+                _ => sites.push(Site {
+                    start,
+                    end,
+                    pad,
+                    filters: &old.filters,
+                }),
+            }
+        }
+    }
+
+    let mut actions = FxHashMap::default();
+    for site in sites {
+        let pad = site.pad.map_or(0, |pad| {
+            let base = function.pieces_of(pad).0.address;
+            table.pad_base = (base != part.address).then_some(base);
+            function.address_of(Label::Start(pad)) - base
+        });
+        let action = *actions
+            .entry(site.filters)
+            .or_insert_with(|| table.add_actions(site.filters));
+        for field in [site.start, site.end - site.start, pad, action] {
+            write_uleb(&mut table.call_sites, field);
+        }
+    }
+    Some(table)
+}
+
+impl Table<'_> {
+    /// Returns the value by which a call site names the chain.
+    fn add_actions(&mut self, filters: &[i64]) -> u64 {
+        let first = self.actions.len() as u64 + 1;
+        for (index, &filter) in filters.iter().enumerate() {
+            write_sleb(&mut self.actions, filter);
+            // The next action starts right behind this one-byte link.
+            self.actions.push(u8::from(index + 1 < filters.len()));
+        }
+        self.filters.extend(filters);
+        if filters.is_empty() { 0 } else { first }
+    }
+
+    /// Appends the table, and returns its address.
+    pub(super) fn write(&self, out: &mut Placed) -> Result<OutAddr> {
+        let address = out.end();
+        match self.pad_base {
+            Some(base) => {
+                out.bytes.push(RELATIVE);
+                out.push_relative(base)?;
+            }
+            None => out.bytes.push(gimli::DW_EH_PE_omit.0),
+        }
+        let mut body = vec![gimli::DW_EH_PE_uleb128.0];
+        write_uleb(&mut body, self.call_sites.len() as u64);
+        body.extend(&self.call_sites);
+        body.extend(&self.actions);
+        if self.filters.iter().all(|&filter| filter == 0) {
+            out.bytes.push(gimli::DW_EH_PE_omit.0);
+            out.bytes.extend(body);
+            return Ok(address);
+        }
+
+        let (type_count, specifications) = self.used_types();
+        out.bytes.push(
+            RELATIVE
+                | if self.old.types_are_indirect {
+                    gimli::DW_EH_PE_indirect.0
+                } else {
+                    0
+                },
+        );
+        write_uleb(&mut out.bytes, body.len() as u64 + type_count * 4);
+        out.bytes.extend(body);
+        for number in (1..=type_count).rev() {
+            match self.old.types.get(&number).filter(|target| target.0 != 0) {
+                Some(target) => out.push_relative(target.unmoved())?,
+                None => out.bytes.extend([0; 4]),
+            }
+        }
+        out.bytes.extend(specifications);
+        Ok(address)
+    }
+
+    /// The highest type number in use, and the exception specifications at their old offsets.
+    fn used_types(&self) -> (u64, Vec<u8>) {
+        let mut highest = self.filters.iter().copied().max().unwrap_or(0).max(0) as u64;
+        let mut bytes = Vec::new();
+        if self.filters.iter().any(|&filter| filter < 0) {
+            for (&offset, numbers) in &self.old.specifications {
+                // A list may be the tail of the one before it, and then writes the same bytes.
+                bytes.resize(offset as usize, 0);
+                numbers
+                    .iter()
+                    .chain(&[0])
+                    .for_each(|&number| write_uleb(&mut bytes, number));
+                highest = numbers.iter().copied().fold(highest, u64::max);
+            }
+        }
+        (highest, bytes)
+    }
+}

@@ -1,0 +1,183 @@
+//! Unwind data for the new code: an FDE and an exception table for each part, and a new index.
+//!
+//! The old `.eh_frame` stays where it is, since old bodies still run and static programs register
+//! it at start-up. Debuggers read only one section of that name, so the new entries either take
+//! the old index's place right in front of it, or follow a copy of it.
+
+mod cfi;
+mod entries;
+mod lsda;
+mod old_frames;
+
+use rayon::prelude::*;
+
+use crate::emit::{self, Code};
+use crate::error::Result;
+use crate::ids::{Addr, OutAddr, Span};
+use crate::plan::{PartRef, Plan};
+use crate::recover::Program;
+use entries::{EntryWriter, NewFde};
+
+pub(crate) use cfi::{CIE_PROGRAM, DATA_ALIGNMENT, program_for};
+
+/// Bytes with their address.
+#[derive(Default)]
+pub(crate) struct Placed {
+    pub(crate) address: OutAddr,
+    pub(crate) bytes: Vec<u8>,
+}
+
+impl Placed {
+    fn at(address: OutAddr) -> Self {
+        Self {
+            address,
+            bytes: Vec::new(),
+        }
+    }
+
+    pub(crate) fn end(&self) -> OutAddr {
+        self.address + self.bytes.len() as u64
+    }
+
+    /// Appends a pointer in the form `DW_EH_PE_pcrel | DW_EH_PE_sdata4`.
+    fn push_relative(&mut self, target: OutAddr) -> Result<()> {
+        let distance = emit::distance(self.end(), target)?;
+        self.bytes.extend(distance.to_le_bytes());
+        Ok(())
+    }
+}
+
+const RELATIVE: u8 = gimli::DW_EH_PE_pcrel.0 | gimli::DW_EH_PE_sdata4.0;
+
+pub(crate) struct Unwinding {
+    pub(crate) exception_tables: Placed,
+    pub(crate) frames: Placed,
+    /// Whether `frames` overwrites the old index and runs on into the old `.eh_frame`.
+    pub(crate) extends_old_frames: bool,
+    /// The new `.eh_frame_hdr`, which comes last.
+    pub(crate) index: Placed,
+}
+
+impl Unwinding {
+    /// Lays the data out from `start` on. `hops` are jumps that were put into old padding.
+    pub(crate) fn build(
+        program: &Program<'_>,
+        plan: &Plan<'_>,
+        code: &Code,
+        hops: &[Span],
+        start: OutAddr,
+    ) -> Result<Self> {
+        let described: Vec<_> = (plan.order.par_iter())
+            .filter_map(|&part| {
+                let function = &plan.functions[part.function];
+                let frame = function.graph.frame.as_ref()?;
+                let table =
+                    lsda::describe(function, &code.functions[part.function], code.part(part));
+                Some((part, program_for(frame, code.part(part)), table))
+            })
+            .collect();
+
+        let mut exception_tables = Placed::at(start.align_up(4));
+        let mut fdes = Vec::with_capacity(described.len() + hops.len());
+        for (part @ PartRef { function, .. }, program, table) in described {
+            fdes.push(NewFde {
+                start: code.part(part).address,
+                size: code.part(part).size,
+                personality: plan.functions[function]
+                    .graph
+                    .frame
+                    .as_ref()
+                    .and_then(|frame| frame.personality),
+                lsda: table
+                    .map(|table| table.write(&mut exception_tables))
+                    .transpose()?,
+                program,
+            });
+        }
+        // A hop runs before its function has touched the stack, which is what a CIE starts from.
+        fdes.extend(hops.iter().map(|hop| NewFde {
+            start: hop.start.unmoved(),
+            size: hop.size() as u32,
+            personality: None,
+            lsda: None,
+            program: Vec::new(),
+        }));
+
+        let old = &program.image.frames;
+        let mut free = exception_tables.end().align_up(8);
+        let needed = EntryWriter::write_all(Placed::at(free), &fdes)?
+            .0
+            .bytes
+            .len() as u64;
+        let extends_old_frames = room_before_frames(program) >= needed;
+        let (frames, shift) = match extends_old_frames {
+            true => (Placed::at(old.span.start.unmoved() - needed), 0),
+            false => (
+                old_frames::copy(program, free)?,
+                free - old.span.start.unmoved(),
+            ),
+        };
+        let (mut frames, mut table) = EntryWriter::write_all(frames, &fdes)?;
+        if !extends_old_frames {
+            frames.bytes.extend([0; 4]);
+            free = frames.end();
+        }
+        table.extend(
+            old.fdes
+                .iter()
+                .map(|fde| (fde.code.start.unmoved(), fde.address.unmoved() + shift)),
+        );
+        let index = write_index(free, frames.address, table)?;
+        Ok(Self {
+            exception_tables,
+            frames,
+            extends_old_frames,
+            index,
+        })
+    }
+}
+
+/// How many bytes the old index leaves free right in front of `.eh_frame`.
+fn room_before_frames(program: &Program<'_>) -> u64 {
+    let (file, frames) = (program.image.file, program.image.frames.span);
+    let Some(index) = file.section(".eh_frame_hdr") else {
+        return 0;
+    };
+    let room = Span::new(index.span.start, frames.start);
+    let is_adjacent = index.span.end <= frames.start
+        && frames.start - index.span.end < 8
+        && file.bytes(room).is_some();
+    let is_used = !room
+        .select(&program.survey.data_starts, |&start: &Addr| start)
+        .is_empty();
+    if is_adjacent && !is_used {
+        room.size()
+    } else {
+        0
+    }
+}
+
+/// `.eh_frame_hdr`: a pointer to `.eh_frame`, then each FDE's code and address, sorted.
+fn write_index(
+    address: OutAddr,
+    frames: OutAddr,
+    mut table: Vec<(OutAddr, OutAddr)>,
+) -> Result<Placed> {
+    const VERSION: u8 = 1;
+    let from_index = gimli::DW_EH_PE_datarel.0 | gimli::DW_EH_PE_sdata4.0;
+    let mut index = Placed::at(address);
+    index
+        .bytes
+        .extend([VERSION, RELATIVE, gimli::DW_EH_PE_udata4.0, from_index]);
+    index.push_relative(frames)?;
+    index.bytes.extend((table.len() as u32).to_le_bytes());
+    table.sort();
+    for (code, fde) in table {
+        for target in [code, fde] {
+            index
+                .bytes
+                .extend(emit::distance(address, target)?.to_le_bytes());
+        }
+    }
+    Ok(index)
+}
