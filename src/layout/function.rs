@@ -50,6 +50,10 @@ impl Measured {
             nodes: nodes.map(|(block, &count)| node(block, count)).collect(),
             edges: Vec::with_capacity(counts.edges.len()),
         };
+        // A jump here may really be to the empty block before, which clang's paths would name.
+        for (pair, node) in recovered.blocks.windows(2).zip(&mut graph.nodes[1..]) {
+            node.clonable &= !pair[0].span.is_empty();
+        }
         let mut card = Scorecard::default();
         let mut edge_counts = counts.edges.iter();
         for (from, block) in recovered.blocks.iter().enumerate() {

@@ -13,6 +13,7 @@ mod output_shape;
 mod programs;
 mod real_programs;
 mod refusals;
+mod samples;
 mod sweep;
 
 fn main() -> std::process::ExitCode {
@@ -21,6 +22,7 @@ fn main() -> std::process::ExitCode {
         real_programs::trials(),
         programs::trials(),
         csmith::trials(),
+        samples::trials(),
         oracle::trials(),
         address_maps::trials(),
         output_shape::trials(),

@@ -105,7 +105,7 @@ fn special_cases(dir: &Path) {
 }
 
 /// Returns our output.
-fn assert_same_layout(
+pub fn assert_same_layout(
     dir: &Path,
     source: &str,
     compiler: &str,
