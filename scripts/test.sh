@@ -11,6 +11,8 @@ packages=(
     clang-14 clang-16 clang-19 clang-22 libclang-rt-22-dev gcc g++ binutils lld-22 mold
     # Tools that read our output.
     llvm-22 elfutils gdb
+    # Sources of samples and traces.
+    linux-perf valgrind bolt-22 libbolt-22-dev
     csmith libcsmith-dev
     shellcheck
 )
