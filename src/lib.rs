@@ -7,6 +7,7 @@ mod emit;
 mod error;
 mod ids;
 mod layout;
+mod make_profile;
 mod measure;
 mod output;
 mod plan;
@@ -21,7 +22,8 @@ mod x86;
 
 pub use error::Error;
 pub use layout::LayoutMetrics;
+pub use make_profile::make_profile;
 pub use output::SectionStyle;
 pub use profile::{BlockId, CopyId, Profile, ProfileError};
-pub use report::{Skipped, Summary};
+pub use report::{LayoutSummary, Skipped, Summary};
 pub use rewrite::{RewriteOptions, rewrite};

@@ -2,6 +2,7 @@
 
 mod console;
 mod dump;
+mod profile;
 mod rewrite;
 
 use std::process::ExitCode;
@@ -44,6 +45,8 @@ struct SharedArgs {
 enum Command {
     /// Apply a sections profile to a binary
     Rewrite(rewrite::Args),
+    /// Make a sections profile from counts or samples
+    Profile(profile::Args),
     /// Show a binary's functions, parts, blocks and edges
     Dump(dump::Args),
 }
@@ -54,6 +57,7 @@ pub fn main() -> ExitCode {
     let mut console = Console::new(&cli.shared);
     let result = set_threads(cli.shared.threads).and_then(|()| match cli.command {
         Command::Rewrite(args) => rewrite::run(&args, &mut console),
+        Command::Profile(args) => profile::run(&args, &mut console),
         Command::Dump(args) => dump::run(&args, &mut console),
     });
     console.finish(result.as_ref().err());

@@ -1,8 +1,10 @@
 //! Results as values, which serialise to JSON and display as text.
 
 pub(crate) mod dump;
+mod layout_summary;
 mod summary;
 
+pub use layout_summary::LayoutSummary;
 pub use summary::{Skipped, Summary};
 
 /// A symbol's name as its language writes it, or `None` if it is not mangled.

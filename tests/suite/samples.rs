@@ -45,7 +45,12 @@ struct Metrics {
 fn profile(dir: &Path, binary: &Path, data: &[&Path], options: &[&str]) -> (Summary, String) {
     let output = dir.join("made.profile");
     let mut command = restitch!["profile", binary, "-o", output, "--json"];
-    let summary: Summary = command.args(data).args(options).outcome().assert_exit(0).json();
+    let summary: Summary = command
+        .args(data)
+        .args(options)
+        .outcome()
+        .assert_exit(0)
+        .json();
     assert_eq!(summary.warnings, [""; 0]);
     (summary, fs::read_to_string(output).unwrap())
 }
@@ -59,14 +64,25 @@ fn record(dir: &Path, program: &Path, argument: impl AsRef<Path>) -> PathBuf {
     let (data, argument) = (dir.join("perf.data"), argument.as_ref());
     let twice = r#""$0" "$1" && "$0" "$1""#;
     let mut perf = cmd!["perf", "record", "-N", "-e", "cpu-clock:u", "-o", data];
-    perf.args(["sh", "-c", twice]).args([program, argument]).text();
+    perf.args(["sh", "-c", twice])
+        .args([program, argument])
+        .text();
     data
 }
 
 fn bolt_fdata(dir: &Path, program: &Path, arguments: &[&Path]) -> PathBuf {
     let (data, counting) = (dir.join("bolt.fdata"), dir.join("counting"));
     let file = format!("-instrumentation-file={}", data.display());
-    llvm!["llvm-bolt", program, "-strict", "-instrument", file, "-o", counting].text();
+    llvm![
+        "llvm-bolt",
+        program,
+        "-strict",
+        "-instrument",
+        file,
+        "-o",
+        counting
+    ]
+    .text();
     cmd![counting].args(arguments).text();
     data
 }
@@ -76,7 +92,14 @@ fn trace(program: &Path) -> Vec<(u64, u64)> {
     let outcome = cmd!["valgrind", "--tool=lackey", "--trace-mem=yes", program].outcome();
     let lines = outcome.assert_exit(0).stderr.lines();
     let steps = lines.filter_map(|line| line.strip_prefix("I  ")?.split_once(','));
-    steps.map(|(at, length)| (u64::from_str_radix(at, 16).unwrap(), length.parse().unwrap())).collect()
+    steps
+        .map(|(at, length)| {
+            (
+                u64::from_str_radix(at, 16).unwrap(),
+                length.parse().unwrap(),
+            )
+        })
+        .collect()
 }
 
 /// What `perf record -j any -o -` would write for a trace of a fixed-address program.
@@ -87,20 +110,42 @@ fn branch_recording(dir: &Path, program: &Path, trace: &[(u64, u64)]) -> PathBuf
         words.push(kind | (8 + 8 * body.len() as u64) << 48);
         words.extend(body);
     };
-    record(64, &[80 << 32, 0, 0, IP_TID_AND_BRANCHES, 0, 0, 0, 0, 0, 1 << 3]);
+    record(
+        64,
+        &[80 << 32, 0, 0, IP_TID_AND_BRANCHES, 0, 0, 0, 0, 0, 1 << 3],
+    );
     let mut name = [0; 32];
     let own = program.file_name().unwrap().as_encoded_bytes();
     name[..own.len()].copy_from_slice(own);
-    let name = name.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
-    record(1, &Vec::from_iter([1, 0x40_0000, 0x10_0000, 0].into_iter().chain(name)));
-    let taken = trace.windows(2).filter(|pair| pair[0].0 + pair[0].1 != pair[1].0);
+    let name = name
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&word| u64::from_le_bytes(word));
+    record(
+        1,
+        &Vec::from_iter([1, 0x40_0000, 0x10_0000, 0].into_iter().chain(name)),
+    );
+    let taken = trace
+        .windows(2)
+        .filter(|pair| pair[0].0 + pair[0].1 != pair[1].0);
     let branches: Vec<_> = taken.map(|pair| [pair[0].0, pair[1].0, 0]).collect();
     for stack in branches.chunks(199) {
         let head = [stack[0][1], 1, stack.len() as u64];
-        record(9, &Vec::from_iter(head.into_iter().chain(stack.iter().rev().flatten().copied())));
+        record(
+            9,
+            &Vec::from_iter(
+                head.into_iter()
+                    .chain(stack.iter().rev().flatten().copied()),
+            ),
+        );
     }
     let data = dir.join("branches.data");
-    fs::write(&data, Vec::from_iter(words.into_iter().flat_map(u64::to_le_bytes))).unwrap();
+    fs::write(
+        &data,
+        Vec::from_iter(words.into_iter().flat_map(u64::to_le_bytes)),
+    )
+    .unwrap();
     data
 }
 
@@ -109,7 +154,10 @@ const TRACEABLE: &str = "clang-22 -O2 -gdwarf-4 -fbasic-block-address-map";
 const FIXED: &str = "-no-pie -Wl,--build-id=none";
 
 fn taken_branches(trace: &[(u64, u64)]) -> u64 {
-    trace.windows(2).filter(|pair| pair[0].0 + pair[0].1 != pair[1].0).count() as u64
+    trace
+        .windows(2)
+        .filter(|pair| pair[0].0 + pair[0].1 != pair[1].0)
+        .count() as u64
 }
 
 fn branch_stacks(dir: &Path) {
@@ -118,14 +166,23 @@ fn branch_stacks(dir: &Path) {
     let (summary, text) = profile(dir, &input, &[&branch_recording(dir, &input, &steps)], &[]);
 
     let mut runs = BTreeMap::<u64, u64>::new();
-    steps.iter().for_each(|step| *runs.entry(step.0).or_default() += 1);
+    steps
+        .iter()
+        .for_each(|step| *runs.entry(step.0).or_default() += 1);
     let (dump, made) = (dump(&input), parse(&text));
     for name in ["run", "classify", "halve"] {
         for block in &dump.function(name).blocks {
-            let copies = (0..20).map(|copy| restitch::CopyId { block: BlockId(block.id), copy });
+            let copies = (0..20).map(|copy| restitch::CopyId {
+                block: BlockId(block.id),
+                copy,
+            });
             let count: u64 = copies.map(|id| made.block_count_or_zero(name, id)).sum();
             let truth = runs.get(&block.address).copied().unwrap_or(0);
-            assert!(count.abs_diff(truth) <= 1 + truth / 50, "{name} {}: {count}, not {truth}", block.id);
+            assert!(
+                count.abs_diff(truth) <= 1 + truth / 50,
+                "{name} {}: {count}, not {truth}",
+                block.id
+            );
         }
     }
     assert!(text.contains(" halve 1000\n"), "no indirect call in {text}");
@@ -139,7 +196,10 @@ fn branch_stacks(dir: &Path) {
     let predicted = summary.before.taken_branches - summary.after.taken_branches;
     let saved = taken_branches(&steps) - taken_branches(&trace(&output));
     // The indirect call now goes through a jump at the old entry, once a round.
-    assert!(predicted > 4000 && (saved + 1000).abs_diff(predicted) < predicted / 20, "{saved} {summary:?}");
+    assert!(
+        predicted > 4000 && (saved + 1000).abs_diff(predicted) < predicted / 20,
+        "{saved} {summary:?}"
+    );
 }
 
 fn clang_agrees(dir: &Path) {
@@ -150,10 +210,19 @@ fn clang_agrees(dir: &Path) {
         let (summary, text) = profile(dir, &input, &[data.as_path(); 40], &[]);
         assert!(summary.clones > 0, "{source}: {summary:?}");
         let dump = dump(&input);
-        let is_mapped = |entry: &&str| dump.function(entry.split_whitespace().next().unwrap()).is_mapped();
+        let is_mapped = |entry: &&str| {
+            dump.function(entry.split_whitespace().next().unwrap())
+                .is_mapped()
+        };
         let entries: Vec<_> = text.split("\nf ").skip(1).filter(is_mapped).collect();
         let mapped = format!("v1\nf {}\n", entries.join("\nf "));
-        let output = assert_same_layout(dir, source, &format!("{TRACEABLE} -Werror"), &input, &mapped);
+        let output = assert_same_layout(
+            dir,
+            source,
+            &format!("{TRACEABLE} -Werror"),
+            &input,
+            &mapped,
+        );
         assert_same_run(&input, &output, &[]);
     }
 }
@@ -163,12 +232,24 @@ fn fdata_of_lua(dir: &Path) {
     let data = bolt_fdata(dir, &lua.program, &[&lua.training]);
     let (summary, text) = profile(dir, &lua.program, &[&data], &[]);
     let Summary { before, after, .. } = &summary;
-    assert!(after.taken_branches * 3 < before.taken_branches * 2, "{summary:?}");
-    assert!(after.hot_cache_lines < before.hot_cache_lines, "{summary:?}");
-    assert_eq!(profile(dir, &lua.program, &[&data], &["--threads", "1"]).1, text);
+    assert!(
+        after.taken_branches * 3 < before.taken_branches * 2,
+        "{summary:?}"
+    );
+    assert!(
+        after.hot_cache_lines < before.hot_cache_lines,
+        "{summary:?}"
+    );
+    assert_eq!(
+        profile(dir, &lua.program, &[&data], &["--threads", "1"]).1,
+        text
+    );
 
     let (doubled, _) = profile(dir, &lua.program, &[&data, &data], &[]);
-    assert_eq!(doubled.before.taken_branches / 1000, 2 * before.taken_branches / 1000);
+    assert_eq!(
+        doubled.before.taken_branches / 1000,
+        2 * before.taken_branches / 1000
+    );
 
     let output = dir.join("out");
     let report = rewrite(&lua.program, &text, &output, &["--strict"]);
@@ -177,15 +258,25 @@ fn fdata_of_lua(dir: &Path) {
 
     let other = corpus("lua-nopic").program;
     let refused = restitch!["profile", other, data, "-o", dir.join("none")].outcome();
-    refused.assert_exit(2).assert_stderr_has("another program or build");
+    refused
+        .assert_exit(2)
+        .assert_stderr_has("another program or build");
 }
 
 fn thin_data(dir: &Path) {
     let sqlite = corpus("sqlite");
     let data = record(dir, &sqlite.program, &sqlite.training);
     let (summary, text) = profile(dir, &sqlite.program, &[&data], &[]);
-    assert!(summary.thin_functions > 50 && summary.clones == 0, "{summary:?}");
-    let ids = dump(&sqlite.program).function("sqlite3VdbeExec").blocks.iter().map(|it| BlockId(it.id).into()).collect::<Vec<_>>();
+    assert!(
+        summary.thin_functions > 50 && summary.clones == 0,
+        "{summary:?}"
+    );
+    let ids = dump(&sqlite.program)
+        .function("sqlite3VdbeExec")
+        .blocks
+        .iter()
+        .map(|it| BlockId(it.id).into())
+        .collect::<Vec<_>>();
     assert_eq!(parse(&text).clusters("sqlite3VdbeExec").unwrap(), [ids]);
     let shown = restitch!["profile", sqlite.program, data, "-o", dir.join("again")].text();
     assert!(shown.contains("the compiler's block order"), "{shown}");
@@ -198,13 +289,20 @@ fn thin_data(dir: &Path) {
 
 /// Two static functions of one name, which BOLT numbers, each get their own counts and entry.
 fn namesakes(dir: &Path) {
-    for (compiler, marker) in [(MAPPED_CLANG, "m namesakes_other.c\nf helper\n"), ("clang-22 -O2", "\nf fn_")] {
-        let objects = ["programs/namesakes.c", "programs/namesakes_other.c"].map(|it| object(it, compiler));
+    for (compiler, marker) in [
+        (MAPPED_CLANG, "m namesakes_other.c\nf helper\n"),
+        ("clang-22 -O2", "\nf fn_"),
+    ] {
+        let objects =
+            ["programs/namesakes.c", "programs/namesakes_other.c"].map(|it| object(it, compiler));
         let input = link(&objects, "gcc -Wl,--emit-relocs", &dir.join("namesakes"));
         let (summary, text) = profile(dir, &input, &[&bolt_fdata(dir, &input, &[])], &[]);
         assert!(text.contains(marker), "{text}");
         let output = dir.join("out");
-        assert_eq!(rewrite(&input, &text, &output, &["--strict"]).rewritten, summary.functions);
+        assert_eq!(
+            rewrite(&input, &text, &output, &["--strict"]).rewritten,
+            summary.functions
+        );
         assert_same_run(&input, &output, &[]);
     }
 }
@@ -227,7 +325,10 @@ fn refusals(dir: &Path) {
     let data = record(dir, &input, MANY_ROUNDS);
     let refuses = |binary: &Path, data: &Path, cause: &str| {
         let output = dir.join("none");
-        restitch!["profile", binary, data, "-o", output].outcome().assert_exit(2).assert_stderr_has(cause);
+        restitch!["profile", binary, data, "-o", output]
+            .outcome()
+            .assert_exit(2)
+            .assert_stderr_has(cause);
         assert!(!output.exists());
     };
     let recording = fs::read(&data).unwrap();
@@ -237,13 +338,23 @@ fn refusals(dir: &Path) {
         (b"v1\nf main\n", "of an unknown kind"),
         (b"no_lbr cycles\n", "has no samples"),
         (b"1 elsewhere 4 1 elsewhere 9 0 5\n", "another program"),
-        (b"1 main 4 1 main 9 0 5\n1 main 4 1\n", "written:2: expected"),
+        (
+            b"1 main 4 1 main 9 0 5\n1 main 4 1\n",
+            "written:2: expected",
+        ),
     ] {
         fs::write(dir.join("written"), bytes).unwrap();
         refuses(&input, &dir.join("written"), cause);
     }
     refuses(&input, &dir.join("absent"), "cannot read");
     refuses(&testdata("sample/sample"), &data, "never ran");
-    refuses(&compile(dir, MACHINE, "clang-22 -O1", ""), &data, "another build");
-    restitch!["profile", input, data, "-o", data].outcome().assert_exit(2).assert_stderr_has("would overwrite");
+    refuses(
+        &compile(dir, MACHINE, "clang-22 -O1", ""),
+        &data,
+        "another build",
+    );
+    restitch!["profile", input, data, "-o", data]
+        .outcome()
+        .assert_exit(2)
+        .assert_stderr_has("would overwrite");
 }

@@ -1,0 +1,60 @@
+//! The `profile` job: measurements in, a sections profile out.
+
+use std::path::Path;
+
+use crate::elf::{Elf, MappedFile};
+use crate::error::{Error, Result};
+use crate::layout;
+use crate::measure::{self, Measurements};
+use crate::profile::Profile;
+use crate::recover::Program;
+use crate::report::LayoutSummary;
+use crate::timings::Timings;
+
+/// Lays out the binary at `input` for the measurements in `data`: counts files, `perf.data` files
+/// or BOLT `.fdata` files. Pass the profile to [`rewrite`](crate::rewrite()), or save it as text.
+pub fn make_profile(
+    input: &Path,
+    data: &[impl AsRef<Path>],
+) -> Result<(Profile, LayoutSummary), Error> {
+    make_profile_timed(input, data, &mut Timings::default())
+}
+
+pub(crate) fn make_profile_timed(
+    input: &Path,
+    data: &[impl AsRef<Path>],
+    timings: &mut Timings,
+) -> Result<(Profile, LayoutSummary)> {
+    let mapped = MappedFile::open(input)?;
+    let file = Elf::parse(mapped.bytes())?;
+    let program = timings.phase("load", || Program::load(&file))?;
+    let read = |path: &Path| measure::read(&program, input, path);
+    let sources = timings.phase("read the measurements", || {
+        data.iter()
+            .map(|path| read(path.as_ref()))
+            .collect::<Result<_>>()
+    })?;
+    profile_program(&program, sources, timings)
+}
+
+/// The same, for a program that is already loaded and measurements that are already read.
+pub(crate) fn profile_program(
+    program: &Program<'_>,
+    sources: Vec<Measurements>,
+    timings: &mut Timings,
+) -> Result<(Profile, LayoutSummary)> {
+    let sources = Measurements::merge(sources);
+    let layout = timings.phase("lay out", || layout::lay_out(program, &sources))?;
+    if layout.profile.functions.is_empty() {
+        return Err(Error::Mismatch(
+            "no function that can be moved was seen to run; measure a run that uses this binary"
+                .into(),
+        ));
+    }
+    let warnings = sources
+        .into_iter()
+        .flat_map(|source| source.warnings)
+        .collect();
+    let summary = LayoutSummary::new(&layout, warnings);
+    Ok((layout.profile, summary))
+}

@@ -1,0 +1,84 @@
+//! What a layout is expected to gain.
+
+use std::fmt;
+
+use indicatif::HumanCount;
+use serde::Serialize;
+
+use crate::layout::{Layout, LayoutMetrics};
+use crate::measure::weight;
+
+/// What went into a profile, and what it should gain. `Display` gives it in a few lines.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LayoutSummary {
+    /// The functions that were seen to run, each of which has an entry.
+    pub functions: usize,
+    /// Those with too little data to change the compiler's block order.
+    pub thin_functions: usize,
+    /// The blocks to be cloned.
+    pub clones: usize,
+    /// The input's layout, on the measured counts.
+    pub before: LayoutMetrics,
+    /// The new layout on the same counts, as predicted.
+    pub after: LayoutMetrics,
+    /// What in the measurements may need attention.
+    pub warnings: Vec<String>,
+}
+
+impl LayoutSummary {
+    pub(crate) fn new(layout: &Layout, warnings: Vec<String>) -> Self {
+        let paths = layout
+            .profile
+            .functions
+            .iter()
+            .flat_map(|entry| &entry.paths);
+        Self {
+            functions: layout.profile.functions.len(),
+            thin_functions: layout.thin_functions,
+            clones: paths.map(|path| path.len() - 1).sum(),
+            before: layout.before,
+            after: layout.after,
+            warnings,
+        }
+    }
+}
+
+impl fmt::Display for LayoutSummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "laid out {} functions, with {} cloned blocks",
+            self.functions, self.clones
+        )?;
+        if self.thin_functions > 0 {
+            writeln!(
+                f,
+                "{} of them have too little data, so they are grouped but keep the compiler's \
+                 block order; measure for longer, or use `restitch instrument`",
+                self.thin_functions
+            )?;
+        }
+        writeln!(f, "{:<18}{:>15}{:>15}", "predicted", "before", "after")?;
+        let (before, after) = (&self.before, &self.after);
+        for (name, before, after) in [
+            (
+                "taken branches",
+                before.taken_branches,
+                after.taken_branches,
+            ),
+            ("hot bytes", before.hot_bytes, after.hot_bytes),
+            (
+                "hot cache lines",
+                before.hot_cache_lines,
+                after.hot_cache_lines,
+            ),
+            ("hot pages", before.hot_pages, after.hot_pages),
+        ] {
+            let change = 100.0 * (weight(after) - weight(before)) / weight(before.max(1));
+            let [before, after] = [before, after].map(|count| HumanCount(count).to_string());
+            writeln!(f, "  {name:<16}{before:>15}{after:>15}{change:>+8.1}%")?;
+        }
+        Ok(())
+    }
+}
