@@ -18,6 +18,7 @@ mod report;
 mod rewrite;
 mod timings;
 mod unwind;
+mod verify;
 mod x86;
 
 pub use error::Error;

@@ -15,6 +15,7 @@ use crate::redirect::Redirects;
 use crate::report::Summary;
 use crate::timings::Timings;
 use crate::unwind::Unwinding;
+use crate::verify::verify;
 
 /// How to rewrite. Start from `default()` and set what you need.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +33,8 @@ pub struct RewriteOptions {
     pub min_applied: Option<f64>,
     /// Fail if the file grows by more than this percentage.
     pub max_growth: Option<f64>,
+    /// Fail unless the result can be shown to do what the input does.
+    pub verify: bool,
 }
 
 /// Applies `profile` to the binary at `input`, and writes the result to `output`.
@@ -129,6 +132,11 @@ pub(crate) fn rewrite_program(
             assembled.write_to(out)
         })
     })?;
+    if options.verify {
+        let result = MappedFile::open(staged.path())?;
+        let report = timings.phase("verify", || verify(mapped.bytes(), result.bytes()))?;
+        report.check()?;
+    }
     staged.commit()?;
     Ok(summary)
 }

@@ -4,6 +4,7 @@ mod console;
 mod dump;
 mod profile;
 mod rewrite;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -47,6 +48,8 @@ enum Command {
     Rewrite(rewrite::Args),
     /// Make a sections profile from counts or samples
     Profile(profile::Args),
+    /// Check that a rewritten binary does what its input does, without running either
+    Verify(verify::Args),
     /// Show a binary's functions, parts, blocks and edges
     Dump(dump::Args),
 }
@@ -58,6 +61,7 @@ pub fn main() -> ExitCode {
     let result = set_threads(cli.shared.threads).and_then(|()| match cli.command {
         Command::Rewrite(args) => rewrite::run(&args, &mut console),
         Command::Profile(args) => profile::run(&args, &mut console),
+        Command::Verify(args) => verify::run(&args, &mut console),
         Command::Dump(args) => dump::run(&args, &mut console),
     });
     console.finish(result.as_ref().err());

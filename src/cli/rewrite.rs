@@ -23,6 +23,9 @@ pub(super) struct Args {
     /// Where to write the result; may be IN
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
+    /// Check the result as `restitch verify` does, before it is put in place
+    #[arg(long)]
+    verify: bool,
     #[command(flatten)]
     options: OptionArgs,
 }
@@ -70,6 +73,8 @@ impl OptionArgs {
             strict: self.strict,
             min_applied: self.min_applied,
             max_growth: self.max_growth,
+            // Only `rewrite` lets the user choose.
+            verify: true,
         })
     }
 }
@@ -82,7 +87,10 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
         &args.input,
         &profile,
         &args.output,
-        &args.options.read()?,
+        &RewriteOptions {
+            verify: args.verify,
+            ..args.options.read()?
+        },
         &mut console.timings,
     )?;
     print_warnings(&summary, console);

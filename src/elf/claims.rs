@@ -22,6 +22,8 @@ pub(crate) enum ClaimKind {
     Label = 3,
     /// Everything that gave the function address `old` now gives `new`.
     Pointer = 4,
+    /// The code at `new` is a copy of the block at `old`, though nothing leads to it.
+    Block = 5,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +65,7 @@ pub(crate) fn read(file: &Elf<'_>) -> Result<Option<Vec<Claim>>> {
             2 => ClaimKind::Table,
             3 => ClaimKind::Label,
             4 => ClaimKind::Pointer,
+            5 => ClaimKind::Block,
             other => {
                 return Err(Error::Malformed(format!(
                     "{SECTION_NAME}: unknown kind {other}"

@@ -157,6 +157,16 @@ impl<'data> Frames<'data> {
             .fde_from_offset(&self.bases, offset, gimli::EhFrame::cie_from_offset)
     }
 
+    /// The instructions of `fde`, after those of its CIE.
+    pub(crate) fn steps(
+        &self,
+        fde: &Fde<'data>,
+    ) -> impl Iterator<Item = gimli::Result<gimli::CallFrameInstruction<usize>>> {
+        let mut common = fde.cie().instructions(&self.section, &self.bases);
+        let mut own = fde.instructions(&self.section, &self.bases);
+        std::iter::from_fn(move || common.next().transpose().or_else(|| own.next().transpose()))
+    }
+
     /// The rows of `fde`, each with the first address at which it holds.
     pub(crate) fn rows(&self, fde: &Fde<'data>) -> gimli::Result<Vec<(Addr, Row<'data>)>> {
         let mut context = gimli::UnwindContext::new();

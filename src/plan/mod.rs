@@ -177,6 +177,28 @@ impl<'data> FunctionPlan<'data> {
         }
     }
 
+    /// The copies with code that no edge or exception leads to, as when all that led to a block
+    /// now leads to its clones.
+    pub(crate) fn unreached_copies(&self) -> impl Iterator<Item = CopyIndex> {
+        let mut is_reached = vec![false; self.copies.len()];
+        let mut pending = vec![CopyIndex::new(0)];
+        while let Some(copy) = pending.pop() {
+            if !std::mem::replace(&mut is_reached[copy], true) {
+                let copy = &self.copies[copy];
+                let pads = self.graph.blocks[copy.block].pads.iter();
+                pending.extend(pads.map(|&pad| CopyIndex::original(pad)));
+                pending.extend(copy.edges.iter().map(|edge| edge.to));
+            }
+        }
+        (0..self.copies.len())
+            .map(CopyIndex::new)
+            .filter(move |&index| {
+                let copy = &self.copies[index];
+                let has_code = !self.graph.blocks[copy.block].span.is_empty();
+                !is_reached[index] && copy.pruned_to.is_none() && has_code
+            })
+    }
+
     pub(crate) fn clone_count(&self) -> usize {
         self.copies.iter().filter(|copy| copy.id.copy > 0).count()
     }

@@ -100,6 +100,11 @@ impl Redirects {
                 function.entry(),
                 0,
             );
+            for copy in plan.unreached_copies() {
+                let old = plan.graph.blocks[plan.copies[copy].block].span.start;
+                let new = function.address_of(Label::Start(copy));
+                self.claim(ClaimKind::Block, old, new, 0);
+            }
             for (table, copy) in plan.graph.tables.iter().zip(&function.tables) {
                 if let Some(copy) = *copy {
                     self.claim(

@@ -1,0 +1,139 @@
+//! A set of addresses, one bit each, that many threads can change at once.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::ids::{Addr, Span};
+
+pub(super) struct AddressSet {
+    /// Addresses outside these ranges are never members.
+    ranges: Vec<(Span, Vec<AtomicU64>)>,
+}
+
+impl AddressSet {
+    /// An empty set with room for `spans`, which are few, disjoint and sorted.
+    pub(super) fn new(spans: impl IntoIterator<Item = Span>) -> Self {
+        let words = |span: Span| (0..span.size().div_ceil(64)).map(|_| AtomicU64::new(0));
+        let ranges = spans.into_iter().map(|span| (span, words(span).collect()));
+        Self {
+            ranges: ranges.collect(),
+        }
+    }
+
+    pub(super) fn contains(&self, address: Addr) -> bool {
+        let range = self.ranges.iter().find(|(span, _)| span.contains(address));
+        range.is_some_and(|(span, words)| {
+            let bit = address - span.start;
+            words[bit as usize / 64].load(Relaxed) >> (bit % 64) & 1 != 0
+        })
+    }
+
+    pub(super) fn insert(&self, span: Span) {
+        self.update(span, |word, mask| word.fetch_or(mask, Relaxed));
+    }
+
+    /// Adds addresses that come in order, touching each word once.
+    pub(super) fn extend(&self, mut sorted: &[Addr]) {
+        for (range, words) in &self.ranges {
+            let word_of = |address: &Addr| (*address - range.start) as usize / 64;
+            let inside = range.select(sorted, |address| *address);
+            for group in inside.chunk_by(|a, b| word_of(a) == word_of(b)) {
+                let bits = group.iter().map(|at| 1 << ((*at - range.start) % 64));
+                words[word_of(&group[0])].fetch_or(bits.fold(0, |all, bit| all | bit), Relaxed);
+            }
+            sorted = &sorted[sorted.partition_point(|address| *address < range.end)..];
+        }
+    }
+
+    pub(super) fn remove(&self, span: Span) {
+        self.update(span, |word, mask| word.fetch_and(!mask, Relaxed));
+    }
+
+    fn update(&self, span: Span, change: impl Fn(&AtomicU64, u64) -> u64) {
+        for (range, words) in &self.ranges {
+            let common = Span::new(span.start.max(range.start), span.end.min(range.end));
+            let mut bit = common.start - range.start;
+            let end = bit + common.size();
+            while bit < end {
+                let count = (64 - bit % 64).min(end - bit);
+                change(
+                    &words[bit as usize / 64],
+                    u64::MAX >> (64 - count) << (bit % 64),
+                );
+                bit += count;
+            }
+        }
+    }
+
+    /// The longest runs of members, in order.
+    pub(super) fn present(&self) -> Vec<Span> {
+        self.runs(0)
+    }
+
+    /// The longest runs of addresses that there is room for but that are not members.
+    pub(super) fn absent(&self) -> Vec<Span> {
+        self.runs(u64::MAX)
+    }
+
+    fn runs(&self, inversion: u64) -> Vec<Span> {
+        let mut runs: Vec<Span> = Vec::new();
+        for (range, words) in &self.ranges {
+            for (word, index) in words.iter().zip(0..) {
+                let mut bits = word.load(Relaxed) ^ inversion;
+                while bits != 0 {
+                    let first = bits.trailing_zeros();
+                    let count = (bits >> first).trailing_ones();
+                    bits &= !(u64::MAX >> (64 - count) << first);
+                    let start = range.start + (index * 64 + u64::from(first));
+                    let end = range.end.min(start + u64::from(count));
+                    match runs.last_mut() {
+                        _ if start >= end => {}
+                        Some(last) if last.end == start => last.end = end,
+                        _ => runs.push(Span::new(start, end)),
+                    }
+                }
+            }
+        }
+        runs
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn agrees_with_a_plain_set() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let room = [Span::sized(Addr(7), 200), Span::sized(Addr(300), 129)];
+        let has_room = |at: &u64| room.iter().any(|span| span.contains(Addr(*at)));
+        let members = |runs: Vec<Span>| -> BTreeSet<u64> {
+            runs.iter().flat_map(|run| run.start.0..run.end.0).collect()
+        };
+        let (set, mut model) = (AddressSet::new(room), BTreeSet::new());
+        for _ in 0..500 {
+            let span = Span::sized(Addr(rng.u64(..450)), rng.u64(..140));
+            let addresses = span.start.0..span.end.0;
+            match rng.u8(..4) {
+                0 => {
+                    set.insert(span);
+                    model.extend(addresses.filter(has_room));
+                }
+                1 => {
+                    let some: Vec<_> = addresses.step_by(3).map(Addr).collect();
+                    set.extend(&some);
+                    model.extend(some.iter().map(|at| at.0).filter(has_room));
+                }
+                _ => {
+                    set.remove(span);
+                    model.retain(|at| !addresses.contains(at));
+                }
+            }
+            assert!((0..600).all(|at| set.contains(Addr(at)) == model.contains(&at)));
+            assert_eq!(members(set.present()), model);
+            let rest = (0..600).filter(|at| has_room(at) && !model.contains(at));
+            assert_eq!(members(set.absent()), rest.collect());
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Decides, from two files alone, whether a rewrite's output does what its input does.
+//!
+//! This shares the readers in `elf` and `x86` with the rewriter, and nothing else. What the output
+//! claims in `.restitch.claims` only says where to look. `docs/verify.md` gives the argument.
+
+mod address_set;
+mod changes;
+mod code;
+mod frames;
+mod guess;
+mod layout;
+mod mismatch;
+mod moves;
+mod outline;
+mod patches;
+mod programs;
+mod report;
+mod rules;
+mod survey;
+mod tables;
+mod unwinding;
+mod walk;
+
+use rayon::prelude::*;
+
+use self::changes::Changes;
+use self::code::Code;
+use self::frames::FrameIndex;
+use self::layout::Files;
+use self::mismatch::{Check, Pair};
+use self::moves::{LinkTimeRelocations, Moves};
+use self::outline::Outline;
+use self::patches::Patches;
+use self::programs::Programs;
+use self::report::Difference;
+pub(crate) use self::report::Report;
+use self::rules::Facts;
+use self::survey::Survey;
+use self::tables::{Copies, Tables};
+use self::walk::{Edge, Walk};
+use crate::elf::claims::{self, Claim, ClaimKind};
+use crate::elf::{Elf, relocations};
+use crate::error::{Error, Result};
+use crate::ids::{Addr, Span};
+
+/// An error means that a file cannot be read. A difference between the two is in the report.
+pub(crate) fn verify(input: &[u8], output: &[u8]) -> Result<Report> {
+    let (input, output) = (&Elf::parse(input)?, &Elf::parse(output)?);
+    let old_code = &Code::new(input);
+    check_size(old_code)?;
+    let (old_frames, new_frames) =
+        rayon::join(|| FrameIndex::new(input), || FrameIndex::new(output));
+    let (old_frames, new_frames) = (&old_frames?.find_in_input(), new_frames?);
+    let (outline, relocations) = rayon::join(
+        || Outline::read(input, old_frames),
+        || relocations::dynamic(input),
+    );
+    let (outline, relocations) = (&outline?, &relocations?);
+    let linked = LinkTimeRelocations::read(input)?;
+    let claims = claims::read(output)?;
+
+    let verdict = Files::check(input, output).and_then(|files| {
+        // With nothing added, any claims are those of the rewrite that made the input.
+        let claims = claims.filter(|_| !files.new_code.is_empty());
+        let locations = relocations.iter().map(|relocation| relocation.location);
+        let programs = Programs {
+            files,
+            old_code,
+            new_code: Code::new(output),
+            old_frames,
+            new_frames: new_frames.find_in_output(old_frames)?,
+            outline,
+            relocations,
+            text_relocations: locations.filter(|&at| old_code.contains(at)).collect(),
+        };
+        compare(&programs, claims, &linked)
+    });
+    Ok(verdict.unwrap_or_else(|mismatch| Report {
+        difference: Some(Difference::new(*mismatch, outline, old_code)),
+        ..Report::default()
+    }))
+}
+
+fn compare(
+    programs: &Programs<'_>,
+    claims: Option<Vec<Claim>>,
+    linked: &LinkTimeRelocations,
+) -> Check<Report> {
+    let files = &programs.files;
+    let changes = &Changes::find(files);
+    let patches = &Patches::find(programs, &entries(programs, claims.as_deref()), changes)?;
+    let frames = (programs.old_frames, &programs.new_frames);
+    frames::check(files, frames, &patches.hops(), changes)?;
+    let mut survey = Survey::take(programs, patches, changes)?;
+    let tables = &Tables::find(programs, &survey);
+    tables.check_landings(files.input, patches)?;
+    let mut sources = moves::data_sources(programs, linked);
+    sources.append(&mut survey.sources);
+    let mut roots = std::mem::take(&mut survey.retargeted);
+    let retargeted_branches = roots.len();
+    roots.extend(patches.all.iter().map(|patch| patch.edge));
+
+    let facts_from = |claims: &[Claim], is_guessing| {
+        let functions = claims.iter().filter(|it| it.kind == ClaimKind::Function);
+        Check::Ok(Facts {
+            programs,
+            patches,
+            survey: &survey,
+            moves: Moves::new(programs, claims, linked)?,
+            copies: Copies::new(programs, tables, claims)?,
+            entries: functions.map(claimed_pair).collect(),
+            is_guessing,
+        })
+    };
+    let claims = match claims {
+        Some(claims) => claims,
+        None => {
+            let moved = moves::observed(programs, patches, &sources);
+            guess::claims(&facts_from(&[], true)?, tables, roots.clone(), moved)?
+        }
+    };
+    let facts = &facts_from(&claims, false)?;
+    (facts.moves).check(programs, (patches, &survey), &sources, changes)?;
+
+    roots.retain(|root| !facts.entries.contains(&root.to));
+    let places = claims.iter().filter(|claim| claim.kind != ClaimKind::Table);
+    roots.extend(places.map(|claim| Edge::indirect(claimed_pair(claim), None)));
+    roots.extend(facts.copies.edges(programs));
+    roots.par_sort_unstable();
+    roots.dedup_by_key(|root| root.demand());
+    let walk = Walk::new(facts);
+    let findings = walk.run(&roots, true).map_err(|mismatch| {
+        // One thread always meets the same difference first.
+        Walk::new(facts)
+            .run(&roots, false)
+            .err()
+            .unwrap_or(mismatch)
+    })?;
+    changes.check_all_explained(files)?;
+    Ok(Report {
+        difference: None,
+        instructions: findings.instructions,
+        patches: patches.all.len(),
+        retargeted_branches,
+        tables: facts.copies.len(),
+        moved_addresses: facts.moves.len(),
+        unreachable_bytes: count_code(&programs.new_code, &walk.unreached()),
+    })
+}
+
+fn claimed_pair(claim: &Claim) -> Pair {
+    Pair::new(claim.old, Addr(claim.new.0))
+}
+
+/// The places that may have been patched, sorted.
+fn entries(programs: &Programs<'_>, claims: Option<&[Claim]>) -> Vec<Addr> {
+    let claims = claims.unwrap_or_default().iter();
+    let functions = claims.filter(|claim| claim.kind == ClaimKind::Function);
+    let mut entries = programs.outline.starts.clone();
+    entries.extend(functions.map(|claim| claim.old));
+    entries.par_sort_unstable();
+    entries.dedup();
+    entries
+}
+
+fn count_code(code: &Code<'_>, spans: &[Span]) -> u64 {
+    let instructions = spans.par_iter().flat_map_iter(|span| code.decode(*span));
+    let real = instructions.filter(|instruction| !instruction.is_padding());
+    real.map(|instruction| u64::from(instruction.length)).sum()
+}
+
+fn check_size(code: &Code<'_>) -> Result<()> {
+    let (first, last) = (code.spans().next(), code.spans().last());
+    if Span::new(
+        first.unwrap_or_default().start,
+        last.unwrap_or_default().end,
+    )
+    .size()
+        >> 31
+        != 0
+    {
+        return Err(Error::Unsupported(
+            "the input's code spans more than 2 GiB".into(),
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,384 @@
+//! Addresses of functions and labels as values. One that moves must move wherever it comes from,
+//! and stay unlike every other.
+
+use object::elf;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::changes::Changes;
+use super::code::{field_range, field_target};
+use super::layout::stored_sections;
+use super::mismatch::{Check, Mismatch, Pair, in_order};
+use super::patches::Patches;
+use super::programs::Programs;
+use super::survey::Survey;
+use crate::elf::claims::{Claim, ClaimKind};
+use crate::elf::relocations::{self, Relocation};
+use crate::elf::symbols::{self, Home};
+use crate::elf::{Elf, Section};
+use crate::error::Result;
+use crate::ids::{Addr, Span};
+use crate::x86::{Field, FieldKind, Instruction};
+
+const SYMBOL_SIZE: u64 = 24;
+
+/// Bytes of the input that give an address in code.
+#[derive(Clone, Copy)]
+pub(super) struct Source {
+    location: Span,
+    value: Addr,
+    kind: FieldKind,
+    /// What a relative field counts from.
+    base: Addr,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    /// The loader or the instruction's form says that it is an address.
+    Certain,
+    /// A number in a fixed-address file, which may only look like one.
+    Number,
+    /// Behind an unknown instruction, so perhaps not an operand at all.
+    Doubtful,
+}
+
+impl Source {
+    pub(super) fn operand(instruction: &Instruction, field: Field, is_clean: bool) -> Self {
+        let start = instruction.address + u64::from(field.offset);
+        Self {
+            location: Span::sized(start, field_range(field).len() as u64),
+            value: field.target,
+            kind: field.kind,
+            base: instruction.end(),
+            origin: match field.kind {
+                _ if !is_clean => Origin::Doubtful,
+                FieldKind::Relative => Origin::Certain,
+                _ => Origin::Number,
+            },
+        }
+    }
+
+    fn word(location: Addr, value: u64, origin: Origin) -> Self {
+        Self {
+            location: Span::sized(location, 8),
+            value: Addr(value),
+            kind: FieldKind::Absolute64,
+            base: Addr(0),
+            origin,
+        }
+    }
+
+    /// The address that the output gives in its place.
+    fn value_after(&self, programs: &Programs<'_>) -> Option<Addr> {
+        field_target(self.kind, programs.files.after(self.location)?, self.base)
+    }
+}
+
+/// In a fixed-address file linked with `--emit-relocs`, which numbers are addresses.
+pub(super) struct LinkTimeRelocations(Option<Vec<(Addr, elf::RelocationType)>>);
+
+impl LinkTimeRelocations {
+    pub(super) fn read(file: &Elf<'_>) -> Result<Self> {
+        let applies_to_loaded = |table: &&Section| {
+            let target = file.sections.get(table.info as usize);
+            relocations::is_link_time_table(table) && target.is_some_and(Section::is_loaded)
+        };
+        let tables: Vec<_> = file.sections.iter().filter(applies_to_loaded).collect();
+        if tables.is_empty() || !file.is_fixed_address() {
+            return Ok(Self(None));
+        }
+        let mut places = Vec::new();
+        for table in tables {
+            let entries = relocations::link_time(file, table)?.into_iter();
+            places.extend(entries.map(|entry| (Addr(entry.r_offset), entry.r_type)));
+        }
+        places.par_sort_unstable_by_key(|(location, _)| *location);
+        Ok(Self(Some(places)))
+    }
+
+    fn show_pointers(&self, file: &Elf<'_>) -> bool {
+        !file.is_fixed_address() || self.0.is_some()
+    }
+
+    /// `None` if there is no telling.
+    fn is_address(&self, location: Addr) -> Option<bool> {
+        let places = self.0.as_ref()?;
+        Some((places.binary_search_by_key(&location, |it| it.0)).is_ok())
+    }
+}
+
+/// Every source of a code address outside code.
+pub(super) fn data_sources(programs: &Programs<'_>, linked: &LinkTimeRelocations) -> Vec<Source> {
+    let input = programs.files.input;
+    let certain = |location, value| Source::word(location, value, Origin::Certain);
+    let relocated = programs.relocations.iter().filter(|it| is_relative(it));
+    let mut sources: Vec<_> = relocated
+        .map(|it| certain(it.addend_location, it.addend as u64))
+        .collect();
+    let tags = input.dynamic.iter();
+    let tags = tags.filter(|entry| matches!(entry.tag, elf::DT_INIT | elf::DT_FINI));
+    sources.extend(tags.map(|entry| certain(entry.location, entry.value)));
+    let symbols = std::iter::zip(&programs.outline.dynamic_symbols, symbol_locations(input));
+    let defined = symbols.filter(|(symbol, _)| symbol.is_defined());
+    sources.extend(defined.map(|(symbol, at)| certain(at + 8, symbol.address.0)));
+
+    let in_code = |source: &Source| programs.old_code.contains(source.value);
+    sources.retain(in_code);
+    let data = stored_sections(input).filter(|it| it.is_program_data() && input.is_fixed_address());
+    for section in data {
+        // The linker makes the GOT itself, and records no relocations for it.
+        let origin = match section.name.starts_with(b".got") {
+            true => Origin::Certain,
+            false => Origin::Number,
+        };
+        let skipped = section.span.start.0.wrapping_neg() % 8;
+        let (words, _) = (section.bytes.get(skipped as usize..).unwrap_or_default()).as_chunks();
+        let word = |(index, bytes): (usize, &[u8; 8])| {
+            let location = section.span.start + (skipped + index as u64 * 8);
+            Source::word(location, u64::from_le_bytes(*bytes), origin)
+        };
+        sources.par_extend(words.par_iter().enumerate().map(word).filter(in_code));
+
+        let places = (section.span).select(linked.0.as_deref().unwrap_or_default(), |it| it.0);
+        let fields = places.iter().filter_map(|&(location, kind)| {
+            let (kind, size) = match kind {
+                elf::R_X86_64_64 => (FieldKind::Absolute64, 8),
+                elf::R_X86_64_32 | elf::R_X86_64_32S => (FieldKind::Absolute32, 4),
+                _ => return None,
+            };
+            let value = field_target(kind, input.bytes_from(location), Addr(0))?;
+            Some(Source {
+                location: Span::sized(location, size),
+                kind,
+                ..certain(location, value.0)
+            })
+        });
+        sources.extend(fields.filter(in_code));
+    }
+    // An aligned word that a narrower field starts is only that field.
+    sources.par_sort_by_key(|source| (source.location.start, source.origin != Origin::Certain));
+    sources.dedup_by_key(|source| source.location.start);
+    sources
+}
+
+/// The values that differ at some source, for an output that makes no claims.
+pub(super) fn observed(
+    programs: &Programs<'_>,
+    patches: &Patches,
+    sources: &[Source],
+) -> Vec<Pair> {
+    let live = sources.iter();
+    let live = live.filter(|source| !patches.replace(source.location.start));
+    let pairs = live.filter_map(|it| Some(Pair::new(it.value, it.value_after(programs)?)));
+    let entries = Pair::new(programs.files.input.entry(), programs.files.output.entry());
+    let is_move = |pair: &Pair| programs.files.new_code.contains(pair.new);
+    pairs.chain([entries]).filter(is_move).collect()
+}
+
+pub(super) struct Moves<'a> {
+    new_values: FxHashMap<Addr, Addr>,
+    linked: &'a LinkTimeRelocations,
+}
+
+impl<'a> Moves<'a> {
+    pub(super) fn new(
+        programs: &Programs<'_>,
+        claims: &[Claim],
+        linked: &'a LinkTimeRelocations,
+    ) -> Check<Self> {
+        let (mut new_values, mut old_values) = (FxHashMap::default(), FxHashMap::default());
+        let is_move = |it: &&Claim| matches!(it.kind, ClaimKind::Label | ClaimKind::Pointer);
+        for claim in claims.iter().filter(is_move) {
+            let pair @ Pair { old, new } = Pair::new(claim.old, Addr(claim.new.0));
+            let what = if !programs.files.new_code.contains(new) {
+                "an address is said to move to a place that is not new code"
+            } else if new_values.insert(old, new).is_some_and(|it| it != new) {
+                "one address has become two"
+            } else if old_values.insert(new, old).is_some_and(|it| it != old) {
+                "two addresses that were unlike have become one"
+            } else if claim.kind == ClaimKind::Pointer
+                && !linked.show_pointers(programs.files.input)
+            {
+                "a function's address has moved, but the input does not show where it is stored"
+            } else {
+                continue;
+            };
+            return Err(pair.mismatch(what));
+        }
+        Ok(Self { new_values, linked })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.new_values.len()
+    }
+
+    fn after(&self, value: Addr) -> Addr {
+        self.new_values.get(&value).copied().unwrap_or(value)
+    }
+
+    /// What the output must give in place of `source`.
+    pub(super) fn expected(&self, source: &Source) -> Addr {
+        let is_coincidence = || {
+            source.origin == Origin::Number
+                && self.linked.is_address(source.location.start) == Some(false)
+        };
+        match self.new_values.get(&source.value) {
+            Some(&new) if !is_coincidence() => new,
+            _ => source.value,
+        }
+    }
+
+    /// Checks every source, and all else in the dynamic tables that may change.
+    pub(super) fn check(
+        &self,
+        programs: &Programs<'_>,
+        (patches, survey): (&Patches, &Survey),
+        sources: &[Source],
+        changes: &Changes,
+    ) -> Check {
+        let check = |source: &Source| {
+            let (location, expected) = (source.location.start, self.expected(source));
+            let is_address = source.origin == Origin::Certain
+                || survey.instruction_starts.contains(expected)
+                    && self.linked.is_address(location) != Some(false);
+            if is_address {
+                patches.check_landing(expected, Some(location), "an address points")?;
+            }
+            if patches.replace(location) {
+                return Ok(());
+            }
+            let at = Pair::new(location, programs.files.place_of(location));
+            check_value(at, source.value, expected, source.value_after(programs))?;
+            if source.origin != Origin::Doubtful {
+                changes.explain(source.location);
+            }
+            Ok(())
+        };
+        in_order(
+            sources
+                .par_iter()
+                .map(check)
+                .filter(Check::is_err)
+                .collect(),
+        )?;
+
+        let (old, new) = (programs.files.input.entry(), programs.files.output.entry());
+        if new != self.after(old) {
+            return Err(Pair::new(old, new).mismatch("the entry points differ"));
+        }
+        check_dynamic_tags(programs, changes)?;
+        self.check_symbols(programs, changes)?;
+        (programs.relocations.iter())
+            .try_for_each(|it| self.check_relocation(programs, it, changes))
+    }
+
+    fn check_relocation(
+        &self,
+        programs: &Programs<'_>,
+        relocation: &Relocation,
+        changes: &Changes,
+    ) -> Check {
+        let (files, location) = (&programs.files, relocation.location);
+        let reject = |what| Err(Pair::same(location).mismatch(what));
+        let addend = Addr(relocation.addend as u64);
+        if files.place_of(location) != location {
+            return reject("a relocation applies to a section that has moved");
+        }
+        if is_relative(relocation) {
+            // Some linkers also store the addend at the place, where the loader overwrites it.
+            if files.output.read_u64(location) == Some(self.after(addend).0) {
+                changes.explain(Span::sized(location, 8));
+            }
+            return Ok(());
+        }
+        let symbols = &programs.outline.dynamic_symbols;
+        if let Some(symbol) = symbols.get(relocation.symbol as usize)
+            && symbol.is_defined()
+            && self.after(symbol.address) + addend.0 != self.after(symbol.address + addend.0)
+        {
+            return reject("a relocation adds an offset to or across an address that has moved");
+        }
+        Ok(())
+    }
+
+    /// A dynamic symbol's section and size follow its value.
+    fn check_symbols(&self, programs: &Programs<'_>, changes: &Changes) -> Check {
+        let files = &programs.files;
+        let table = files.input.dynamic_value(elf::DT_SYMTAB).map(Addr);
+        let after = symbols::read(files.output, elf::SHT_DYNSYM)
+            .ok()
+            .filter(|_| symbol_locations(files.output).next() == table.map(|it| files.place_of(it)))
+            .unwrap_or_default();
+        let before = &programs.outline.dynamic_symbols;
+        if table.is_some() && before.len() != after.len() {
+            return Err(Mismatch::general("the dynamic symbols cannot be compared"));
+        }
+        for ((old, new), at) in before.iter().zip(&after).zip(symbol_locations(files.input)) {
+            if matches!((old.home, new.home), (Home::Section(_), Home::Section(_))) {
+                changes.explain(Span::sized(at + 6, 2));
+            }
+            if old.is_defined() && new.address != old.address {
+                let is_displaced = new.address == files.place_of(old.address);
+                let part = programs.new_frames.covering(new.address);
+                if is_displaced {
+                    changes.explain(Span::sized(at + 8, 8));
+                } else if new.span().end <= part.map_or(files.new_code, |fde| fde.code).end {
+                    changes.explain(Span::sized(at + 16, 8));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_value(at: Pair, old: Addr, expected: Addr, found: Option<Addr>) -> Check {
+    let found = found.unwrap_or_default();
+    if found == expected {
+        return Ok(());
+    }
+    Err(at.mismatch(match expected == old {
+        true => format!("the address {old} became {found}, but it has not moved"),
+        false => format!("the address {old} has moved to {expected}, but here it is {found}"),
+    }))
+}
+
+/// Tags that point at a displaced section must follow it.
+fn check_dynamic_tags(programs: &Programs<'_>, changes: &Changes) -> Check {
+    let files = &programs.files;
+    for entry in &files.input.dynamic {
+        if matches!(
+            entry.tag,
+            elf::DT_HASH
+                | elf::DT_GNU_HASH
+                | elf::DT_STRTAB
+                | elf::DT_SYMTAB
+                | elf::DT_RELA
+                | elf::DT_JMPREL
+                | elf::DT_RELR
+                | elf::DT_VERSYM
+                | elf::DT_VERDEF
+                | elf::DT_VERNEED
+        ) {
+            let (at, old) = (Pair::same(entry.location), Addr(entry.value));
+            let found = files.output.read_u64(entry.location).map(Addr);
+            check_value(at, old, files.place_of(old), found)?;
+            changes.explain(Span::sized(entry.location, 8));
+        }
+    }
+    Ok(())
+}
+
+fn is_relative(relocation: &Relocation) -> bool {
+    matches!(
+        relocation.kind,
+        elf::R_X86_64_RELATIVE | elf::R_X86_64_IRELATIVE
+    )
+}
+
+/// The address of each dynamic symbol's record.
+fn symbol_locations(file: &Elf<'_>) -> impl Iterator<Item = Addr> {
+    let table = file.sections.iter().find(|it| it.kind == elf::SHT_DYNSYM);
+    let span = table.map_or(Span::default(), |table| table.span);
+    (0..span.size() / SYMBOL_SIZE).map(move |index| span.start + index * SYMBOL_SIZE)
+}

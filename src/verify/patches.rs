@@ -1,0 +1,237 @@
+//! The jumps written over old entries, and the bytes that they make unusable.
+//!
+//! A patch is a jump at a function's start, or behind its `endbr64`. A short one leads to a *hop*:
+//! a near jump in padding. The rest of what a patch cuts into, and the padding that runs into a
+//! hop, is *dead*: every other check refuses to land there.
+
+use rayon::prelude::*;
+
+use super::address_set::AddressSet;
+use super::changes::Changes;
+use super::code::LONGEST_INSTRUCTION;
+use super::mismatch::{Check, Pair, in_order};
+use super::programs::Programs;
+use super::unwinding::{Unlike, Unwinder};
+use super::walk::Edge;
+use crate::elf::eh_frame::Row;
+use crate::ids::{Addr, Span};
+use crate::x86::{self, Flow, Instruction};
+
+pub(super) struct Patches {
+    pub(super) all: Vec<Patch>,
+    dead: AddressSet,
+    /// The dead bytes, and the first byte of each patch.
+    replaced: AddressSet,
+}
+
+pub(super) struct Patch {
+    pub(super) jump: Written,
+    pub(super) hop: Option<Written>,
+    pub(super) edge: Edge,
+}
+
+pub(super) struct Written {
+    pub(super) instruction: Span,
+    /// The input's instructions that can no longer run because of it.
+    spoilt: Span,
+}
+
+impl Patches {
+    /// Looks at each of `entries`, which are sorted.
+    pub(super) fn find(
+        programs: &Programs<'_>,
+        entries: &[Addr],
+        changes: &Changes,
+    ) -> Check<Self> {
+        let found = entries.par_iter();
+        let found = found.filter_map(|&entry| Patch::at(programs, entry).transpose());
+        let mut all = in_order(found.collect())?;
+        all.dedup_by_key(|patch| patch.jump.instruction);
+
+        let patches = Self {
+            all,
+            dead: AddressSet::new(programs.old_code.spans()),
+            replaced: AddressSet::new(programs.old_code.spans()),
+        };
+        let mut written = Vec::new();
+        for Patch { jump, hop, .. } in &patches.all {
+            (patches.dead).insert(Span::new(jump.spoilt.start + 1, jump.spoilt.end));
+            hop.iter().for_each(|hop| patches.dead.insert(hop.spoilt));
+            for each in std::iter::chain([jump], hop) {
+                patches.replaced.insert(each.spoilt);
+                each.explain(programs, changes);
+                written.push(each.instruction);
+            }
+        }
+        written.par_sort_unstable();
+        if let Some(pair) = written.windows(2).find(|it| it[1].start < it[0].end) {
+            return Err(Pair::same(pair[1].start).mismatch("two patches overlap"));
+        }
+        for &entry in entries {
+            patches.check_landing(entry, None, "a function starts")?;
+        }
+        let checked = patches.all.par_iter();
+        let checked = checked.map(|patch| patches.check_unwinding(programs, patch));
+        in_order(checked.collect())?;
+        Ok(patches)
+    }
+
+    pub(super) fn is_dead(&self, address: Addr) -> bool {
+        self.dead.contains(address)
+    }
+
+    pub(super) fn replace(&self, address: Addr) -> bool {
+        self.replaced.contains(address)
+    }
+
+    /// `what` is completed by "inside a patch".
+    pub(super) fn check_landing(&self, target: Addr, from: Option<Addr>, what: &str) -> Check {
+        if !self.is_dead(target) {
+            return Ok(());
+        }
+        let mut mismatch = Pair::same(target).mismatch(format!("{what} inside a patch"));
+        mismatch.from = from.map(Pair::same);
+        Err(mismatch)
+    }
+
+    pub(super) fn hops(&self) -> Vec<Addr> {
+        let hops = self.all.iter().filter_map(|patch| patch.hop.as_ref());
+        let mut hops: Vec<_> = hops.map(|hop| hop.instruction.start).collect();
+        hops.sort_unstable();
+        hops
+    }
+
+    fn check_unwinding(&self, programs: &Programs<'_>, patch: &Patch) -> Check {
+        let (site, frames) = (patch.jump.instruction.start, programs.old_frames);
+        let lsda =
+            (frames.covering(site)).and_then(|fde| frames.section.lsda(frames.file, fde).ok());
+        for call_site in lsda.flatten().iter().flat_map(|lsda| &lsda.call_sites) {
+            if let Some(pad) = call_site.pad {
+                self.check_landing(pad, Some(call_site.span.start), "a landing pad lies")?;
+            }
+        }
+        let Some(hop) = &patch.hop else {
+            return Ok(());
+        };
+        let at = Pair::new(site, hop.instruction.start);
+        let old = Unwinder::new(frames, Span::default()).state(at.old)?;
+        let new = Unwinder::new(&programs.new_frames, Span::default()).state(at.new)?;
+        if old.row() != new.row() && (old.row(), new.row()) != (None, Some(&Row::at_entry())) {
+            return Err(Unlike::Row.mismatch(at, &old, &new));
+        }
+        Ok(())
+    }
+}
+
+impl Patch {
+    fn at(programs: &Programs<'_>, entry: Addr) -> Check<Option<Self>> {
+        let (old_code, new_code) = (programs.old_code, &programs.new_code);
+        let marker = old_code.has_endbr(entry).then_some(x86::ENDBR64.len());
+        let site = entry + marker.unwrap_or(0) as u64;
+        let Some((instruction, mut target)) = written_jump(programs, site) else {
+            return Ok(None);
+        };
+        let jump = Written::over_entry(programs, instruction)?;
+        let mut hop = None;
+        if old_code.contains(target)
+            && !programs.outline.is_start(target)
+            && let Some((instruction, far)) = written_jump(programs, target)
+        {
+            hop = Some(Written::in_padding(programs, instruction)?);
+            target = far;
+        }
+        check_progress(programs, site)?;
+        // It does no harm to run the marker again in the new code.
+        let repeats_marker = new_code.has_endbr(target)
+            && !old_code
+                .settle(site)?
+                .is_some_and(|it| old_code.has_endbr(it));
+        let old = if repeats_marker { entry } else { site };
+        let edge = Edge::direct(Pair::new(old, target), Pair::same(site));
+        Ok(Some(Self { jump, hop, edge }))
+    }
+}
+
+/// The walk stops where new code leaves for old, so it cannot see jumps that go round through both.
+pub(super) fn check_progress(programs: &Programs<'_>, jump: Addr) -> Check {
+    if programs.new_code.settle(jump)?.is_none() && programs.old_code.settle(jump)?.is_some() {
+        return Err(Pair::same(jump).mismatch("the output's jumps go round for ever"));
+    }
+    Ok(())
+}
+
+/// The jump that the output has at `address` and the input has not, with its target.
+fn written_jump(programs: &Programs<'_>, address: Addr) -> Option<(Span, Addr)> {
+    let differs = |span| programs.old_code.bytes(span) != programs.new_code.bytes(span);
+    if !differs(Span::sized(address, LONGEST_INSTRUCTION)) {
+        return None;
+    }
+    let jump = programs.new_code.at(address)?;
+    match jump.flow {
+        Flow::Branch(None, target) if differs(jump.span()) => Some((jump.span(), target)),
+        _ => None,
+    }
+}
+
+impl Written {
+    fn over_entry(programs: &Programs<'_>, instruction: Span) -> Check<Self> {
+        let function = programs.outline.extent(instruction.start);
+        let mut cursor = programs.old_code.cursor();
+        let mut spoilt = Span::sized(instruction.start, 0);
+        while spoilt.end < instruction.end {
+            let is_own = |old: &Instruction| function.is_some_and(|it| old.end() <= it.end);
+            let covered = (cursor.at(spoilt.end))
+                .filter(|old| old.flow != Flow::Invalid && (is_own(old) || old.is_padding()))
+                .ok_or_else(|| {
+                    Pair::same(instruction.start)
+                        .mismatch("a patch covers bytes that are neither its function nor padding")
+                })?;
+            spoilt.end = covered.end();
+        }
+        Ok(Self {
+            instruction,
+            spoilt,
+        })
+    }
+
+    fn in_padding(programs: &Programs<'_>, instruction: Span) -> Check<Self> {
+        let outline = programs.outline;
+        let reject = || {
+            let what = "a patch leads through bytes that are not dead padding";
+            Pair::same(instruction.start).mismatch(what)
+        };
+        let before = outline.starts.partition_point(|&it| it < instruction.start);
+        let from = outline.starts[..before].last().ok_or_else(reject)?;
+        let mut unreachable_from = None;
+        let span = Span::new(*from, instruction.end + LONGEST_INSTRUCTION);
+        for old in programs.old_code.decode(span) {
+            if !old.is_padding() {
+                unreachable_from = None;
+            }
+            if old.end() <= instruction.start {
+                let never_returns = || old.is_call() && outline.never_runs_past(old.end());
+                if old.flow.is_barrier() || old.is_trap() || never_returns() {
+                    unreachable_from.get_or_insert(old.end());
+                }
+                continue;
+            }
+            let start = unreachable_from.ok_or_else(reject)?;
+            if old.end() >= instruction.end {
+                return Ok(Self {
+                    instruction,
+                    spoilt: Span::new(start, old.end()),
+                });
+            }
+        }
+        Err(reject())
+    }
+
+    /// Accounts for the jump, and for `int3` over the rest of what it spoils.
+    fn explain(&self, programs: &Programs<'_>, changes: &Changes) {
+        changes.explain(self.instruction);
+        let bytes = programs.new_code.bytes(self.spoilt).iter().zip(0..);
+        for (_, offset) in bytes.filter(|(byte, _)| **byte == x86::INT3) {
+            changes.explain(Span::sized(self.spoilt.start + offset, 1));
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The verdict, in terms that a user can look up with `restitch dump`.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::code::Code;
+use super::mismatch::Mismatch;
+use super::outline::Outline;
+use crate::elf::symbols::Symbol;
+use crate::error::{Error, Result};
+use crate::ids::Addr;
+use crate::x86::Flow;
+
+/// What was compared. The counts are all zero if a difference was found.
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Report {
+    /// The first difference. Without one, the output does what the input does.
+    pub(crate) difference: Option<Difference>,
+    pub(crate) instructions: usize,
+    pub(crate) patches: usize,
+    pub(crate) retargeted_branches: usize,
+    pub(crate) tables: usize,
+    pub(crate) moved_addresses: usize,
+    /// New code, other than padding, that nothing leads to and no claim names.
+    pub(crate) unreachable_bytes: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Difference {
+    pub(crate) function: Option<String>,
+    pub(crate) block: Option<u64>,
+    pub(crate) input_address: Option<Addr>,
+    pub(crate) output_address: Option<Addr>,
+    /// The branch, table entry or patch that leads there.
+    pub(crate) reached_from: Option<Origin>,
+    pub(crate) description: String,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Origin {
+    pub(crate) function: Option<String>,
+    pub(crate) block: Option<u64>,
+    pub(crate) input_address: Addr,
+    pub(crate) output_address: Addr,
+}
+
+impl Report {
+    /// Turns a difference into an error.
+    pub(crate) fn check(&self) -> Result<()> {
+        match &self.difference {
+            Some(difference) => Err(Error::CheckFailed(format!(
+                "the output may not do what the input does: {difference}"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A difference is left to the error that `check` gives.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.difference.is_some() {
+            return Ok(());
+        }
+        writeln!(f, "the output does what the input does")?;
+        let counts = [
+            ("instructions", self.instructions),
+            ("entry patches", self.patches),
+            ("retargeted branches", self.retargeted_branches),
+            ("jump tables", self.tables),
+            ("moved addresses", self.moved_addresses),
+        ];
+        let counts = counts.map(|(what, count)| format!("{what} {count}"));
+        writeln!(f, "checked: {}", counts.join(", "))
+    }
+}
+
+impl Difference {
+    pub(super) fn new(mismatch: Mismatch, outline: &Outline<'_>, code: &Code<'_>) -> Self {
+        let locate =
+            |address: Option<Addr>| address.and_then(|it| locate(it, outline, code)).unzip();
+        let (function, block) = locate(mismatch.old);
+        Self {
+            function,
+            block,
+            input_address: mismatch.old,
+            output_address: mismatch.new,
+            reached_from: mismatch.from.map(|from| {
+                let (function, block) = locate(Some(from.old));
+                Origin {
+                    function,
+                    block,
+                    input_address: from.old,
+                    output_address: from.new,
+                }
+            }),
+            description: mismatch.what,
+        }
+    }
+}
+
+/// The name of the function that holds `address`, and the id of the block.
+fn locate(address: Addr, outline: &Outline<'_>, code: &Code<'_>) -> Option<(String, u64)> {
+    let extent = outline.extent(address)?;
+    let record = outline.record(address);
+    let start = match record.as_ref().and_then(|record| record.ranges.first()) {
+        Some(entry_range) => entry_range.address,
+        None => *outline.starts[..outline.starts.partition_point(|&it| it <= address)].last()?,
+    };
+    let mut symbols = std::iter::chain(&outline.symbols, &outline.dynamic_symbols);
+    let is_name = |it: &&Symbol| it.is_function() && it.is_defined() && it.address == start;
+    let name = match symbols.find(is_name) {
+        Some(symbol) => String::from_utf8_lossy(symbol.name).into_owned(),
+        None => format!("fn_{:x}", start.0),
+    };
+    let mut blocks = (record.iter())
+        .flat_map(|it| &it.ranges)
+        .flat_map(|it| &it.blocks);
+    if let Some(block) = blocks.find(|block| block.span.contains(address)) {
+        return Some((name, block.id.into()));
+    }
+    let leaders = code.decode(extent).flat_map(|it| match it.flow {
+        Flow::Branch(_, target) => [Some(target), Some(it.end())],
+        _ => [
+            None,
+            (it.flow.is_barrier() || it.is_trap()).then(|| it.end()),
+        ],
+    });
+    let leader = leaders.flatten().filter(|&it| it <= address).max();
+    Some((name, leader.unwrap_or(start).max(start) - start))
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = |function: &Option<String>,
+                     block: Option<u64>,
+                     old: Option<Addr>,
+                     new: Option<Addr>| {
+            let parts = [
+                function
+                    .as_ref()
+                    .map(|name| format!("function {}", name.escape_debug())),
+                block.map(|id| format!("block {id}")),
+                old.map(|address| format!("input {address}")),
+                new.map(|address| format!("output {address}")),
+            ];
+            Vec::from_iter(parts.into_iter().flatten()).join(", ")
+        };
+        f.write_str(&self.description)?;
+        let at = place(
+            &self.function,
+            self.block,
+            self.input_address,
+            self.output_address,
+        );
+        if !at.is_empty() {
+            write!(f, "\n  at {at}")?;
+        }
+        if let Some(from) = &self.reached_from {
+            let (old, new) = (Some(from.input_address), Some(from.output_address));
+            write!(
+                f,
+                "\n  reached from {}",
+                place(&from.function, from.block, old, new)
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! One pass over all of the input's code: what it refers to, and what the output changed in it.
+
+use rayon::prelude::*;
+
+use super::address_set::AddressSet;
+use super::changes::Changes;
+use super::code::{field_range, field_target, transfer_field};
+use super::mismatch::{Check, Pair, in_order};
+use super::moves::Source;
+use super::patches::{Patches, check_progress};
+use super::programs::Programs;
+use super::walk::Edge;
+use crate::ids::{Addr, Span};
+use crate::x86::{Field, FieldKind, Flow, Instruction, Usage};
+
+const EXTENTS_PER_TASK: usize = 64;
+
+pub(super) struct Survey {
+    pub(super) instruction_starts: AddressSet,
+    /// Instructions that the one before them never runs into, padding aside.
+    pub(super) jumped_to: AddressSet,
+    /// Sorted.
+    pub(super) references: Vec<Reference>,
+    /// The operands whose value is an address in code.
+    pub(super) sources: Vec<Source>,
+    /// The direct calls and branches that go somewhere else in the output.
+    pub(super) retargeted: Vec<Edge>,
+}
+
+/// An operand or relocation that names an address.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Reference {
+    pub(super) target: Addr,
+    /// The instruction, if it takes the address as a value and so may use it as a table's base.
+    pub(super) taken_at: Option<Addr>,
+}
+
+/// The findings in a few extents.
+struct Task<'a> {
+    programs: &'a Programs<'a>,
+    patches: &'a Patches,
+    changes: &'a Changes,
+    references: Vec<Reference>,
+    sources: Vec<Source>,
+    retargeted: Vec<Edge>,
+}
+
+impl Survey {
+    pub(super) fn take(
+        programs: &Programs<'_>,
+        patches: &Patches,
+        changes: &Changes,
+    ) -> Check<Self> {
+        let relocated = programs.relocations.iter().map(|relocation| Reference {
+            target: Addr(relocation.addend as u64),
+            taken_at: None,
+        });
+        let mut survey = Self {
+            instruction_starts: AddressSet::new(programs.old_code.spans()),
+            jumped_to: AddressSet::new(programs.old_code.spans()),
+            references: relocated.collect(),
+            sources: Vec::new(),
+            retargeted: Vec::new(),
+        };
+        let tasks = programs.outline.extents.par_chunks(EXTENTS_PER_TASK);
+        let tasks = tasks.map(|extents| {
+            let mut task = Task {
+                programs,
+                patches,
+                changes,
+                references: Vec::new(),
+                sources: Vec::new(),
+                retargeted: Vec::new(),
+            };
+            task.scan(extents, &survey)?;
+            Ok(task)
+        });
+        for task in in_order(tasks.collect())? {
+            survey.references.extend(task.references);
+            survey.sources.extend(task.sources);
+            survey.retargeted.extend(task.retargeted);
+        }
+        survey.references.par_sort_unstable();
+        for patch in &patches.all {
+            let site = patch.jump.instruction.start;
+            if !survey.instruction_starts.contains(site) {
+                return Err(Pair::same(site).mismatch("a patch starts inside an instruction"));
+            }
+        }
+        Ok(survey)
+    }
+}
+
+impl Task<'_> {
+    fn scan(&mut self, extents: &[Span], survey: &Survey) -> Check {
+        let (old_code, new_code) = (self.programs.old_code, &self.programs.new_code);
+        let (mut starts, mut jumped_to) = (Vec::new(), Vec::new());
+        for &extent in extents {
+            let (before, after) = (old_code.bytes(extent), new_code.bytes(extent));
+            let (mut is_clean, mut is_cut_off) = (true, true);
+            for instruction in old_code.decode(extent) {
+                starts.push(instruction.address);
+                if is_cut_off {
+                    jumped_to.push(instruction.address);
+                }
+                is_cut_off = instruction.flow.is_barrier()
+                    || instruction.is_trap()
+                    || (is_cut_off && instruction.is_padding());
+                is_clean &= instruction.flow != Flow::Invalid;
+
+                for field in instruction.operands() {
+                    self.note_operand(&instruction, field, is_clean)?;
+                }
+                let (Flow::Call(target) | Flow::Branch(_, target)) = instruction.flow else {
+                    continue;
+                };
+                if self.patches.replace(instruction.address) {
+                    continue;
+                }
+                let offset = (instruction.address - extent.start) as usize;
+                let bytes = offset..offset + usize::from(instruction.length);
+                match (transfer_field(&instruction), after.get(bytes.clone())) {
+                    // Bytes behind an unknown instruction may be data, so a change is left open.
+                    (Some(field), Some(now)) if is_clean && *now != before[bytes] => {
+                        self.note_retargeted(&instruction, field, now)?;
+                    }
+                    _ => {
+                        let from = Some(instruction.address);
+                        self.patches.check_landing(target, from, "a branch lands")?;
+                    }
+                }
+            }
+            survey.instruction_starts.extend(&starts);
+            survey.jumped_to.extend(&jumped_to);
+            starts.clear();
+            jumped_to.clear();
+        }
+        Ok(())
+    }
+
+    fn note_operand(&mut self, instruction: &Instruction, field: Field, is_clean: bool) -> Check {
+        let is_value = field.usage == Usage::Value;
+        self.references.push(Reference {
+            target: field.target,
+            taken_at: is_value.then_some(instruction.address),
+        });
+        if is_value && self.programs.old_code.contains(field.target) {
+            self.sources
+                .push(Source::operand(instruction, field, is_clean));
+        }
+        if field.usage == Usage::Access && is_clean && self.patches.replace(field.target) {
+            let mut mismatch = Pair::same(field.target).mismatch("patched code is used as data");
+            mismatch.from = Some(Pair::same(instruction.address));
+            return Err(mismatch);
+        }
+        Ok(())
+    }
+
+    fn note_retargeted(&mut self, instruction: &Instruction, field: Field, now: &[u8]) -> Check {
+        let displacement = &now[field_range(field)];
+        if let Some(target) = field_target(FieldKind::Relative, displacement, instruction.end()) {
+            let from = Pair::same(instruction.address);
+            let to = Pair::new(field.target, target);
+            self.retargeted.push(Edge::direct(to, from));
+            let start = instruction.address + u64::from(field.offset);
+            self.changes.explain(Span::new(start, instruction.end()));
+        }
+        match instruction.flow {
+            Flow::Branch(None, _) => check_progress(self.programs, instruction.address),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,402 @@
+//! Walks the input and the new code in step.
+//!
+//! A pair of places *corresponds* if both programs do the same from there on. No-ops and direct
+//! jumps are silent, so both sides first *settle*: they run on to an instruction that does
+//! something. If the output has by then left for an old address, the input must settle there too.
+//! Otherwise one of the `rules` must match the two instructions, and it names the next pairs.
+//!
+//! Each new instruction keeps the meaning that it was first given, so it is compared only once.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use super::address_set::AddressSet;
+use super::code::{Cursor, Trail, silent_successor};
+use super::mismatch::{Check, Mismatch, Pair};
+use super::programs::Programs;
+use super::rules::{self, Facts};
+use super::unwinding::{State, Unwinder};
+use crate::ids::{Addr, Span};
+use crate::x86::{Flow, Instruction};
+
+/// Neighbouring roots mostly share a function, and so the FDEs that a task has decoded.
+const ROOTS_PER_TASK: usize = 256;
+
+/// A pair that must correspond.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Edge {
+    pub(super) to: Pair,
+    from: Option<Pair>,
+    /// Whether control comes by a pointer, and so needs the `endbr64` that the input may have.
+    is_indirect: bool,
+}
+
+impl Edge {
+    pub(super) fn direct(to: Pair, from: Pair) -> Self {
+        Self {
+            to,
+            from: Some(from),
+            is_indirect: false,
+        }
+    }
+
+    pub(super) fn indirect(to: Pair, from: Option<Pair>) -> Self {
+        Self {
+            to,
+            from,
+            is_indirect: true,
+        }
+    }
+
+    /// Edges that agree in this need only be followed once.
+    pub(super) fn demand(&self) -> (Pair, bool) {
+        (self.to, self.is_indirect)
+    }
+}
+
+pub(super) struct Walk<'a> {
+    facts: &'a Facts<'a>,
+    /// For each byte of new code that starts an instruction, `meaning_of` the input's; else 0.
+    meanings: Vec<AtomicU32>,
+    reached: AddressSet,
+}
+
+#[derive(Default)]
+pub(super) struct Findings {
+    pub(super) instructions: usize,
+    /// Operands that differ in a way that only missing claims could explain.
+    pub(super) guesses: Vec<Pair>,
+    undecided: Vec<Undecided>,
+}
+
+/// The landing pad of a silent instruction that could stand for several of the input's.
+struct Undecided {
+    new: Addr,
+    candidates: SmallVec<[Addr; 2]>,
+}
+
+impl<'a> Walk<'a> {
+    pub(super) fn new(facts: &'a Facts<'a>) -> Self {
+        let span = facts.programs.files.new_code;
+        let meanings = (0..span.size() as usize).into_par_iter();
+        Self {
+            facts,
+            meanings: meanings.map(|_| AtomicU32::new(0)).collect(),
+            reached: AddressSet::new([span]),
+        }
+    }
+
+    /// Whether it succeeds does not depend on the order of the roots, but what it finds wrong does.
+    pub(super) fn run(&self, roots: &[Edge], in_parallel: bool) -> Check<Findings> {
+        let task = |roots: &[Edge]| {
+            let mut walker = Walker::new(self);
+            roots.iter().try_for_each(|&root| walker.explore(root))?;
+            Check::Ok(walker.findings)
+        };
+        let mut total = Findings::default();
+        let (mut pads, mut decided) = (Vec::new(), FxHashSet::default());
+        let mut roots = roots;
+        while !roots.is_empty() {
+            let findings: Vec<_> = match in_parallel {
+                true => (roots.par_chunks(ROOTS_PER_TASK).map(task)).collect::<Check<_>>(),
+                false => roots.chunks(ROOTS_PER_TASK).map(task).collect(),
+            }?;
+            pads.clear();
+            for found in findings {
+                total.instructions += found.instructions;
+                total.guesses.extend(found.guesses);
+                for pad in &found.undecided {
+                    pads.push(self.decide(pad)?);
+                }
+            }
+            pads.sort_unstable();
+            // A pad's own silent instructions may name it again.
+            pads.retain(|pad| decided.insert(pad.to));
+            roots = &pads;
+        }
+        Ok(total)
+    }
+
+    fn decide(&self, pad: &Undecided) -> Check<Edge> {
+        let Programs {
+            old_code, new_code, ..
+        } = self.facts.programs;
+        let known = new_code.settle(pad.new)?.and_then(|new| self.slot(new));
+        let known = known.map(|slot| slot.load(Relaxed));
+        let mut chosen = pad.candidates[0];
+        for &old in &pad.candidates {
+            if old_code.settle(old)?.map(|old| self.meaning_of(old)) == known {
+                chosen = old;
+            }
+        }
+        Ok(Edge::indirect(Pair::new(chosen, pad.new), None))
+    }
+
+    fn slot(&self, new: Addr) -> Option<&AtomicU32> {
+        let offset = new - self.facts.programs.files.new_code.start;
+        self.meanings.get(usize::try_from(offset).ok()?)
+    }
+
+    /// The input's code spans less than 4 GiB, so this tells its addresses apart.
+    fn meaning_of(&self, old: Addr) -> u32 {
+        (old - self.before_code()) as u32
+    }
+
+    fn before_code(&self) -> Addr {
+        let first = self.facts.programs.old_code.spans().next();
+        first.unwrap_or_default().start - 1
+    }
+
+    /// New code that no walk has come to.
+    pub(super) fn unreached(&self) -> Vec<Span> {
+        self.reached.absent()
+    }
+}
+
+/// One thread's part of the walk.
+pub(super) struct Walker<'a> {
+    pub(super) facts: &'a Facts<'a>,
+    pub(super) findings: Findings,
+    walk: &'a Walk<'a>,
+    pending: Vec<Edge>,
+    pads: FxHashSet<Pair>,
+    old_cursor: Cursor<'a, 'a>,
+    new_cursor: Cursor<'a, 'a>,
+    old_unwinder: Unwinder<'a, 'a>,
+    new_unwinder: Unwinder<'a, 'a>,
+    /// Every address in the first range unwinds like every address in the second.
+    alike: (Span, Span),
+    /// Reached, but not yet entered in the shared set.
+    run: Span,
+}
+
+impl<'a> Walker<'a> {
+    fn new(walk: &'a Walk<'a>) -> Self {
+        let programs = walk.facts.programs;
+        Self {
+            facts: walk.facts,
+            findings: Findings::default(),
+            walk,
+            pending: Vec::new(),
+            pads: FxHashSet::default(),
+            old_cursor: programs.old_code.cursor(),
+            new_cursor: programs.new_code.cursor(),
+            old_unwinder: Unwinder::new(programs.old_frames, Span::default()),
+            new_unwinder: Unwinder::new(&programs.new_frames, programs.files.new_code),
+            alike: Default::default(),
+            run: Span::default(),
+        }
+    }
+
+    /// Demands that a pair correspond.
+    pub(super) fn require(&mut self, edge: Edge) {
+        self.pending.push(edge);
+    }
+
+    /// Takes each pair once, since silent instructions at a pad may have that same pad.
+    fn require_pad(&mut self, pads: Pair, from: Pair) {
+        if self.pads.insert(pads) {
+            self.require(Edge::indirect(pads, Some(from)));
+        }
+    }
+
+    fn explore(&mut self, root: Edge) -> Check {
+        self.pending.push(root);
+        while let Some(mut edge) = self.pending.pop() {
+            self.follow(&mut edge).map_err(|mismatch| {
+                let from = mismatch.from.or(edge.from);
+                Box::new(Mismatch { from, ..*mismatch })
+            })?;
+        }
+        self.walk.reached.insert(std::mem::take(&mut self.run));
+        Ok(())
+    }
+
+    /// Goes on from `edge` for as long as the rules name a next pair, keeping `edge` up to date.
+    fn follow(&mut self, edge: &mut Edge) -> Check {
+        let programs = self.facts.programs;
+        if edge.is_indirect
+            && programs.old_code.has_endbr(edge.to.old)
+            && !programs.new_code.has_endbr(edge.to.new)
+        {
+            return Err(edge.to.mismatch("an indirect target has lost its endbr64"));
+        }
+        // The branch, call or trap that an added jump may stand for.
+        let mut previous = edge.from.filter(|_| !edge.is_indirect).map(|from| from.old);
+        while !self.is_known(edge.to)
+            && let Some((old, new)) = self.settle(edge.to, previous)?
+            && self.give_meaning(&old, &new)?
+        {
+            let at = Pair::new(old.address, new.address);
+            self.findings.instructions += 1;
+            self.mark_reached(new.span());
+            let next = rules::apply(self, &old, &new)?;
+            self.compare_unwinding(&old, &new)?;
+            let Some(next) = next else {
+                break;
+            };
+            edge.to = next;
+            previous = (old.flow != Flow::Next).then_some(at.old);
+            if previous.is_some() {
+                edge.from = Some(at);
+            }
+        }
+        Ok(())
+    }
+
+    /// Saves decoding the commonest pair: one that is settled, and that a walk has come to.
+    fn is_known(&self, at: Pair) -> bool {
+        let meaning = self.walk.slot(at.new).map_or(0, |slot| slot.load(Relaxed));
+        meaning != 0 && self.walk.before_code() + u64::from(meaning) == at.old
+    }
+
+    /// The next instructions to compare, unless the pair is shown to correspond without.
+    fn settle(
+        &mut self,
+        at: Pair,
+        previous: Option<Addr>,
+    ) -> Check<Option<(Instruction, Instruction)>> {
+        let programs = self.facts.programs;
+        let (mut address, mut trail) = (at.new, Trail::default());
+        let new = loop {
+            if !programs.files.new_code.contains(address) {
+                return self.check_exit(Pair::new(at.old, address)).map(|()| None);
+            }
+            let new = self.new_cursor.at(address);
+            let new = new.ok_or_else(|| at.mismatch("the new code cannot be read"))?;
+            let Some(next) = silent_successor(&new) else {
+                break new;
+            };
+            if trail.comes_round(at, address)? {
+                return match programs.old_code.settle(at.old)? {
+                    Some(_) => Err(at.mismatch("the output's jumps go round for ever")),
+                    None => Ok(None),
+                };
+            }
+            self.mark_reached(new.span());
+            self.check_silent(&new, at.old, previous)?;
+            address = next;
+        };
+        let mut old = self.old_cursor.at(at.old);
+        if let Some(next) = old.as_ref().and_then(silent_successor) {
+            old = (programs.old_code.settle(next)?).and_then(|old| self.old_cursor.at(old));
+        }
+        match old {
+            Some(old) => Ok(Some((old, new))),
+            None => Err(Pair::new(at.old, address).mismatch(format!(
+                "the input runs no instruction here; the output has {}",
+                programs.new_code.quote(address)
+            ))),
+        }
+    }
+
+    /// Old code does in the output what it does in the input, unless it is dead.
+    fn check_exit(&self, at: Pair) -> Check {
+        let code = self.facts.programs.old_code;
+        if at.old != at.new && code.settle(at.old)? != code.settle(at.new)? {
+            return Err(at.mismatch("control goes to places that do not correspond"));
+        }
+        if self.facts.patches.is_dead(at.new) {
+            return Err(at.mismatch("control lands inside a patch"));
+        }
+        Ok(())
+    }
+
+    /// Returns whether the pair is new.
+    fn give_meaning(&self, old: &Instruction, new: &Instruction) -> Check<bool> {
+        let at = Pair::new(old.address, new.address);
+        let slot = self.walk.slot(at.new);
+        let slot = slot.ok_or_else(|| at.mismatch("the new code cannot be read"))?;
+        let meaning = self.walk.meaning_of(at.old);
+        match slot.compare_exchange(0, meaning, Relaxed, Relaxed) {
+            Ok(_) => Ok(true),
+            Err(known) if known == meaning => Ok(false),
+            Err(known) => Err(at.mismatch(format!(
+                "control goes to new code that stands for {} instead",
+                self.walk.before_code() + u64::from(known)
+            ))),
+        }
+    }
+
+    pub(super) fn mark_reached(&mut self, span: Span) {
+        if self.run.end != span.start {
+            self.walk.reached.insert(self.run);
+            self.run.start = span.start;
+        }
+        self.run.end = span.end;
+    }
+
+    /// A signal is unwound from an instruction's first byte, and a call from its last.
+    fn compare_unwinding(&mut self, old: &Instruction, new: &Instruction) -> Check {
+        self.compare_states(Pair::new(old.address, new.address))?;
+        let last = Pair::new(old.end() - 1, new.end() - 1);
+        if old.is_call() {
+            return self.compare_states(last);
+        }
+        (self.compare_states(Pair::new(old.address, last.new)))
+            .or_else(|_| self.compare_states(last))
+    }
+
+    fn compare_states(&mut self, at: Pair) -> Check {
+        if self.alike.0.contains(at.old) && self.alike.1.contains(at.new) {
+            return Ok(());
+        }
+        let old = self.old_unwinder.state(at.old)?;
+        let new = self.new_unwinder.state(at.new)?;
+        let pads = old
+            .compare(&new)
+            .map_err(|how| how.mismatch(at, &old, &new))?;
+        if let Some(pads) = pads {
+            self.require_pad(pads, at);
+        }
+        self.alike = (old.span, new.span);
+        Ok(())
+    }
+
+    /// A silent instruction unwinds like `previous`, or like some place on the input's way from `old`.
+    fn check_silent(&mut self, silent: &Instruction, old: Addr, previous: Option<Addr>) -> Check {
+        let new = self.new_unwinder.state(silent.address)?;
+        self.check_silent_byte(Pair::new(old, silent.address), &new, previous)?;
+        let last = silent.end() - 1;
+        if !new.span.contains(last) {
+            let new = self.new_unwinder.state(last)?;
+            self.check_silent_byte(Pair::new(old, last), &new, previous)?;
+        }
+        Ok(())
+    }
+
+    fn check_silent_byte(&mut self, at: Pair, new: &State<'a>, previous: Option<Addr>) -> Check {
+        let code = self.facts.programs.old_code;
+        let mut trail = Trail::default();
+        let way = std::iter::successors(Some(at.old), |&address| {
+            let next = silent_successor(&code.at(address)?)?;
+            matches!(trail.comes_round(at, address), Ok(false)).then_some(next)
+        });
+        let (mut pads, mut failure) = (SmallVec::<[Pair; 2]>::new(), None);
+        for address in previous.into_iter().chain(way) {
+            // The way may lead through a function that was never moved because of its FDE.
+            let Ok(old) = self.old_unwinder.state(address) else {
+                continue;
+            };
+            match old.compare(new) {
+                Ok(None) => return Ok(()),
+                Ok(Some(pair)) if pads.contains(&pair) => {}
+                Ok(Some(pair)) => pads.push(pair),
+                Err(how) => failure = failure.or(Some((how, old))),
+            }
+        }
+        match (pads.as_slice(), failure) {
+            ([], Some((how, old))) => return Err(how.mismatch(at, &old, new)),
+            ([], None) => return Err(at.mismatch("the input's FDE cannot be read")),
+            (&[only], _) => self.require_pad(only, at),
+            ([first, ..], _) => self.findings.undecided.push(Undecided {
+                new: first.new,
+                candidates: pads.iter().map(|pair| pair.old).collect(),
+            }),
+        }
+        Ok(())
+    }
+}
