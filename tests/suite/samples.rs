@@ -126,10 +126,10 @@ fn branch_recording(dir: &Path, program: &Path, trace: &[(u64, u64)]) -> PathBuf
         1,
         &Vec::from_iter([1, 0x40_0000, 0x10_0000, 0].into_iter().chain(name)),
     );
-    let taken = trace
-        .windows(2)
-        .filter(|pair| pair[0].0 + pair[0].1 != pair[1].0);
-    let branches: Vec<_> = taken.map(|pair| [pair[0].0, pair[1].0, 0]).collect();
+    let branches: Vec<_> = taken_branches(program, trace)
+        .into_iter()
+        .map(|[from, to]| [from, to, 0])
+        .collect();
     for stack in branches.chunks(199) {
         let head = [stack[0][1], 1, stack.len() as u64];
         record(
@@ -153,11 +153,20 @@ fn branch_recording(dir: &Path, program: &Path, trace: &[(u64, u64)]) -> PathBuf
 const TRACEABLE: &str = "clang-22 -O2 -gdwarf-4 -fbasic-block-address-map";
 const FIXED: &str = "-no-pie -Wl,--build-id=none";
 
-fn taken_branches(trace: &[(u64, u64)]) -> u64 {
+/// The source and target of each. An indirect jump is taken even if it goes to the next instruction.
+fn taken_branches(program: &Path, trace: &[(u64, u64)]) -> Vec<[u64; 2]> {
+    let blocks = dump(program).functions.into_iter().flat_map(|it| it.blocks);
+    let jump_ends: Vec<_> = blocks
+        .filter(|it| it.indirect_jump)
+        .map(|it| it.address + it.size)
+        .collect();
+    let is_taken =
+        |pair: &&[(u64, u64)]| pair[0].0 + pair[0].1 != pair[1].0 || jump_ends.contains(&pair[1].0);
     trace
         .windows(2)
-        .filter(|pair| pair[0].0 + pair[0].1 != pair[1].0)
-        .count() as u64
+        .filter(is_taken)
+        .map(|pair| [pair[0].0, pair[1].0])
+        .collect()
 }
 
 fn branch_stacks(dir: &Path) {
@@ -194,7 +203,8 @@ fn branch_stacks(dir: &Path) {
     assert!(symbols(&output).contains_key("run.cold"));
     assert_same_run(&input, &output, &[]);
     let predicted = summary.before.taken_branches - summary.after.taken_branches;
-    let saved = taken_branches(&steps) - taken_branches(&trace(&output));
+    let saved = (taken_branches(&input, &steps).len()
+        - taken_branches(&output, &trace(&output)).len()) as u64;
     // The indirect call now goes through a jump at the old entry, once a round.
     assert!(
         predicted > 4000 && (saved + 1000).abs_diff(predicted) < predicted / 20,
