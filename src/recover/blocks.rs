@@ -62,6 +62,7 @@ pub(super) fn recover<'data>(
         // Such code can only be the target of a label plus a constant.
         return Err(Skip::LabelArithmetic);
     }
+    leave_probes_behind(program, &mut graph)?;
     Ok(Graph {
         record: body.record,
         frame: body.frame,
@@ -71,6 +72,32 @@ pub(super) fn recover<'data>(
         label_operands: indirect.label_operands,
         ..graph
     })
+}
+
+/// Turns each block that holds a probe into a jump to its old self, where tracers look for it.
+fn leave_probes_behind(program: &Program<'_>, graph: &mut Graph<'_>) -> Result<(), Skip> {
+    let sites = graph
+        .ranges
+        .iter()
+        .flat_map(|range| range.select(&program.probes, |&site| site));
+    let probed: Vec<_> = sites.map(|&site| graph.block_at(site)).collect();
+    for index in probed {
+        let block = &mut graph.blocks[index.ok_or(Skip::PROBED)?];
+        if !block.inner_targets.is_empty() {
+            return Err(Skip::PROBED);
+        }
+        *block = Block {
+            id: block.id,
+            span: Span::sized(block.span.start, 0),
+            range: block.range,
+            continuation: Continuation::Guard(Target::Outside(block.span.start)),
+            is_landing_pad: block.is_landing_pad,
+            is_label: block.is_label,
+            leaves: true,
+            ..Block::default()
+        };
+    }
+    Ok(())
 }
 
 fn references_and_calls(body: &Body<'_>) -> (Vec<Reference>, Vec<Call>) {

@@ -159,6 +159,7 @@ impl Resolver<'_, '_> {
             })
             .collect();
 
+        let mut first_of_run = BTreeMap::new();
         for reference in operands() {
             let target = reference.target;
             let in_relative = (relative.range(..=target).next_back()).filter(|(base, targets)| {
@@ -208,7 +209,16 @@ impl Resolver<'_, '_> {
             let instruction = body
                 .index_of(reference.instruction)
                 .ok_or(Skip::Undecodable)?;
+            let own = self.sources.len();
+            let same_as = match kind {
+                SourceKind::LabelTable => *first_of_run.entry((run.start, run.end)).or_insert(own),
+                _ => own,
+            };
+            if same_as != own {
+                leads_to.clear();
+            }
             self.sources.push(Source {
+                same_as,
                 kind,
                 instruction,
                 target,
@@ -422,7 +432,7 @@ impl Resolver<'_, '_> {
         // Without relocations a number may equal a label by chance, so each needs evidence.
         let mut accepted = Vec::new();
         let mut is_accepted = vec![false; self.words.len()];
-        for source in all {
+        for source in all.filter(|&source| self.sources[source].same_as == source) {
             let Candidate { reference, run } = &self.candidates[source];
             let repeats_label = self
                 .targets_of(source)

@@ -71,6 +71,8 @@ pub(crate) struct Program<'data> {
     pub(crate) plt_slots: FxHashMap<Addr, Addr>,
     entries: FxHashMap<Addr, FunctionIndex>,
     landings: Vec<Addr>,
+    /// The sites of USDT probes, sorted.
+    probes: Vec<Addr>,
     dead_ends: FxHashSet<Addr>,
     /// The hash of each name with its function, sorted.
     by_name: OnceLock<Vec<(u64, FunctionIndex)>>,
@@ -122,6 +124,7 @@ impl<'data> Program<'data> {
             owners,
             entries,
             landings: Vec::new(),
+            probes: runtimes::probe_sites(file),
             dead_ends: FxHashSet::default(),
             by_name: OnceLock::new(),
         };

@@ -87,16 +87,14 @@ pub(super) fn listed_addresses(
             }));
         }
     }
-    listed.extend(
-        file.notes()
-            .filter(|(owner, ..)| *owner == b"stapsdt")
-            .filter_map(|(.., probe)| probe.first_chunk())
-            .map(|pc| {
-                (
-                    Addr(u64::from_le_bytes(*pc)),
-                    Skip::ListedIn("a USDT probe note"),
-                )
-            }),
-    );
     listed
+}
+
+/// The instructions that a tracer replaces to switch a USDT probe on.
+pub(super) fn probe_sites(file: &Elf<'_>) -> Vec<Addr> {
+    let probes = file.notes().filter(|(owner, ..)| *owner == b"stapsdt");
+    let sites = probes.filter_map(|(.., probe)| probe.first_chunk());
+    let mut sites: Vec<Addr> = sites.map(|pc| Addr(u64::from_le_bytes(*pc))).collect();
+    sites.sort_unstable();
+    sites
 }

@@ -40,3 +40,7 @@ pub(crate) enum Skip {
     #[error("its exception tables are not understood")]
     ExceptionTables,
 }
+
+impl Skip {
+    pub(super) const PROBED: Self = Self::ListedIn("a USDT probe note");
+}

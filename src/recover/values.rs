@@ -35,6 +35,8 @@ pub(super) struct Source {
     pub(super) target: Addr,
     /// The instructions that a jump fed by it may reach.
     pub(super) leads_to: Vec<usize>,
+    /// The first source that means the same. An interpreter may name its table hundreds of times.
+    pub(super) same_as: usize,
 }
 
 /// What a value may be, in terms of a source's number.
@@ -285,7 +287,7 @@ impl Follower<'_, '_> {
         own.filter(|&number| self.sources[number].target.0 == value)
             .map(|number| match self.sources[number].kind {
                 SourceKind::Label => Fact::Code(number),
-                _ => Fact::Table(number),
+                _ => Fact::Table(self.sources[number].same_as),
             })
             .collect()
     }
