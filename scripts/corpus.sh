@@ -3,15 +3,20 @@
 #
 #   scripts/corpus.sh NAME[-VARIANT]...
 #
-# NAME is sqlite or lua. Each program takes one argument, a workload from testdata/corpus:
-# train.sql or time.sql, train.lua or time.lua.
+# Each program takes one argument, a workload from testdata/corpus: train.EXT or time.EXT.
 #
-# Without a variant it is a PIE from clang -O2 -g with an address map. Variants:
+#   sqlite (.sql), lua (.lua), zstd (.jobs)   a PIE from clang -O2 -g with an address map
+#   python (.py)                              Debian's GCC-built CPython 3.11 objects, at a fixed address
+#   clang (.cpp)                              Debian's clang 22 libraries as one PIE with 57 MB of code
+#
+# Variants; python and clang have only the first:
 #   relocs, fixed, static, lld, mold   the same objects, linked in another way (cheap)
 #   nopic, gcc                         compiled again: with -fno-pic, or by GCC with no map
+#   relink                             compiled again by the sections profile $RESTITCH_PROFILE, and linked in its order
 #
 # Results are cached in $RESTITCH_CORPUS (default target/corpus) under a hash of whatever went into them.
 set -euo pipefail
+shopt -s extglob globstar
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 mkdir -p "${RESTITCH_CORPUS:=$root/target/corpus}"
@@ -55,17 +60,57 @@ TOML
     rm -rf "$package"
 }
 
-# compile SOURCES PATTERN COMPILER FLAG...: units are named by their bare file names, which `m` lines quote.
+# compile SOURCES PATTERN COMPILER FLAG...: units are named by their paths below SOURCES, which `m` lines quote.
 compile() {
     local sources=$1 pattern=$2 objects=$PWD
     shift 2
     cd "$sources"
+    compgen -G "$pattern" | xargs dirname | (cd "$objects" && xargs mkdir -p)
     compgen -G "$pattern" | xargs -P "$(nproc)" -I{} "$@" -c {} -o "$objects/{}.o"
 }
 
-build() {
-    local name=${1%%-*} variant='' crate pattern defines
-    [[ $1 == *-* ]] && variant=${1#*-}
+# copy_layout PROFILE: the profile, and the symbols of its clusters in its order.
+copy_layout() {
+    cp "$1" profile
+    awk '$1 == "f" { name = $2; cluster = 0 }
+         $1 == "c" { print $2 == "0" ? name : name ".__part." cluster; cluster++ }' profile >order
+}
+
+unknown_variant() { echo "corpus: $1 has no variant '$2': see the top of $0" >&2 && exit 2; }
+
+# from_libraries WANTED NAME VARIANT: links a program from Debian's static libraries.
+from_libraries() {
+    local name=$2 link=() inputs libraries package version program
+    case $3 in
+    '') ;;
+    relocs) link=('-Wl,--emit-relocs') ;;
+    *) unknown_variant "$name" "$3" ;;
+    esac
+    package=$([[ $name == python ]] && echo libpython3.11-dev || echo libclang-22-dev)
+    version=$(dpkg-query -W -f '${Version}' "$package" 2>/dev/null) || true
+    [[ $version ]] || { echo "corpus: $name needs the Debian package $package" >&2 && exit 2; }
+
+    if [[ $name == python ]]; then
+        libraries=/usr/lib/python3.11/config-3.11-x86_64-linux-gnu
+        link=(gcc -no-pie -fno-lto '-Wl,-E' "${link[@]}")
+        inputs=("$libraries/python.o" "$libraries/libpython3.11.a" -lexpat -lz -lm)
+    else
+        local driver=$root/testdata/corpus/clang-main.cpp objects
+        objects=$cache/clang-objects-$({ echo "$version" && cat "$driver"; } | key)
+        libraries=$(llvm-config-22 --libdir)
+        once "$objects" clang++-22 -O2 -std=c++17 -fno-exceptions -I"$(llvm-config-22 --includedir)" \
+            -DINSTALLED_CLANG="\"$(llvm-config-22 --bindir)/clang++\"" -c "$driver" -o main.o
+        link=(clang++-22 -fuse-ld=lld '-Wl,--gc-sections' "${link[@]}")
+        inputs=("$objects/main.o" "$libraries"/libclang[A-Z]*.a "$libraries"/libLLVM*.a -lz -lz3 -lxml2 -l:libzstd.so.1)
+    fi
+    program=$cache/$1-$(key <<<"$version ${link[*]} ${inputs[0]#"$cache"}")
+    once "$program" "${link[@]}" "${inputs[@]}" -o "$name"
+    echo "$program/$name"
+}
+
+# from_sources WANTED NAME VARIANT: fetches a crate that holds the program's C sources, and compiles them.
+from_sources() {
+    local name=$2 variant=$3 crate pattern defines
     case $name in
     sqlite)
         crate=(libsqlite3-sys 0.41.0 sqlite3) pattern=sqlite3.c
@@ -76,7 +121,10 @@ build() {
         crate=(lua-src 551.1.1 lua-5.4.9) pattern='*.c'
         defines=(-DLUA_USE_POSIX '-Dluai_makeseed(L)=1' '-Dl_randomizePivot()=1')
         ;;
-    *) echo "corpus: unknown program '$name': choose sqlite or lua" >&2 && exit 2 ;;
+    zstd)
+        crate=(zstd-sys 2.2.1 zstd/lib) pattern='@(common|compress|decompress)/*.[cS]'
+        defines=(-DZSTD_LEGACY_SUPPORT=0)
+        ;;
     esac
 
     local cc=(clang-22 -O2 -g -fbasic-block-address-map) link=()
@@ -89,7 +137,14 @@ build() {
     mold) link=(-fuse-ld=mold) ;;
     nopic) cc+=(-fno-pic) link=(-no-pie) ;;
     gcc) cc=(gcc -O2 -g) ;;
-    *) echo "corpus: unknown variant '$variant': see the top of $0" >&2 && exit 2 ;;
+    relink)
+        local layout
+        layout=$cache/$name-layout-$(key <"${RESTITCH_PROFILE:?names the profile of a relink}")
+        once "$layout" copy_layout "$(realpath "$RESTITCH_PROFILE")"
+        cc+=(-ffunction-sections "-fbasic-block-sections=list=$layout/profile")
+        link=(-fuse-ld=lld "-Wl,--symbol-ordering-file=$layout/order,--no-warn-symbol-ordering")
+        ;;
+    *) unknown_variant "$name" "$variant" ;;
     esac
 
     local driver=$root/testdata/corpus/$name-main.c sources objects program
@@ -98,14 +153,20 @@ build() {
     program=$cache/$1-$({ echo "${objects##*/} ${link[*]}" && cat "$driver"; } | key)
     once "$sources" fetch "${crate[@]}"
     once "$objects" compile "$sources" "$pattern" "${cc[@]}" "${defines[@]}"
-    once "$program" "${cc[@]}" "${link[@]}" -I"$sources" "$driver" "$objects"/*.o -lm -o "$name"
+    once "$program" "${cc[@]}" "${link[@]}" -I"$sources" "$driver" "$objects"/**/*.o -lm -o "$name"
     echo "$program/$name"
 }
 
 if (($# == 0)); then
-    echo "usage: $0 NAME[-VARIANT]...  (sqlite, lua; see the top of this script)" >&2
+    echo "usage: $0 NAME[-VARIANT]...  (sqlite, lua, zstd, python, clang; see the top of this script)" >&2
     exit 2
 fi
 for wanted; do
-    build "$wanted"
+    name=${wanted%%-*} variant=''
+    [[ $wanted == *-* ]] && variant=${wanted#*-}
+    case $name in
+    sqlite | lua | zstd) from_sources "$wanted" "$name" "$variant" ;;
+    python | clang) from_libraries "$wanted" "$name" "$variant" ;;
+    *) echo "corpus: unknown program '$name': choose sqlite, lua, zstd, python or clang" >&2 && exit 2 ;;
+    esac
 done

@@ -1,0 +1,107 @@
+"""BOLT's side: its instrumented program, its outputs under several sets of flags, and the best of those."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from .process import BenchError, Cost, llvm_tool, measure, say
+from .programs import Program, cache_entry, cached
+from .timing import ratio, run_once, time_variants
+
+USUAL = (
+    "-reorder-blocks=ext-tsp",
+    "-reorder-functions=cdsort",
+    "-split-functions",
+    "-split-all-cold",
+    "-split-eh",
+    "-update-debug-sections",
+)
+EXTRA = (
+    "-icf",
+    "-plt=hot",
+    "-peepholes=all",
+    "-indirect-call-promotion=all",
+    "-inline-small-functions",
+    "-simplify-rodata-loads",
+)
+# Without -strict, BOLT leaves computed-goto interpreter loops alone.
+FLAG_SETS = {
+    "usual": USUAL,
+    "extra": (*USUAL, *EXTRA),
+    "extra-hugify": (*USUAL, *EXTRA, "-hugify"),
+    "strict": (*USUAL, "-strict"),
+    "strict-extra": (*USUAL, *EXTRA, "-strict"),
+    "strict-cdsplit": (*USUAL, "-split-strategy=cdsplit", "-strict"),
+}
+# -strict needs an instrumented run of its own, which is long for clang, and clang has no such loop.
+NEVER_STRICT = ("clang",)
+CHOOSING_ROUNDS = 30
+
+
+@dataclass(frozen=True)
+class Product:
+    binary: Path
+    cost: Cost
+
+
+def instrument(program: Program, *, strict: bool, again: bool) -> Product:
+    """The instrumented program. Its profile of the training workload lies beside it."""
+    # The relative path keeps later runs, in other folders, from overwriting that profile.
+    flags = ["-instrument", "-instrumentation-file=profile.fdata", *(["-strict"] if strict else [])]
+    folder = cache_entry(program, "bolt-instrumented", flags)
+    binary = folder / program.name
+
+    def make(_: Path) -> Cost:
+        cost = measure([llvm_tool("llvm-bolt"), program.with_relocations, *flags, "-o", binary], binary)
+        program.train(binary, folder)
+        return cost
+
+    return Product(binary, cached(folder, make, again=again))
+
+
+def optimise(program: Program, flag_set: str, *, again: bool) -> Product:
+    flags = FLAG_SETS[flag_set]
+    folder = cache_entry(program, f"bolt-{flag_set}", flags)
+    binary = folder / program.name
+
+    def make(_: Path) -> Cost:
+        profile = instrument(program, strict="-strict" in flags, again=False).binary.with_name("profile.fdata")
+        cost = measure(
+            [llvm_tool("llvm-bolt"), program.with_relocations, "-data", profile, *flags, "-o", binary], binary
+        )
+        if run_once(program, binary, folder)[1] != run_once(program, program.binary, folder)[1]:
+            raise BenchError("its output does not behave like the input")
+        return cost
+
+    return Product(binary, cached(folder, make, again=again))
+
+
+def rank_flag_sets(program: Program, work: Path, *, again: bool) -> dict[str, float | None]:
+    """Each set's time over the input's, or None if BOLT or its output fails.
+
+    The ranking has rounds of its own, so that a lucky series cannot both win and be reported.
+    """
+    record = cache_entry(program, "bolt-ranking", (FLAG_SETS, program.timing.read_bytes()))
+    if again or not record.exists():
+        names = [
+            name for name, flags in FLAG_SETS.items() if "-strict" not in flags or program.name not in NEVER_STRICT
+        ]
+        variants = {"input": program.binary}
+        for name in names:
+            try:
+                variants[name] = optimise(program, name, again=False).binary
+            except BenchError as error:
+                say(f"{program.name}: BOLT fails with the flag set '{name}': {error}")
+        say(f"{program.name}: ranking BOLT's flag sets")
+        seconds = time_variants(program, variants, CHOOSING_ROUNDS, work)
+        ratios = {name: ratio((series, seconds["input"])).median for name, series in seconds.items()}
+        record.write_text(json.dumps({name: ratios.get(name) for name in names}))
+    ranking: dict[str, float | None] = json.loads(record.read_text())
+    return ranking
+
+
+def best(ranking: dict[str, float | None]) -> str:
+    working = [(time, name) for name, time in ranking.items() if time is not None]
+    if not working:
+        raise BenchError("BOLT fails with every flag set")
+    return min(working)[1]

@@ -1,0 +1,87 @@
+"""Times variants of one program against each other.
+
+A few long runs cannot resolve small differences on a shared machine. So there are many rounds of short runs,
+pinned to one core and shuffled, and only runs of the same round are compared.
+"""
+
+import math
+import os
+import random
+import shutil
+import statistics
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .process import BenchError, children_cpu
+from .programs import ENVIRONMENT, Program
+
+RESAMPLES = 2000
+Pairing = tuple[Sequence[float], Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """A median of paired ratios, with its 95% bootstrap interval."""
+
+    median: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.median:.3f} ({self.low:.3f} to {self.high:.3f})"
+
+
+def ratio(*pairings: Pairing) -> Ratio:
+    """The first series over the second. Several pairings give their geometric mean."""
+    groups = [[math.log(a / b) for a, b in zip(*pairing, strict=True)] for pairing in pairings]
+    dice = random.Random(1)
+
+    def centre(samples: list[list[float]]) -> float:
+        return math.exp(statistics.fmean(map(statistics.median, samples)))
+
+    resampled = sorted(centre([dice.choices(group, k=len(group)) for group in groups]) for _ in range(RESAMPLES))
+    return Ratio(centre(groups), resampled[RESAMPLES // 40], resampled[-RESAMPLES // 40])
+
+
+def stage(binary: Path, index: int, folder: Path) -> Path:
+    """Copies every variant alike: the length of its path and the way its pages were cached both affect speed."""
+    copy = folder / f"variant{index:02}"
+    copy.unlink(missing_ok=True)
+    with binary.open("rb") as source, copy.open("wb") as target:
+        shutil.copyfileobj(source, target)
+        target.flush()
+        os.fsync(target.fileno())
+    copy.chmod(0o755)
+    return copy
+
+
+def run_once(program: Program, binary: Path, folder: Path) -> tuple[float, tuple[int, bytes]]:
+    """The processor seconds of one run, then its exit status and output."""
+    before = children_cpu()
+    done = subprocess.run([binary, program.timing], cwd=folder, env=ENVIRONMENT, capture_output=True, check=False)
+    return children_cpu() - before, (done.returncode, done.stdout)
+
+
+def time_variants(program: Program, variants: Mapping[str, Path], rounds: int, folder: Path) -> dict[str, list[float]]:
+    """The seconds of each variant in each round. Every run must print what the input prints."""
+    _, expected = run_once(program, program.binary, folder)
+    if expected[0] or not expected[1]:
+        raise BenchError(f"{program.binary} fails on {program.timing}")
+    order = [(name, stage(binary, index, folder)) for index, (name, binary) in enumerate(variants.items())]
+    seconds: dict[str, list[float]] = {name: [] for name in variants}
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        for _ in range(1 + rounds):
+            random.shuffle(order)
+            for name, binary in order:
+                spent, result = run_once(program, binary, folder)
+                if result != expected:
+                    raise BenchError(f"{name} ({variants[name]}) differs from the input, with exit status {result[0]}")
+                seconds[name].append(spent)
+    finally:
+        os.sched_setaffinity(0, cores)
+    # The first round warms the caches.
+    return {name: series[1:] for name, series in seconds.items()}
