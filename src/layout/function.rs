@@ -80,6 +80,11 @@ impl Measured {
         (measured, card)
     }
 
+    /// Whether it has branches, but too little data to reorder them.
+    pub(super) fn is_thin(&self) -> bool {
+        self.trust == Trust::Presence && self.graph.nodes.iter().any(|node| node.out.len() > 1)
+    }
+
     /// See [`cloning::clone_paths`] for `byte_price`, and [`blocks::order_executed`] for `hot_count`.
     pub(super) fn arrange(mut self, byte_price: f64, hot_count: u64) -> Arranged {
         let path_counts = std::mem::take(&mut self.path_counts);

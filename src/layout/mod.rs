@@ -26,7 +26,6 @@ pub(crate) use metrics::Scorecard;
 
 use self::function::{Arranged, Measured};
 use self::names::Namer;
-use self::trust::Trust;
 use crate::error::Result;
 use crate::measure::{Blend, Measurements, weight};
 use crate::profile::{FunctionProfile, Profile};
@@ -34,10 +33,9 @@ use crate::recover::Program;
 
 /// The hot blocks are the most frequent ones that together make up this share of all code fetched.
 const HOT_SHARE: f64 = 0.999;
-/// Growing the hot code by 1% must save this many percent of the input's taken branches.
-const CLONE_RETURN: f64 = 0.1;
-/// Hot code is priced as if there were at least this much: less fits any instruction cache.
-const MIN_PRICED_BYTES: u64 = 16 << 10;
+/// Clones go where code is hottest, and so compete for the first-level cache whatever the program's
+/// size. They are priced so that this many bytes would have to save all of the taken branches.
+const CLONE_BYTES_FOR_ALL_BRANCHES: u64 = 96 << 10;
 const FUNCTION_ALIGNMENT: u64 = 16;
 const BYTES_PER_FETCH: f64 = 64.0;
 
@@ -65,9 +63,8 @@ pub(crate) fn lay_out(program: &Program, sources: &[Measurements]) -> Result<Lay
         .unzip();
     let before = Scorecard::sum(cards).finish();
 
-    let (hot_count, hot_bytes) = hot_threshold(&measured);
-    let byte_price =
-        CLONE_RETURN * weight(before.taken_branches) / weight(hot_bytes.max(MIN_PRICED_BYTES));
+    let hot_count = least_hot_count(&measured);
+    let byte_price = weight(before.taken_branches) / weight(CLONE_BYTES_FOR_ALL_BRANCHES);
     let arrange = |function: Measured| function.arrange(byte_price, hot_count);
     let arranged: Vec<Arranged> = measured.into_par_iter().map(arrange).collect();
     let ordered = in_placement_order(&arranged);
@@ -93,17 +90,13 @@ pub(crate) fn lay_out(program: &Program, sources: &[Measurements]) -> Result<Lay
                 .map(hex),
             ..Profile::default()
         },
-        thin_functions: arranged
-            .iter()
-            .filter(|it| it.measured.trust == Trust::Presence)
-            .count(),
+        thin_functions: arranged.iter().filter(|it| it.measured.is_thin()).count(),
         before,
         after: predict(&ordered),
     })
 }
 
-/// The least count of a hot block, and the size of all hot blocks.
-fn hot_threshold(functions: &[Measured]) -> (u64, u64) {
+fn least_hot_count(functions: &[Measured]) -> u64 {
     let nodes = functions.iter().flat_map(|function| &function.graph.nodes);
     let mut blocks: Vec<_> = nodes
         .filter(|n| n.count > 0)
@@ -112,15 +105,11 @@ fn hot_threshold(functions: &[Measured]) -> (u64, u64) {
     blocks.par_sort_unstable_by_key(|&block| Reverse(block));
     let fetched = |&(count, size): &(u64, u64)| weight(count) * weight(size);
     let mut wanted = HOT_SHARE * blocks.iter().map(fetched).sum::<f64>();
-    let (mut least, mut bytes) = (0, 0);
-    for block in &blocks {
-        (least, bytes) = (block.0, bytes + block.1);
+    let last_hot = blocks.iter().find(|block| {
         wanted -= fetched(block);
-        if wanted <= 0.0 {
-            break;
-        }
-    }
-    (least, bytes)
+        wanted <= 0.0
+    });
+    last_hot.map_or(0, |&(count, _)| count)
 }
 
 /// `arranged` is sorted by function.

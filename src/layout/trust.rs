@@ -4,10 +4,10 @@
 use crate::measure::{Evidence, Support};
 
 /// Plain samples needed for each block that has any.
-const SAMPLES_PER_BLOCK: u64 = 20;
-const MIN_SAMPLES: u64 = 100;
+const SAMPLES_PER_BLOCK: u64 = 3;
+const MIN_SAMPLES: u64 = 20;
 /// Branch records needed before their directions, and then their absence, mean something.
-const MIN_BRANCHES_TO_ORDER: u64 = 30;
+const MIN_BRANCHES_TO_ORDER: u64 = 20;
 const MIN_BRANCHES_TO_SPLIT: u64 = 300;
 
 /// How much a function's counts can be relied on to show.

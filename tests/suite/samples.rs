@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use restitch::{BlockId, Profile};
+use restitch::{BlockId, CopyId, Profile};
 use serde::Deserialize;
 
 use crate::oracle::assert_same_layout;
@@ -17,6 +17,7 @@ const MANY_ROUNDS: &str = "3000000";
 pub fn trials() -> Vec<Trial> {
     vec![
         trial("samples::fdata_of_lua", fdata_of_lua),
+        trial("samples::plain_samples", plain_samples),
         trial("samples::thin_data", thin_data),
         trial("samples::branch_stacks", branch_stacks),
         trial("samples::clang_agrees", clang_agrees),
@@ -60,11 +61,11 @@ fn parse(text: &str) -> Profile {
 }
 
 /// Records two runs in one shell, so that there are forks, execs and two load addresses.
-fn record(dir: &Path, program: &Path, argument: impl AsRef<Path>) -> PathBuf {
+fn record(dir: &Path, program: &Path, argument: impl AsRef<Path>, hertz: u32) -> PathBuf {
     let (data, argument) = (dir.join("perf.data"), argument.as_ref());
     let twice = r#""$0" "$1" && "$0" "$1""#;
     let mut perf = cmd!["perf", "record", "-N", "-e", "cpu-clock:u", "-o", data];
-    perf.args(["sh", "-c", twice])
+    perf.args(["-F", &hertz.to_string(), "sh", "-c", twice])
         .args([program, argument])
         .text();
     data
@@ -181,7 +182,7 @@ fn branch_stacks(dir: &Path) {
     let (dump, made) = (dump(&input), parse(&text));
     for name in ["run", "classify", "halve"] {
         for block in &dump.function(name).blocks {
-            let copies = (0..20).map(|copy| restitch::CopyId {
+            let copies = (0..20).map(|copy| CopyId {
                 block: BlockId(block.id),
                 copy,
             });
@@ -273,21 +274,78 @@ fn fdata_of_lua(dir: &Path) {
         .assert_stderr_has("another program or build");
 }
 
-fn thin_data(dir: &Path) {
-    let sqlite = corpus("sqlite");
-    let data = record(dir, &sqlite.program, &sqlite.training);
-    let (summary, text) = profile(dir, &sqlite.program, &[&data], &[]);
-    assert!(
-        summary.thin_functions > 50 && summary.clones == 0,
-        "{summary:?}"
-    );
-    let ids = dump(&sqlite.program)
-        .function("sqlite3VdbeExec")
+fn compiler_order(function: &Function) -> Vec<CopyId> {
+    function
         .blocks
         .iter()
         .map(|it| BlockId(it.id).into())
-        .collect::<Vec<_>>();
-    assert_eq!(parse(&text).clusters("sqlite3VdbeExec").unwrap(), [ids]);
+        .collect()
+}
+
+/// A layout from plain samples, judged by the true counts.
+fn plain_samples(dir: &Path) {
+    let sqlite = corpus("sqlite-relocs");
+    let counted = bolt_fdata(dir, &sqlite.program, &[&sqlite.timing]);
+    let truth = profile(dir, &sqlite.program, &[&counted], &[]).1;
+    let sampled = record(dir, &sqlite.program, &sqlite.training, 20_000);
+    let made = parse(&profile(dir, &sqlite.program, &[&sampled], &[]).1);
+
+    let (dump, mut function) = (dump(&sqlite.program), "");
+    let (mut before, mut after) = (0, 0);
+    for line in truth.lines() {
+        let fields: Vec<_> = line.split(' ').collect();
+        match fields[0] {
+            "f" => function = fields[1],
+            "g" => {
+                let old = compiler_order(dump.function(function));
+                before += fall_throughs(&fields[1..], &old);
+                after += fall_throughs(
+                    &fields[1..],
+                    made.clusters(function).map_or(&old, |it| &it[0]),
+                );
+            }
+            _ => {}
+        }
+    }
+    assert!(after > before + before / 10, "{after} against {before}");
+}
+
+/// How many of a `g` line's edges lead to the next block of `order`. A clone counts as its original.
+fn fall_throughs(fields: &[&str], order: &[CopyId]) -> u64 {
+    let next: BTreeMap<_, _> = order
+        .windows(2)
+        .map(|it| (it[0].block.0, it[1].block.0))
+        .collect();
+    let pair = |text: &str| -> (u32, u64) {
+        let (id, count) = text.split_once(':').unwrap();
+        (
+            id.split('.').next().unwrap().parse().unwrap(),
+            count.parse().unwrap(),
+        )
+    };
+    let falling = |field: &&str| -> u64 {
+        let mut pairs = field.split(',').map(pair);
+        let next = next.get(&pairs.next().unwrap().0);
+        pairs
+            .filter(|edge| Some(&edge.0) == next)
+            .map(|edge| edge.1)
+            .sum()
+    };
+    fields.iter().map(falling).sum()
+}
+
+fn thin_data(dir: &Path) {
+    let sqlite = corpus("sqlite");
+    let data = record(dir, &sqlite.program, &sqlite.training, 4000);
+    let (summary, text) = profile(dir, &sqlite.program, &[&data], &[]);
+    assert!(
+        summary.thin_functions > 20 && summary.clones == 0,
+        "{summary:?}"
+    );
+    let (dump, made) = (dump(&sqlite.program), parse(&text));
+    let keeps_order =
+        |function: &&Function| made.clusters(&function.name) == Some(&[compiler_order(function)]);
+    assert!(dump.functions.iter().filter(keeps_order).count() >= summary.thin_functions);
     let shown = restitch!["profile", sqlite.program, data, "-o", dir.join("again")].text();
     assert!(shown.contains("the compiler's block order"), "{shown}");
 
@@ -322,7 +380,7 @@ fn shared_object(dir: &Path) {
     let library = link(&[library], "gcc -shared", &dir.join("libmachine.so"));
     let driver = object(MACHINE, &format!("{MAPPED_CLANG} -DDRIVER"));
     let driver = link(&[driver, library.clone()], "gcc", &dir.join("driver"));
-    let data = record(dir, &driver, MANY_ROUNDS);
+    let data = record(dir, &driver, MANY_ROUNDS, 4000);
     let renamed = dir.join("renamed.so");
     fs::rename(library, &renamed).unwrap();
     let made = parse(&profile(dir, &renamed, &[&data], &[]).1);
@@ -332,7 +390,7 @@ fn shared_object(dir: &Path) {
 
 fn refusals(dir: &Path) {
     let input = compile(dir, MACHINE, MAPPED_CLANG, "");
-    let data = record(dir, &input, MANY_ROUNDS);
+    let data = record(dir, &input, MANY_ROUNDS, 4000);
     let refuses = |binary: &Path, data: &Path, cause: &str| {
         let output = dir.join("none");
         restitch!["profile", binary, data, "-o", output]
