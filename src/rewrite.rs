@@ -37,6 +37,14 @@ pub struct RewriteOptions {
     pub verify: bool,
 }
 
+impl RewriteOptions {
+    /// Tells whether a name matches one of the `skip` patterns.
+    pub(crate) fn skip_filter(&self) -> impl Fn(&str) -> bool + Sync + use<> {
+        let patterns: Vec<_> = self.skip.iter().map(|text| WildMatch::new(text)).collect();
+        move |name| patterns.iter().any(|pattern| pattern.matches(name))
+    }
+}
+
 /// Applies `profile` to the binary at `input`, and writes the result to `output`.
 ///
 /// The two paths may be the same. On an error, an existing `output` is left as it was.
@@ -71,13 +79,7 @@ pub(crate) fn rewrite_program(
     options: &RewriteOptions,
     timings: &mut Timings,
 ) -> Result<Summary> {
-    let skipped: Vec<WildMatch> = options
-        .skip
-        .iter()
-        .map(|pattern| WildMatch::new(pattern))
-        .collect();
-    let is_skipped = |name: &str| skipped.iter().any(|pattern| pattern.matches(name));
-
+    let is_skipped = options.skip_filter();
     let (plan, outcome) = timings.phase("recover and plan", || {
         Plan::from_profile(program, profile, &options.symbol_order, is_skipped)
     })?;
@@ -109,6 +111,7 @@ pub(crate) fn rewrite_program(
         style: options.sections,
         non_loaded: &[],
         dropped: &[],
+        additions: None,
     };
     let assembled = timings.phase("assemble", || output::assemble(&contents))?;
 

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use indicatif::ProgressBar;
@@ -85,6 +86,18 @@ impl Console {
             Ok(())
         } else {
             self.result(summary)
+        }
+    }
+
+    /// A way to run another program that prints, with no progress drawn over it. Under `--json`,
+    /// all that it prints goes to standard error.
+    pub(super) fn runner(&self) -> impl Fn(&mut Command) -> io::Result<ExitStatus> + use<> {
+        let (progress, json) = (self.progress.clone(), self.json);
+        move |command| {
+            if json {
+                command.stdout(io::stderr());
+            }
+            progress.suspend(|| command.status())
         }
     }
 

@@ -2,6 +2,8 @@
 
 mod console;
 mod dump;
+mod instrument;
+mod optimize;
 mod profile;
 mod rewrite;
 mod verify;
@@ -46,6 +48,10 @@ struct SharedArgs {
 enum Command {
     /// Apply a sections profile to a binary
     Rewrite(rewrite::Args),
+    /// Train a binary on a command, and rewrite it for that workload
+    Optimize(optimize::Args),
+    /// Make a copy of a binary that counts its branches as it runs
+    Instrument(instrument::Args),
     /// Make a sections profile from counts or samples
     Profile(profile::Args),
     /// Check that a rewritten binary does what its input does, without running either
@@ -60,6 +66,8 @@ pub fn main() -> ExitCode {
     let mut console = Console::new(&cli.shared);
     let result = set_threads(cli.shared.threads).and_then(|()| match cli.command {
         Command::Rewrite(args) => rewrite::run(&args, &mut console),
+        Command::Optimize(args) => optimize::run(&args, &mut console),
+        Command::Instrument(args) => instrument::run(&args, &mut console),
         Command::Profile(args) => profile::run(&args, &mut console),
         Command::Verify(args) => verify::run(&args, &mut console),
         Command::Dump(args) => dump::run(&args, &mut console),

@@ -74,6 +74,40 @@ impl Row<'_> {
             args_size: 0,
         }
     }
+
+    /// Whether a change to the CFA's offset is all that the row needs while a probe moves `rsp`
+    /// and borrows `rax` and `rcx`.
+    pub(crate) fn can_describe_probe(&self) -> bool {
+        let is_changed = |register| matches!(register, X86_64::RAX | X86_64::RCX | X86_64::RSP);
+        let cfa_holds = match self.cfa {
+            Cfa::Offset(register, offset) => {
+                register == X86_64::RSP && offset >= 0 || !is_changed(register)
+            }
+            Cfa::Expression(expression) => !may_use_register(expression, is_changed),
+        };
+        cfa_holds
+            && self.rules.iter().all(|&(_, rule)| match rule {
+                Rule::Register(register) => !is_changed(register),
+                Rule::Expression(expression) | Rule::ValExpression(expression) => {
+                    !may_use_register(expression, is_changed)
+                }
+                _ => true,
+            })
+    }
+}
+
+/// Whether a DWARF expression computes with a register that `is_meant`, or cannot be read.
+pub(crate) fn may_use_register(expression: &[u8], is_meant: impl Fn(Register) -> bool) -> bool {
+    let encoding = gimli::Encoding {
+        address_size: 8,
+        format: gimli::Format::Dwarf32,
+        version: 4,
+    };
+    let mut operations = gimli::Expression(reader(expression)).operations(encoding);
+    operations.any(|operation| match operation {
+        Ok(gimli::Operation::RegisterOffset { register, .. }) => is_meant(register),
+        other => other.is_err(),
+    })
 }
 
 impl<'data> Frames<'data> {

@@ -7,7 +7,7 @@ use object::read::elf::{FileHeader as _, SectionHeader as _};
 use object::{CompressedFileRange, CompressionFormat, LittleEndian};
 
 use super::headers::RawSection;
-use super::{FileHeader, LE, Section, Segment};
+use super::{COUNTERS_SECTION, FileHeader, LE, Section, Segment};
 use crate::error::{Error, Result};
 use crate::ids::{Addr, FileOffset, Span};
 
@@ -136,6 +136,17 @@ impl<'data> Elf<'data> {
         self.header.e_type.get(LE) == elf::ET_EXEC
     }
 
+    pub(crate) fn refuse_instrumented(&self) -> Result<()> {
+        match self.section(COUNTERS_SECTION) {
+            None => Ok(()),
+            Some(_) => Err(Error::Mismatch(
+                "the file is an instrumented copy, which is only for running; name the binary \
+                 that was given to `restitch instrument`"
+                    .into(),
+            )),
+        }
+    }
+
     pub(crate) fn entry(&self) -> Addr {
         Addr(self.header.e_entry.get(LE))
     }
@@ -157,6 +168,13 @@ impl<'data> Elf<'data> {
     pub(crate) fn dynamic_value(&self, tag: DynamicTag) -> Option<u64> {
         let entry = self.dynamic.iter().find(|entry| entry.tag == tag)?;
         Some(entry.value)
+    }
+
+    /// The name by which programs ask for this library.
+    pub(crate) fn soname(&self) -> Option<&'data [u8]> {
+        let name =
+            Addr(self.dynamic_value(elf::DT_STRTAB)?) + self.dynamic_value(elf::DT_SONAME)?;
+        self.bytes_from(name).split(|&byte| byte == 0).next()
     }
 
     /// The segment that stores all of `span`.

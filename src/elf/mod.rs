@@ -16,6 +16,8 @@ pub(crate) use headers::{Section, Segment};
 pub(crate) use mapped::MappedFile;
 
 pub(crate) const LE: object::LittleEndian = object::LittleEndian;
+/// The section that only an instrumented file has.
+pub(crate) const COUNTERS_SECTION: &str = ".restitch.counters";
 pub(crate) const PAGE: u64 = 0x1000;
 
 pub(crate) type FileHeader = object::elf::FileHeader64<object::LittleEndian>;

@@ -54,7 +54,8 @@ pub(crate) fn fill_tables(plan: &Plan<'_>, code: &Code) -> Result<Vec<u8>> {
         for (table, base) in plan.graph.tables.iter().zip(&function.tables) {
             let Some(base) = *base else { continue };
             for target in copied_entries(table) {
-                let target = code.resolve(function, Label::by_address(plan, target));
+                let label = Label::through_table(plan, Some(table.address), target);
+                let target = code.resolve(function, label);
                 bytes.extend(distance(base, target)?.to_le_bytes());
             }
         }
@@ -107,9 +108,22 @@ impl Filler<'_, '_> {
                 }
                 PieceKind::Alignment(_) | PieceKind::Nop => encode::write_nops(out),
                 PieceKind::Trap => out.fill(x86::INT3),
+                PieceKind::Probe(index) => self.probe(index, address, out),
             }
         }
         Ok(())
+    }
+
+    fn probe(&self, index: u32, address: OutAddr, out: &mut [u8]) {
+        let (probes, function) = (&self.plan.probes, self.function);
+        let probe = &probes.list[index as usize];
+        let door = probe
+            .first_door
+            .map(|door| function.address_of(Label::Start(door)));
+        let assembly = probe
+            .code
+            .assemble(address, &probes.links, door.unwrap_or(address));
+        out.copy_from_slice(&assembly.bytes);
     }
 
     fn copy(&self, old: Span, address: OutAddr, out: &mut [u8]) -> Result<()> {

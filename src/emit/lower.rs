@@ -19,6 +19,7 @@ pub(super) fn lower(plan: &FunctionPlan<'_>) -> FunctionCode {
         let mut lowering = Lowering {
             plan,
             pieces: Vec::with_capacity(part.copies.len() * 2),
+            probes: 0..0,
         };
         let mut live = part
             .copies
@@ -65,6 +66,8 @@ pub(super) fn lower(plan: &FunctionPlan<'_>) -> FunctionCode {
 struct Lowering<'a, 'data> {
     plan: &'a FunctionPlan<'data>,
     pieces: Vec<Piece>,
+    /// The probes of the current copy that are still to be added.
+    probes: std::ops::Range<usize>,
 }
 
 /// One way out of a block.
@@ -100,6 +103,18 @@ impl Lowering<'_, '_> {
             self.push(PieceKind::Nop, 1, start, start);
         }
         let first = self.pieces.len();
+        self.probes = self.plan.probes.of(copy);
+        if self.plan.probes.is_stub(copy) {
+            self.bytes(block, Span::new(start, start));
+            let way_on = Way {
+                target: Label::Start(placed.edges[0].to),
+                count: None,
+                origin: start,
+                state: start,
+            };
+            self.ending(None, Some(way_on), next.map(Label::Start));
+            return first;
+        }
 
         let (inner, last_branch, jump) = split_ending(block);
         let mut at = start;
@@ -150,8 +165,29 @@ impl Lowering<'_, '_> {
         }
     }
 
+    /// Copies `span`, with the probes up to its end.
+    fn bytes(&mut self, block: &Block, mut span: Span) {
+        let probes = &self.plan.probes;
+        while let Some(probe) = probes.list[self.probes.clone()]
+            .first()
+            .filter(|probe| probe.at <= span.end)
+        {
+            self.plain_bytes(block, Span::new(span.start, probe.at));
+            let size = probe.code.outline(&probes.links).bytes.len() as u64;
+            self.push(
+                PieceKind::Probe(self.probes.start as u32),
+                size,
+                probe.at,
+                probe.state,
+            );
+            self.probes.start += 1;
+            span.start = probe.at;
+        }
+        self.plain_bytes(block, span);
+    }
+
     /// Copies `span`, in one piece for each place in it that is jumped to.
-    fn bytes(&mut self, block: &Block, span: Span) {
+    fn plain_bytes(&mut self, block: &Block, span: Span) {
         let mut at = span.start;
         for &end in span
             .select(&block.inner_targets, |&target| target)

@@ -84,6 +84,8 @@ pub(crate) enum PieceKind {
     Nop,
     /// A byte for a part that has no code.
     Trap,
+    /// The plan's probe with this index.
+    Probe(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,8 +163,17 @@ pub(crate) fn copied_entries(table: &JumpTable) -> impl Iterator<Item = Addr> {
 impl Label {
     /// What runs when something goes to an old address by value, as a table or label does.
     pub(crate) fn by_address(plan: &FunctionPlan<'_>, old: Addr) -> Self {
+        Self::through_table(plan, None, old)
+    }
+
+    /// The same, for an entry of the relative table at `table` if there is one.
+    fn through_table(plan: &FunctionPlan<'_>, table: Option<Addr>, old: Addr) -> Self {
         match plan.graph.target_at(old) {
-            Target::Block(block) => Self::Start(plan.primary(block)),
+            Target::Block(block) => Self::Start(
+                plan.probes
+                    .door(table, block)
+                    .unwrap_or(plan.primary(block)),
+            ),
             Target::Inside(block, _)
                 if plan.graph.blocks[block]
                     .inner_targets
@@ -179,6 +190,14 @@ impl Label {
 impl FunctionCode {
     pub(crate) fn entry(&self) -> OutAddr {
         self.parts[0].address
+    }
+
+    /// Frees all but where the parts are.
+    pub(crate) fn keep_outline(&mut self) {
+        self.places = Vec::new();
+        for part in &mut self.parts {
+            part.pieces = Vec::new();
+        }
     }
 
     /// The part that holds a copy, and the copy's pieces.

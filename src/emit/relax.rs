@@ -65,7 +65,7 @@ fn assign_offsets(part: &mut PartCode) {
             PieceKind::Alignment(alignment) => {
                 piece.size = offset.next_multiple_of(alignment) - offset
             }
-            PieceKind::Copied | PieceKind::Nop | PieceKind::Trap => {}
+            PieceKind::Copied | PieceKind::Nop | PieceKind::Trap | PieceKind::Probe(_) => {}
         }
         offset += piece.size;
     }

@@ -1,6 +1,7 @@
 //! Measuring: from a workload's traces to counts of blocks and edges.
 
 mod attribute;
+pub(crate) mod counters;
 mod fdata;
 mod flow;
 mod infer;
@@ -25,6 +26,15 @@ use crate::recover::Program;
 pub(crate) fn read(program: &Program, binary: &Path, path: &Path) -> Result<Measurements> {
     let file = MappedFile::open(path)?;
     let (bytes, name) = (file.bytes(), path.display().to_string());
+    if counters::file::recognises(bytes) {
+        let measurements = counters::read(program, bytes, &name)?;
+        return match measurements.functions.is_empty() {
+            true => Err(Error::Mismatch(format!(
+                "{name} holds only zeros: the instrumented file was loaded, but none of its functions ran"
+            ))),
+            false => Ok(measurements),
+        };
+    }
     let recording = if perf::recognises(bytes) {
         let elf = program.image.file;
         let target = perf::Target {
@@ -42,6 +52,8 @@ pub(crate) fn read(program: &Program, binary: &Path, path: &Path) -> Result<Meas
         if !fdata::recognises(&text) {
             let fault = if text.trim().is_empty() {
                 "is empty"
+            } else if bytes.starts_with(&object::elf::ELFMAG) {
+                "is a binary, not what its runs counted"
             } else {
                 "is of an unknown kind"
             };

@@ -38,6 +38,8 @@ pub(super) fn updated(contents: &Contents<'_, '_>) -> NonLoaded {
         .functions
         .par_iter()
         .zip(&contents.code.functions))
+    // Of instrumented functions, only outlines are left.
+    .filter(|_| contents.additions.is_none())
     .map(|(plan, code)| {
         let mut bytes = Vec::new();
         record(plan, code).write(&mut bytes);

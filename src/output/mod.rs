@@ -49,6 +49,17 @@ pub(crate) struct Contents<'a, 'data> {
     pub(crate) non_loaded: &'a [NonLoaded],
     /// The input's sections to leave out, by index. None of them may be loaded.
     pub(crate) dropped: &'a [usize],
+    pub(crate) additions: Option<Additions>,
+}
+
+/// The sections that only an instrumented file has, by name.
+#[derive(Clone, Copy)]
+pub(crate) struct Additions {
+    /// Writable zeros, in a segment of their own from this address up to the text.
+    pub(crate) zeroed: (&'static str, OutAddr),
+    /// What the text holds before the first part, and behind the last.
+    pub(crate) before_parts: &'static str,
+    pub(crate) behind_parts: &'static str,
 }
 
 /// A finished file, in pieces, so that large sections are never copied.
@@ -74,7 +85,9 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
         ..
     } = contents;
     let file = program.image.file;
-    let added_headers = 2 + usize::from(file.segment(elf::PT_GNU_EH_FRAME).is_none());
+    let added_headers = 2
+        + usize::from(file.segment(elf::PT_GNU_EH_FRAME).is_none())
+        + usize::from(contents.additions.is_some());
     let headroom = Headroom::make(
         program,
         file.segments.len() + added_headers,
@@ -108,6 +121,17 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
         new_load(code.text_start, contents.text, elf::PF_R | elf::PF_X),
         new_load(data.address, &data.bytes, elf::PF_R),
     ];
+    if let Some(Additions {
+        zeroed: (_, start), ..
+    }) = contents.additions
+    {
+        let zeroed = Segment {
+            offset: text_offset,
+            memory_size: code.text_start - start,
+            ..new_load(start, &[], elf::PF_R | elf::PF_W)
+        };
+        new_loads.insert(0, zeroed);
+    }
     new_loads.retain(|load| load.memory_size > 0);
     let segments = headroom.segments(file, &new_loads, index, &offset_of);
 

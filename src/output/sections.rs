@@ -138,7 +138,10 @@ impl<'a> SectionTable<'a> {
             }
             table.keep(section, header);
         }
+        let (before, behind) = additions(contents, offset_of).unzip();
+        table.headers.extend(before.into_iter().flatten());
         table.add_code(contents, offset_of);
+        table.headers.extend(behind);
         table.add_data(contents, offset_of);
         for (section, address) in loaded().filter_map(|section| Some((section, moved(section)?))) {
             table.keep(
@@ -349,6 +352,43 @@ impl<'a> SectionTable<'a> {
             }
         }
     }
+}
+
+/// The headers of an instrumented file's own sections: those before the parts, and the one behind.
+fn additions<'a>(
+    contents: &Contents<'_, '_>,
+    offset_of: &dyn Fn(OutAddr) -> FileOffset,
+) -> Option<([Header<'a>; 2], Header<'a>)> {
+    let (additions, code, order) = (contents.additions?, contents.code, &contents.plan.order);
+    let header = |name: &'static str, flags, address, end: OutAddr| Header {
+        name: name.as_bytes().into(),
+        kind: elf::SHT_PROGBITS,
+        flags: elf::SHF_ALLOC | flags,
+        address,
+        offset: offset_of(address.max(code.text_start)),
+        size: end - address,
+        alignment: 1,
+        ..Header::default()
+    };
+    let (first, last) = (code.part(*order.first()?), code.part(*order.last()?));
+    let (name, start) = additions.zeroed;
+    let zeroed = Header {
+        kind: elf::SHT_NOBITS,
+        ..header(name, elf::SHF_WRITE, start, code.text_start)
+    };
+    let before = header(
+        additions.before_parts,
+        elf::SHF_EXECINSTR,
+        code.text_start,
+        first.address,
+    );
+    let behind = header(
+        additions.behind_parts,
+        SectionFlags(0),
+        last.end(),
+        code.text_start + code.text_size,
+    );
+    Some(([zeroed, before], behind))
 }
 
 /// Whether a section that is not loaded stays, as opposed to being dropped or made anew.

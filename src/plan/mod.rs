@@ -5,6 +5,7 @@ mod cloning;
 mod matching;
 mod order;
 mod placement;
+mod probes;
 mod prune;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use rayon::prelude::*;
 use smallvec::SmallVec;
 
 pub(crate) use matching::match_functions;
+pub(crate) use probes::{Probe, Probes};
 pub(crate) use warnings::Warnings;
 
 use crate::error::{Error, Result};
@@ -70,6 +72,7 @@ pub(crate) struct FunctionPlan<'data> {
     pub(crate) copies: Vec<BlockCopy>,
     /// The entry's part is the first.
     pub(crate) parts: Vec<Part>,
+    pub(crate) probes: Probes,
 }
 
 /// A part, by its place in `Plan::functions` and in that function's parts.
@@ -153,6 +156,16 @@ impl<'data> FunctionPlan<'data> {
             graph,
             copies,
             parts,
+            probes: Probes::default(),
+        }
+    }
+
+    /// Frees all but what entry patches, symbols and section headers need.
+    pub(crate) fn keep_outline(&mut self) {
+        self.graph.keep_outline();
+        (self.copies, self.probes) = Default::default();
+        for part in &mut self.parts {
+            part.copies = Vec::new();
         }
     }
 

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use gimli::{Operation, Pointer, X86_64};
+use gimli::{Pointer, X86_64};
 
 use super::{Image, Skip};
-use crate::elf::eh_frame::{Cfa, Row, Rule};
+use crate::elf::eh_frame::{Cfa, Row, Rule, may_use_register};
 use crate::elf::lsda::{CallSite, Lsda};
-use crate::elf::reader;
 use crate::ids::{Addr, Span};
 
 #[derive(Debug)]
@@ -132,25 +131,7 @@ fn merge(into: &mut Lsda, mut from: Lsda, range: Span) -> Result<(), Skip> {
 
 /// Whether the row computes with the instruction pointer, which differs in the new code.
 fn depends_on_address(row: &Row<'_>) -> bool {
-    let uses_pc = |expression: &[u8]| {
-        let encoding = gimli::Encoding {
-            address_size: 8,
-            format: gimli::Format::Dwarf32,
-            version: 4,
-        };
-        gimli::Expression(reader(expression))
-            .operations(encoding)
-            .any(|operation| {
-                matches!(
-                    operation,
-                    Err(_)
-                        | Ok(Operation::RegisterOffset {
-                            register: X86_64::RA,
-                            ..
-                        })
-                )
-            })
-    };
+    let uses_pc = |expression| may_use_register(expression, |register| register == X86_64::RA);
     matches!(row.cfa, Cfa::Expression(expression) if uses_pc(expression))
         || row.rules.iter().any(|(_, rule)| matches!(rule, Rule::Expression(expression) | Rule::ValExpression(expression) if uses_pc(expression)))
 }

@@ -132,6 +132,22 @@ impl Block {
         !self.is_landing_pad && !self.invokes
     }
 
+    /// The block that it falls into, or jumps to when no conditional branch is taken.
+    pub(crate) fn way_on(&self) -> Option<BlockIndex> {
+        match (self.continuation, self.branches.last()) {
+            (Continuation::FallsTo(next), _) => Some(next),
+            (
+                _,
+                Some(&Branch {
+                    condition: None,
+                    target: Target::Block(next),
+                    ..
+                }),
+            ) => Some(next),
+            _ => None,
+        }
+    }
+
     /// The block that it leads to if it is empty or only a jump.
     pub(crate) fn forwards_to(&self) -> Option<BlockIndex> {
         match (self.branches.as_slice(), self.continuation) {
@@ -200,6 +216,13 @@ impl Graph<'_> {
     pub(crate) fn ends_range(&self, block: BlockIndex) -> bool {
         let block = &self.blocks[block];
         block.span.start == self.ranges[block.range].end
+    }
+
+    /// Frees all but the ranges, and what says whether the entry can be patched.
+    pub(crate) fn keep_outline(&mut self) {
+        (self.blocks, self.by_address, self.record, self.frame) = Default::default();
+        (self.references, self.calls, self.tables) = Default::default();
+        (self.labels, self.label_words, self.label_operands) = Default::default();
     }
 
     pub(crate) fn calls_in(&self, block: BlockIndex) -> &[Call] {

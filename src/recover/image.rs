@@ -21,6 +21,7 @@ pub(crate) struct Image<'data> {
     pub(crate) code_sections: Vec<&'data Section<'data>>,
     /// The values that can be addresses without a relocation.
     absolute: Span,
+    got: [Span; 2],
 }
 
 /// A word of data that holds a code address; in a fixed-address file, maybe only by chance.
@@ -58,6 +59,8 @@ impl<'data> Image<'data> {
             relocations: relocations?,
             code_sections,
             absolute,
+            got: [".got", ".got.plt"]
+                .map(|name| file.section(name).map_or(Span::default(), |got| got.span)),
         })
     }
 
@@ -68,6 +71,10 @@ impl<'data> Image<'data> {
 
     pub(crate) fn is_code(&self, address: Addr) -> bool {
         self.code_section_at(address).is_some()
+    }
+
+    pub(crate) fn is_in_got(&self, address: Addr) -> bool {
+        self.got.iter().any(|span| span.contains(address))
     }
 
     pub(crate) fn bytes(&self, span: Span) -> &'data [u8] {

@@ -50,6 +50,17 @@ impl Redirects {
         Ok(redirects)
     }
 
+    /// Redirects calls and old entries, and leaves every function its old address.
+    pub(crate) fn lead_to_entries(
+        &mut self,
+        program: &Program<'_>,
+        plan: &Plan<'_>,
+        code: &Code,
+    ) -> Result<()> {
+        self.retarget_calls(program, code, &patchable_ranges(program, code))?;
+        entries::patch_entries(program, plan, code, self)
+    }
+
     fn retarget_calls(
         &mut self,
         program: &Program<'_>,
@@ -61,7 +72,7 @@ impl Redirects {
                 .entries
                 .contains_key(&program.functions[program.owners[range]].entry)
         };
-        self.patches = (program.survey.ranges.par_iter().enumerate())
+        let patches: Vec<Patch> = (program.survey.ranges.par_iter().enumerate())
             .filter(|&(range, _)| is_patchable[range] && is_unmoved(range))
             .flat_map_iter(|(_, scan)| &scan.references)
             .filter(|reference| reference.is_transfer() && reference.field.is_some())
@@ -73,10 +84,16 @@ impl Redirects {
                 ))
             })
             .collect::<Result<_>>()?;
+        self.patches.extend(patches);
         Ok(())
     }
 
-    fn move_labels(&mut self, image: &Image<'_>, plan: &Plan<'_>, code: &Code) -> Result<()> {
+    pub(crate) fn move_labels(
+        &mut self,
+        image: &Image<'_>,
+        plan: &Plan<'_>,
+        code: &Code,
+    ) -> Result<()> {
         for (plan, function) in plan.functions.iter().zip(&code.functions) {
             let moved = |label| function.address_of(Label::by_address(plan, label));
             for word in &plan.graph.label_words {

@@ -51,14 +51,8 @@ pub(super) fn move_pointers(
         .copied()
         .collect();
     if let Some(mut fields) = relocated {
-        let is_in_got = |location| {
-            [".got", ".got.plt"]
-                .iter()
-                .filter_map(|name| image.file.section(name))
-                .any(|got| got.span.contains(location))
-        };
         for word in &words {
-            if !fields.remove(&(word.location, word.target)) && !is_in_got(word.location) {
+            if !fields.remove(&(word.location, word.target)) && !image.is_in_got(word.location) {
                 kept.insert(word.target);
             }
         }

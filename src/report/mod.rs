@@ -1,10 +1,14 @@
 //! Results as values, which serialise to JSON and display as text.
 
 pub(crate) mod dump;
+mod instrument_summary;
 mod layout_summary;
+mod optimize_summary;
 mod summary;
 
+pub use instrument_summary::{InstrumentSummary, Uncounted};
 pub use layout_summary::LayoutSummary;
+pub(crate) use optimize_summary::OptimizeSummary;
 pub use summary::{Skipped, Summary};
 
 /// A symbol's name as its language writes it, or `None` if it is not mangled.

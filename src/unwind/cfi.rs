@@ -1,10 +1,11 @@
 //! A part's call-frame program: the old rows, in the new order.
 
-use gimli::{DwCfa, Register, constants};
+use gimli::{DwCfa, Register, X86_64, constants};
 
 use crate::elf::eh_frame::{Cfa, Row, Rule};
 use crate::elf::{write_sleb, write_uleb};
-use crate::emit::PartCode;
+use crate::emit::{PartCode, PieceKind};
+use crate::plan::Probes;
 use crate::recover::Frame;
 
 /// Offsets are stored unscaled, so that any offset of the input can be written.
@@ -18,14 +19,9 @@ pub(crate) const CIE_PROGRAM: [u8; 5] = [
     8,
 ];
 
-pub(crate) fn program_for(frame: &Frame<'_>, part: &PartCode) -> Vec<u8> {
+pub(crate) fn program_for(frame: &Frame<'_>, part: &PartCode, probes: &Probes) -> Vec<u8> {
     let initial = Row::at_entry();
-    let mut writer = Writer {
-        out: Vec::new(),
-        initial: &initial,
-        row: &initial,
-        offset: 0,
-    };
+    let mut writer = Writer::new(&initial);
     for piece in part.pieces.iter().filter(|piece| piece.size > 0) {
         let states = piece.states();
         let rows = frame.rows[frame.row_index(states.start)..]
@@ -40,7 +36,21 @@ pub(crate) fn program_for(frame: &Frame<'_>, part: &PartCode) -> Vec<u8> {
                 row,
             );
         }
+        if let PieceKind::Probe(index) = piece.kind
+            && let code = probes.list[index as usize].code
+            && code.uses_stack()
+        {
+            writer.follow_stack(piece.offset, code.outline(&probes.links).depths);
+        }
     }
+    writer.out
+}
+
+/// For code that saves no register for its caller. `depths` are as for [`Writer::follow_stack`].
+pub(super) fn program_for_plain(depths: impl IntoIterator<Item = (u32, i32)>) -> Vec<u8> {
+    let initial = Row::at_entry();
+    let mut writer = Writer::new(&initial);
+    writer.follow_stack(0, depths);
     writer.out
 }
 
@@ -52,6 +62,28 @@ struct Writer<'a, 'data> {
 }
 
 impl<'a, 'data> Writer<'a, 'data> {
+    fn new(initial: &'a Row<'data>) -> Self {
+        Self {
+            out: Vec::new(),
+            initial,
+            row: initial,
+            offset: 0,
+        }
+    }
+
+    /// From each offset past `start` on, the stack pointer is so many bytes below the row's.
+    fn follow_stack(&mut self, start: u32, depths: impl IntoIterator<Item = (u32, i32)>) {
+        if let Cfa::Offset(X86_64::RSP, cfa) = self.row.cfa {
+            for (offset, depth) in depths {
+                self.advance(start + offset);
+                self.op(
+                    constants::DW_CFA_def_cfa_offset,
+                    &[cfa.wrapping_add(depth.into()) as u64],
+                );
+            }
+        }
+    }
+
     fn change(&mut self, offset: u32, row: &'a Row<'data>) {
         let old = std::mem::replace(&mut self.row, row);
         if std::ptr::eq(old, row) || old == row {

@@ -7,12 +7,30 @@ use crate::elf::write_sleb;
 use crate::error::Result;
 use crate::ids::OutAddr;
 
-pub(super) struct NewFde {
+pub(crate) struct NewFde {
     pub(super) start: OutAddr,
     pub(super) size: u32,
     pub(super) personality: Option<Pointer>,
     pub(super) lsda: Option<OutAddr>,
     pub(super) program: Vec<u8>,
+}
+
+impl NewFde {
+    /// For code that starts as a function does, and then at most moves the stack pointer: from each
+    /// offset in `depths` on, so many bytes lie below the return address.
+    pub(crate) fn plain(
+        start: OutAddr,
+        size: u32,
+        depths: impl IntoIterator<Item = (u32, i32)>,
+    ) -> Self {
+        Self {
+            start,
+            size,
+            personality: None,
+            lsda: None,
+            program: super::cfi::program_for_plain(depths),
+        }
+    }
 }
 
 /// A personality routine, and whether there is an exception table.

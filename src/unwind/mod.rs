@@ -16,9 +16,10 @@ use crate::error::Result;
 use crate::ids::{Addr, OutAddr, Span};
 use crate::plan::{PartRef, Plan};
 use crate::recover::Program;
-use entries::{EntryWriter, NewFde};
+use entries::EntryWriter;
 
 pub(crate) use cfi::{CIE_PROGRAM, DATA_ALIGNMENT, program_for};
+pub(crate) use entries::NewFde;
 
 /// Bytes with their address.
 #[derive(Default)]
@@ -67,41 +68,23 @@ impl Unwinding {
         hops: &[Span],
         start: OutAddr,
     ) -> Result<Self> {
-        let described: Vec<_> = (plan.order.par_iter())
-            .filter_map(|&part| {
-                let function = &plan.functions[part.function];
-                let frame = function.graph.frame.as_ref()?;
-                let table =
-                    lsda::describe(function, &code.functions[part.function], code.part(part));
-                Some((part, program_for(frame, code.part(part)), table))
-            })
-            .collect();
-
         let mut exception_tables = Placed::at(start.align_up(4));
-        let mut fdes = Vec::with_capacity(described.len() + hops.len());
-        for (part @ PartRef { function, .. }, program, table) in described {
-            fdes.push(NewFde {
-                start: code.part(part).address,
-                size: code.part(part).size,
-                personality: plan.functions[function]
-                    .graph
-                    .frame
-                    .as_ref()
-                    .and_then(|frame| frame.personality),
-                lsda: table
-                    .map(|table| table.write(&mut exception_tables))
-                    .transpose()?,
-                program,
-            });
-        }
+        let fdes = describe(plan, code, &mut exception_tables)?;
+        Self::index(program, fdes, hops, exception_tables)
+    }
+
+    /// Writes the entries and their index behind `exception_tables`.
+    pub(crate) fn index(
+        program: &Program<'_>,
+        mut fdes: Vec<NewFde>,
+        hops: &[Span],
+        exception_tables: Placed,
+    ) -> Result<Self> {
         // A hop runs before its function has touched the stack, which is what a CIE starts from.
-        fdes.extend(hops.iter().map(|hop| NewFde {
-            start: hop.start.unmoved(),
-            size: hop.size() as u32,
-            personality: None,
-            lsda: None,
-            program: Vec::new(),
-        }));
+        fdes.extend(
+            hops.iter()
+                .map(|hop| NewFde::plain(hop.start.unmoved(), hop.size() as u32, [])),
+        );
 
         let old = &program.image.frames;
         let mut free = exception_tables.end().align_up(8);
@@ -135,6 +118,44 @@ impl Unwinding {
             index,
         })
     }
+}
+
+/// An FDE for each part. The exception tables that they name are appended to `exception_tables`.
+pub(crate) fn describe(
+    plan: &Plan<'_>,
+    code: &Code,
+    exception_tables: &mut Placed,
+) -> Result<Vec<NewFde>> {
+    let described: Vec<_> = (plan.order.par_iter())
+        .filter_map(|&part| {
+            let function = &plan.functions[part.function];
+            let frame = function.graph.frame.as_ref()?;
+            let table = lsda::describe(function, &code.functions[part.function], code.part(part));
+            Some((
+                part,
+                program_for(frame, code.part(part), &function.probes),
+                table,
+            ))
+        })
+        .collect();
+
+    let mut fdes = Vec::with_capacity(described.len());
+    for (part @ PartRef { function, .. }, program, table) in described {
+        fdes.push(NewFde {
+            start: code.part(part).address,
+            size: code.part(part).size,
+            personality: plan.functions[function]
+                .graph
+                .frame
+                .as_ref()
+                .and_then(|frame| frame.personality),
+            lsda: table
+                .map(|table| table.write(exception_tables))
+                .transpose()?,
+            program,
+        });
+    }
+    Ok(fdes)
 }
 
 /// How many bytes the old index leaves free right in front of `.eh_frame`.

@@ -46,6 +46,8 @@ use crate::ids::{Addr, Span};
 /// An error means that a file cannot be read. A difference between the two is in the report.
 pub(crate) fn verify(input: &[u8], output: &[u8]) -> Result<Report> {
     let (input, output) = (&Elf::parse(input)?, &Elf::parse(output)?);
+    input.refuse_instrumented()?;
+    output.refuse_instrumented()?;
     let old_code = &Code::new(input);
     check_size(old_code)?;
     let (old_frames, new_frames) =

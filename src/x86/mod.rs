@@ -3,6 +3,8 @@
 mod decode;
 pub(crate) mod effects;
 pub(crate) mod encode;
+pub(crate) mod flags;
+pub(crate) mod probe;
 mod text;
 
 pub(crate) use decode::{Condition, Decoder, Field, FieldKind, Flow, Instruction, Usage};
@@ -21,4 +23,9 @@ pub(crate) fn checks_split_stack(code: &[u8]) -> bool {
     ];
     let mut prologue = code.windows(6).take(24);
     prologue.any(|window| CHECKS.iter().any(|check| check == window))
+}
+
+/// Whether the code may hold a `syscall` instruction.
+pub(crate) fn may_call_system(code: &[u8]) -> bool {
+    code.windows(2).any(|pair| pair == [0x0f, 0x05])
 }

@@ -1,0 +1,202 @@
+//! The counts file. All numbers are little-endian, and addresses count from the lowest one that
+//! the binary loads.
+//!
+//! ```text
+//! header     "restitch counts\n", then u32s: the version, functions, counters and call slots;
+//!            then 16 bytes each: a hash of the binary's code, and a hash of the directory
+//! directory  for each function, u32s: its entry, its first counter, a checksum of its network
+//! lanes      each on pages of its own: the u64 counters; then, at a multiple of 16, the call slots
+//! ```
+//!
+//! The header and the directory, the *preamble*, are written once. A process maps one lane, which
+//! no other running process has, so the file holds the sum of its lanes. A call slot is a u32 site,
+//! a u32 target and a u64 count; the last slot counts the calls that found no free one.
+
+use object::pod::{self, Pod};
+use object::{LittleEndian, U32, U64};
+
+use crate::elf::{Elf, LE, PAGE};
+use crate::error::{Error, Result};
+use crate::ids::Addr;
+use crate::x86::probe::COUNTER_SIZE;
+
+const MAGIC: &[u8; 16] = b"restitch counts\n";
+const VERSION: u32 = 1;
+const HEADER_SIZE: usize = 64;
+pub(crate) const CALL_SLOT_SIZE: u64 = 16;
+
+type Word = U32<LittleEndian>;
+type Counter = U64<LittleEndian>;
+type Hash = [u8; 16];
+
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    pub(crate) offset: u32,
+    pub(crate) first_counter: u32,
+    pub(crate) checksum: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct LaneShape {
+    pub(crate) counters: u32,
+    pub(crate) call_slots: u32,
+}
+
+impl LaneShape {
+    pub(crate) fn calls_offset(self) -> u64 {
+        (u64::from(self.counters) * COUNTER_SIZE).next_multiple_of(CALL_SLOT_SIZE)
+    }
+
+    pub(crate) fn size(self) -> u64 {
+        (self.calls_offset() + u64::from(self.call_slots) * CALL_SLOT_SIZE).next_multiple_of(PAGE)
+    }
+}
+
+/// The address that the file's addresses count from.
+pub(crate) fn origin(binary: &Elf<'_>) -> Addr {
+    binary.loads().first().map_or(Addr(0), |load| load.address)
+}
+
+pub(crate) fn recognises(bytes: &[u8]) -> bool {
+    bytes.starts_with(MAGIC)
+}
+
+pub(crate) fn preamble(binary: &Elf<'_>, entries: &[Entry], shape: LaneShape) -> Vec<u8> {
+    let directory: Vec<u8> = (entries.iter())
+        .flat_map(|entry| [entry.offset, entry.first_counter, entry.checksum])
+        .flat_map(u32::to_le_bytes)
+        .collect();
+    let numbers = [
+        VERSION,
+        entries.len() as u32,
+        shape.counters,
+        shape.call_slots,
+    ];
+    [
+        &MAGIC[..],
+        numbers.map(u32::to_le_bytes).as_flattened(),
+        &hash_code(binary),
+        &shorten(blake3::hash(&directory)),
+        &directory,
+    ]
+    .concat()
+}
+
+/// Whether a program with this preamble would add to a file that starts with these bytes.
+pub(crate) fn can_add_to(preamble: &[u8], file: &[u8]) -> bool {
+    preamble.starts_with(&file[..file.len().min(HEADER_SIZE)])
+}
+
+/// Only code counts, so the hash outlives changes to debug information.
+fn hash_code(binary: &Elf<'_>) -> Hash {
+    let mut hasher = blake3::Hasher::new();
+    for section in binary.sections.iter().filter(|section| section.is_code()) {
+        hasher.update(&section.span.start.0.to_le_bytes());
+        hasher.update(section.bytes);
+    }
+    shorten(hasher.finalize())
+}
+
+fn shorten(hash: blake3::Hash) -> Hash {
+    std::array::from_fn(|index| hash.as_bytes()[index])
+}
+
+pub(super) struct CountsFile<'a> {
+    directory: &'a [[Word; 3]],
+    shape: LaneShape,
+    lanes: &'a [u8],
+}
+
+impl<'a> CountsFile<'a> {
+    /// Checks that the file, called `name`, is whole and was made by a run of `binary`.
+    pub(super) fn parse(bytes: &'a [u8], name: &str, binary: &Elf<'_>) -> Result<Self> {
+        let cut_short = || Error::Malformed(format!("{name} is cut short"));
+        let mut rest = bytes.get(MAGIC.len()..).unwrap_or_default();
+        let numbers: [Word; 4] = take(&mut rest, 1).ok_or_else(cut_short)?[0];
+        let [version, functions, counters, call_slots] = numbers.map(|word| word.get(LE));
+        if version != VERSION {
+            return Err(Error::Unsupported(format!(
+                "{name} is a counts file of version {version}, and this restitch reads version \
+                 {VERSION}; instrument the binary again"
+            )));
+        }
+        let hashes: &[Hash] = take(&mut rest, 2).ok_or_else(cut_short)?;
+        if hashes[0] != hash_code(binary) {
+            return Err(Error::Mismatch(format!(
+                "{name} holds the counts of another binary, or of another build of this one; \
+                 name the very file that was given to `restitch instrument`"
+            )));
+        }
+        let directory: &[[Word; 3]] = take(&mut rest, functions as usize).ok_or_else(cut_short)?;
+        let starts = directory.iter().map(|entry| entry[1].get(LE));
+        if hashes[1] != shorten(blake3::hash(pod::bytes_of_slice(directory)))
+            || !starts.chain([counters]).is_sorted()
+            || call_slots == 0
+        {
+            return Err(Error::Malformed(format!("{name} has a damaged preamble")));
+        }
+        let first_lane = (bytes.len() - rest.len()).next_multiple_of(PAGE as usize);
+        let file = Self {
+            directory,
+            shape: LaneShape {
+                counters,
+                call_slots,
+            },
+            lanes: bytes.get(first_lane..).unwrap_or_default(),
+        };
+        // Part of a later lane is no damage: a process may be adding that lane right now.
+        match !file.lanes.is_empty() && file.lanes().next().is_none() {
+            true => Err(cut_short()),
+            false => Ok(file),
+        }
+    }
+
+    fn lanes(&self) -> impl Iterator<Item = &'a [u8]> {
+        self.lanes.chunks_exact(self.shape.size() as usize)
+    }
+
+    pub(super) fn functions(&self) -> usize {
+        self.directory.len()
+    }
+
+    /// A function's entry in the directory, and its counters summed over the lanes, if it ran.
+    pub(super) fn function(&self, index: usize) -> Option<(Entry, Vec<u64>)> {
+        let [offset, first_counter, checksum] = self.directory[index].map(|word| word.get(LE));
+        let next = self.directory.get(index + 1);
+        let end = next.map_or(self.shape.counters, |next| next[1].get(LE));
+        let mut sums = Vec::new();
+        for mut lane in self.lanes() {
+            let counters: &[Counter] = &take(&mut lane, end as usize)?[first_counter as usize..];
+            if counters.iter().any(|counter| counter.get(LE) != 0) {
+                sums.resize(counters.len(), 0u64);
+                for (sum, counter) in sums.iter_mut().zip(counters) {
+                    *sum = sum.saturating_add(counter.get(LE));
+                }
+            }
+        }
+        let entry = Entry {
+            offset,
+            first_counter,
+            checksum,
+        };
+        (!sums.is_empty()).then_some((entry, sums))
+    }
+
+    /// The site, target and count of indirect calls. Site 0 stands for those that found no slot.
+    pub(super) fn calls(&self) -> impl Iterator<Item = (u32, u32, u64)> {
+        let slots = |lane: &'a [u8]| {
+            let mut slots = &lane[self.shape.calls_offset() as usize..];
+            take::<[Counter; 2]>(&mut slots, self.shape.call_slots as usize).unwrap_or_default()
+        };
+        (self.lanes().flat_map(slots))
+            .map(|slot| slot.map(|word| word.get(LE)))
+            .filter(|&[_, count]| count > 0)
+            .map(|[key, count]| (key as u32, (key >> 32) as u32, count))
+    }
+}
+
+fn take<'a, T: Pod>(bytes: &mut &'a [u8], count: usize) -> Option<&'a [T]> {
+    let (items, rest) = pod::slice_from_bytes(bytes, count).ok()?;
+    *bytes = rest;
+    Some(items)
+}

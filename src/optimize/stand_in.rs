@@ -1,0 +1,87 @@
+//! A temporary place from which the instrumented file behaves as the input does from its own.
+//!
+//! Programs find libraries (`$ORIGIN`) and resources by paths from their own file. So the folders
+//! around the input are mirrored by symbolic links, and nothing is written beside the input.
+
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::error::{Error, Result};
+
+/// How many `..` a path from the input's folder may have.
+const LEVELS_ABOVE: usize = 3;
+
+/// Dropping it removes it all.
+pub(super) struct StandIn {
+    root: TempDir,
+    /// The mirror of the folder that really holds the input.
+    pub(super) folder: PathBuf,
+    /// Where the instrumented file goes.
+    pub(super) file: PathBuf,
+    /// The same file, by the name that the user gave the input.
+    pub(super) named: PathBuf,
+}
+
+/// The instrumented file's. A set-user-ID bit has no place on a temporary file.
+pub(super) fn permissions() -> Permissions {
+    Permissions::from_mode(0o755)
+}
+
+impl StandIn {
+    pub(super) fn prepare(input: &Path, soname: Option<&[u8]>) -> Result<Self> {
+        let real = input.canonicalize().map_err(Error::io("read", input))?;
+        let temporary = std::env::temp_dir();
+        Self::mirror(input, &real, soname).map_err(Error::io("make a folder in", &temporary))
+    }
+
+    fn mirror(input: &Path, real: &Path, soname: Option<&[u8]>) -> io::Result<Self> {
+        let root = tempfile::Builder::new().prefix("restitch-").tempdir()?;
+        let folders: Vec<&Path> = real.ancestors().skip(1).take(LEVELS_ABOVE + 1).collect();
+        let top = folders.last().copied().unwrap_or(real);
+        let base = root.path().join("files");
+        let mirrored = |path: &Path| {
+            base.iter()
+                .chain(path.iter().skip(top.iter().count()))
+                .collect()
+        };
+        let (file, folder): (PathBuf, PathBuf) = (mirrored(real), mirrored(folders[0]));
+        fs::create_dir_all(&folder)?;
+        fs::write(&file, [])?;
+
+        let link = |target: &Path, link: &Path| match symlink(target, link) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            result => result,
+        };
+        let named = folder.join(input.file_name().unwrap_or_default());
+        link(&file, &named)?;
+        if let Some(name) = soname.and_then(|name| Path::new(OsStr::from_bytes(name)).file_name()) {
+            link(&file, &folder.join(name))?;
+        }
+        // A folder that cannot be listed has nothing to mirror.
+        let listings = folders
+            .iter()
+            .filter_map(|folder| fs::read_dir(folder).ok());
+        for entry in listings.flatten().flatten() {
+            let path = entry.path();
+            let is_alias = entry.file_type()?.is_symlink()
+                && path.canonicalize().is_ok_and(|target| target == real);
+            link(if is_alias { &file } else { &path }, &mirrored(&path))?;
+        }
+        Ok(Self {
+            root,
+            folder,
+            file,
+            named,
+        })
+    }
+
+    pub(super) fn counts(&self) -> PathBuf {
+        self.root.path().join("counts")
+    }
+}
