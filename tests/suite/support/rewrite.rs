@@ -24,7 +24,7 @@ pub struct Skip {
     pub reason: String,
 }
 
-/// Runs a rewrite that may fail. The profile is saved as `OUTPUT.profile`.
+/// Runs a rewrite that may fail, and verifies the output if it does not. The profile is saved as `OUTPUT.profile`.
 #[track_caller]
 pub fn try_rewrite(
     input: &Path,
@@ -35,7 +35,18 @@ pub fn try_rewrite(
     let profile_path = output.with_added_extension("profile");
     fs::write(&profile_path, profile).unwrap();
     let mut command = restitch!["rewrite", input, "--profile", profile_path, "-o", output];
-    command.args(options).outcome()
+    let original = if input == output {
+        let copy = input.with_added_extension("original");
+        fs::copy(input, &copy).unwrap();
+        copy
+    } else {
+        input.to_owned()
+    };
+    let outcome = command.args(options).outcome();
+    if outcome.status.success() {
+        restitch!["verify", original, output].text();
+    }
+    outcome
 }
 
 /// Runs a rewrite that must succeed.
