@@ -92,6 +92,10 @@ pub(super) fn follow(body: &Body<'_>, effects: &[Effect], sources: &[Source]) ->
             body.instructions[index - 1].flow.is_barrier() && !instruction.is_padding();
     }
     let run_start = |index| (0..=index).rev().find(|&at| is_leader[at]).unwrap_or(0);
+    let mut hubs: BTreeMap<&[usize], usize> = BTreeMap::new();
+    let hub_of = (sources.iter().enumerate())
+        .map(|(number, source)| *hubs.entry(&source.leads_to).or_insert(number))
+        .collect();
     let mut flow = Follower {
         body,
         effects,
@@ -103,6 +107,8 @@ pub(super) fn follow(body: &Body<'_>, effects: &[Effect], sources: &[Source]) ->
             .collect(),
         is_leader,
         states: FxHashMap::default(),
+        hub_of,
+        at_hubs: BTreeMap::new(),
         unfed_jumps: BTreeMap::new(),
         findings: Findings::default(),
     };
@@ -110,19 +116,25 @@ pub(super) fn follow(body: &Body<'_>, effects: &[Effect], sources: &[Source]) ->
         while let Some(leader) = flow.pending.pop_first() {
             flow.run_from(leader);
         }
+        for (hub, state) in std::mem::take(&mut flow.at_hubs) {
+            for &target in &sources[hub].leads_to {
+                flow.reach(target, &state);
+            }
+        }
+        if !flow.pending.is_empty() {
+            continue;
+        }
         // Only now is it clear which jumps have no known source and may go to any label.
         let mut merged = State::new();
         for state in std::mem::take(&mut flow.unfed_jumps).into_values() {
             merge(&mut merged, &state);
         }
-        for source in sources
-            .iter()
+        let labels: BTreeSet<usize> = (sources.iter())
             .filter(|source| source.kind != SourceKind::RelativeTable)
-        {
-            source
-                .leads_to
-                .iter()
-                .for_each(|&label| flow.reach(label, &merged));
+            .flat_map(|source| source.leads_to.iter().copied())
+            .collect();
+        for label in labels {
+            flow.reach(label, &merged);
         }
         if flow.pending.is_empty() {
             return flow.findings;
@@ -132,10 +144,17 @@ pub(super) fn follow(body: &Body<'_>, effects: &[Effect], sources: &[Source]) ->
 
 fn merge(into: &mut State, from: &State) -> bool {
     let before = into.len();
+    let mut at = 0;
     for item in from {
-        if let (Err(at), true) = (into.binary_search(item), into.len() < MAX_FACTS) {
-            into.insert(at, *item);
+        while at < before && into[at] < *item {
+            at += 1;
         }
+        if into.get(at) != Some(item) && into.len() < MAX_FACTS {
+            into.push(*item);
+        }
+    }
+    if into.len() != before {
+        into.sort();
     }
     into.len() != before
 }
@@ -147,6 +166,10 @@ struct Follower<'a, 'data> {
     is_leader: Vec<bool>,
     states: FxHashMap<usize, State>,
     pending: BTreeSet<usize>,
+    /// For each source, the first that leads to the same places. An interpreter has as many jumps
+    /// as handlers, so their states meet here instead of each going to every handler.
+    hub_of: Vec<usize>,
+    at_hubs: BTreeMap<usize, State>,
     unfed_jumps: BTreeMap<usize, State>,
     findings: Findings,
 }
@@ -239,14 +262,14 @@ impl Follower<'_, '_> {
             self.write(index, operand, &[], state);
         }
         state.retain(|(_, fact)| !matches!(fact, Fact::Offset(_)));
-        let Some(feeds) = self.findings.feeds.get(&index).cloned() else {
+        let Some(feeds) = self.findings.feeds.get(&index) else {
             self.unfed_jumps.insert(index, state.clone());
             return;
         };
         self.unfed_jumps.remove(&index);
-        let sources = self.sources;
-        for &target in feeds.iter().flat_map(|&source| &sources[source].leads_to) {
-            self.reach(target, state);
+        let hubs: BTreeSet<usize> = feeds.iter().map(|&source| self.hub_of[source]).collect();
+        for hub in hubs {
+            merge(self.at_hubs.entry(hub).or_default(), state);
         }
     }
 
@@ -331,7 +354,10 @@ impl Follower<'_, '_> {
         };
         if let Some(place) = place {
             state.retain(|(other, _)| *other != place);
-            merge(state, &facts.iter().map(|&fact| (place, fact)).collect());
+            let mut written: State = facts.iter().map(|&fact| (place, fact)).collect();
+            written.sort_unstable();
+            written.dedup();
+            merge(state, &written);
         }
     }
 
