@@ -1,8 +1,9 @@
 //! Room for more program headers, right behind the ELF header.
 //!
-//! Putting the table anywhere else makes `strip` warn and `eu-strip` break the program. So a
-//! fixed-address file starts a page lower, and a position-independent one, which starts at 0,
-//! gives up the sections behind the table: only headers and dynamic tags refer to those.
+//! Putting the table anywhere else makes `strip` warn and `eu-strip` break the program. So the
+//! sections behind the table move away: only headers and dynamic tags refer to those. Where they
+//! cannot, a fixed-address file starts a page lower. That is the second choice because
+//! `objcopy --only-keep-debug` warns about the gap.
 
 use object::elf;
 
@@ -69,12 +70,14 @@ impl Headroom {
         if is_in_the_way(headers.end).next().is_none() && first.file_size >= size {
             return Ok(Self::default());
         }
-        if file.is_fixed_address() && first.address.0 >= LOWEST_ADDRESS + PAGE {
-            return Ok(Self {
+        let can_shift = file.is_fixed_address() && first.address.0 >= LOWEST_ADDRESS + PAGE;
+        let shift_or_fail = |why: &str| match can_shift {
+            true => Ok(Self {
                 shift: PAGE,
                 ..Self::default()
-            });
-        }
+            }),
+            false => Err(no_room(why)),
+        };
 
         let mut displaced = Span::new(
             stored
@@ -96,16 +99,13 @@ impl Headroom {
         if let Some(section) =
             is_in_the_way(displaced.end).find(|section| !is_movable(section, file))
         {
-            return Err(no_room(&format!(
-                "{} cannot be moved",
-                section.name.escape_ascii()
-            )));
+            return shift_or_fail(&format!("{} cannot be moved", section.name.escape_ascii()));
         }
         let is_used = !Span::new(displaced.start + 1, headers.end)
             .select(&program.survey.data_starts, |&start| start)
             .is_empty();
         if displaced.end > first.stored().end || is_used {
-            return Err(no_room("the program uses what lies behind them"));
+            return shift_or_fail("the program uses what lies behind them");
         }
         let alignment = is_in_the_way(displaced.end)
             .map(|section| section.alignment)
