@@ -148,6 +148,8 @@ impl<'data> Frames<'data> {
                         cie.or_insert_with(|| section.cie_from_offset(bases, offset))
                             .clone()
                     })?;
+                    // Even the table of an empty part ends the one before it.
+                    self.sorted_lsdas.extend(lsda_address(&fde));
                     if fde.len() > 0 {
                         self.fdes.push(FdeRef {
                             code: Span::sized(Addr(fde.initial_address()), fde.len()),
@@ -161,7 +163,6 @@ impl<'data> Frames<'data> {
             self.span.end = self.span.start + (offset + 4 + length) as u64;
         }
         self.fdes.sort_by_key(|fde| fde.code);
-        self.sorted_lsdas = self.fdes.iter().filter_map(|fde| fde.lsda).collect();
         self.sorted_lsdas.sort_unstable();
         Ok(())
     }

@@ -64,7 +64,8 @@ pub(crate) fn read(
     next: Option<Addr>,
 ) -> Result<Lsda, BadLsda> {
     let mut input = Cursor::at(file, address);
-    let pad_base = match input.encoding()? {
+    let base_encoding = input.encoding()?;
+    let pad_base = match base_encoding {
         constants::DW_EH_PE_omit => code.start,
         encoding if encoding.is_indirect() => return Err(BadLsda),
         encoding => input.pointer(encoding)?,
@@ -80,7 +81,14 @@ pub(crate) fn read(
     let mut lsda = Lsda::default();
     // Whatever is too short for a call site is alignment.
     let end = next.map_or(actions, |next| actions.min(next));
-    while input.address() + SHORTEST_CALL_SITE <= end {
+    // A linker drops the FDE of an empty part but not its table, which repeats our header.
+    let is_next_header = |at: Addr| {
+        let mut header = Cursor::at(file, Addr(at.0.next_multiple_of(4)));
+        base_encoding != constants::DW_EH_PE_omit
+            && header.encoding().is_ok_and(|it| it == base_encoding)
+            && header.pointer(base_encoding).is_ok_and(|it| it == pad_base)
+    };
+    while input.address() + SHORTEST_CALL_SITE <= end && !is_next_header(input.address()) {
         let start = code.start + input.value(site_encoding)?;
         let span = Span::sized(start, input.value(site_encoding)?);
         let pad = input.value(site_encoding)?;

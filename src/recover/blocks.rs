@@ -242,7 +242,10 @@ impl Linker<'_, '_> {
                         true => Target::Outside(address),
                         false => graph.target_at(address),
                     };
-                    block.leaves |= matches!(target, Target::Outside(_));
+                    // Clang jumps to a range's end for what it holds unreachable.
+                    let is_unreachable =
+                        map_flags.is_some() && !is_tail_call && self.body.is_end(address);
+                    block.leaves |= matches!(target, Target::Outside(_)) && !is_unreachable;
                     block.branches.push(Branch {
                         span: instruction.span(),
                         condition,

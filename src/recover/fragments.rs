@@ -246,7 +246,8 @@ impl Joiner<'_, '_> {
                 let reached: Vec<RangeIndex> =
                     targets.filter_map(|target| self.range_at(target)).collect();
                 let from = RangeIndex::new(from);
-                if reached.contains(&from) {
+                let own = self.leader(from);
+                if reached.iter().any(|&to| self.leader(to) == own) {
                     for to in reached {
                         if self.is_fragment[to] {
                             self.join(from, to);

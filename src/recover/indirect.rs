@@ -12,7 +12,7 @@ use super::values::{self, Findings, Source, SourceKind};
 use super::{CodePointer, JumpTable, Program, Reference, Role, Skip, TableKind, tables};
 use crate::elf::addr_map::flag;
 use crate::ids::{Addr, Span};
-use crate::x86::effects::{Effect, Operand};
+use crate::x86::effects::{Effect, Gpr, Operand};
 use crate::x86::{Flow, Usage};
 
 #[derive(Default)]
@@ -71,7 +71,9 @@ pub(super) fn resolve(
     let mut result = Indirect::default();
     resolver.add_relative_tables(&findings, &mut result)?;
     let unfed: Vec<usize> = (jumps.into_iter())
-        .filter(|&jump| !findings.feeds.contains_key(&jump) && !resolver.is_surely_tail_call(jump))
+        .filter(|&jump| {
+            !findings.feeds.contains_key(&jump) && !resolver.is_surely_tail_call(jump, &effects)
+        })
         .collect();
     if unfed.iter().any(|&jump| is_computed(body, &effects, jump)) {
         return Err(
@@ -121,6 +123,23 @@ fn is_computed(body: &Body<'_>, effects: &[Effect], jump: usize) -> bool {
         }
     }
     false
+}
+
+/// Whether the stack pointer was just loaded from memory, as `longjmp` does on its way to another frame.
+fn switches_stack(body: &Body<'_>, effects: &[Effect], jump: usize) -> bool {
+    (jump.saturating_sub(4)..jump)
+        .rev()
+        .take_while(|&index| body.instructions[index].flow == Flow::Next)
+        .any(|index| {
+            matches!(
+                effects[index],
+                Effect::Move {
+                    to: Operand::Register(Gpr::RSP),
+                    from: Operand::Memory(_),
+                    ..
+                }
+            )
+        })
 }
 
 struct Resolver<'a, 'data> {
@@ -299,7 +318,7 @@ impl Resolver<'_, '_> {
             .map_or(0, |block| block.flags)
     }
 
-    fn is_surely_tail_call(&self, jump: usize) -> bool {
+    fn is_surely_tail_call(&self, jump: usize, effects: &[Effect]) -> bool {
         let through_variable = self.body.instructions[jump]
             .memory
             .is_some_and(|slot| slot.usage == Usage::Access);
@@ -308,7 +327,8 @@ impl Resolver<'_, '_> {
                 .sources
                 .iter()
                 .any(|source| source.kind == SourceKind::Label);
-        through_variable && !has_labels || self.map_flags(jump) & flag::TAIL_CALL != 0
+        !has_labels && (through_variable || switches_stack(self.body, effects, jump))
+            || self.map_flags(jump) & flag::TAIL_CALL != 0
     }
 
     fn is_surely_local(&self, jump: usize) -> bool {

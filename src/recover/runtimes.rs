@@ -63,11 +63,10 @@ pub(super) fn listed_addresses(
         ".llvm_stackmaps",
     ];
     // With the distance from one entry to the next.
-    const SELF_RELATIVE: [(&str, usize); 4] = [
+    const SELF_RELATIVE: [(&str, usize); 3] = [
         ("xray_instr_map", 32),
         ("__jump_table", 4),
         ("__ex_table", 4),
-        (".kcfi_traps", 4),
     ];
     let mut listed = Vec::new();
     for section in &file.sections {
