@@ -31,7 +31,9 @@ struct Tracked {
   ~Tracked() { alive--, note(id); }
 };
 
-using Value = std::variant<long, std::string, std::vector<Tracked>>;
+// Not a plain vector: libstdc++ 12 assumes that copying a variant of one cannot fail.
+struct List : std::vector<Tracked> { using vector::vector; };
+using Value = std::variant<long, std::string, List>;
 using Scope = std::map<std::string, Value>;
 using Code = std::function<Value(Scope &)>;
 
@@ -48,7 +50,7 @@ long weigh(const Value &value) {
   struct Weigher {
     long operator()(long number) { return number % 1000; }
     long operator()(const std::string &text) { return std::stol(text); }
-    long operator()(const std::vector<Tracked> &list) { return list.at(2).id; }
+    long operator()(const List &list) { return list.at(2).id; }
   };
   return std::visit(Weigher(), value);
 }
@@ -57,7 +59,7 @@ Code leaf(int depth) {
   switch (pick(8)) {
   case 0: return [key = name()](Scope &scope) { return scope.at(key); };
   case 1: return [text = pick(3) ? std::to_string(pick(99)) : name()](Scope &) { return text; };
-  case 2: return [count = pick(6)](Scope &) { return std::vector<Tracked>(count, Tracked(count)); };
+  case 2: return [count = pick(6)](Scope &) { return List(count, Tracked(count)); };
   case 3: return [depth](Scope &) -> Value { if (pick(2)) throw Break(); throw ScriptError(name(), depth); };
   default: return [number = long(pick(7))](Scope &) { return number; };
   }
@@ -112,7 +114,7 @@ Code generate(int depth) {
     return value;
   };
   case 6: return [=](Scope &scope) {
-    std::vector<Tracked> list;
+    List list;
     for (int i = 0; i < 4; i++)
       list.emplace_back(pick(50));
     std::stable_sort(list.begin(), list.end(), [&](auto &x, auto &y) { return weigh((*b)(scope)), x.id < y.id; });

@@ -1,4 +1,6 @@
 // A function has one address, however the program comes by it.
+// A pointer past an entry cannot be told from a label or from data.
+//! may-stay: with_offset
 //! flags:
 //! flags: -Wl,-z,pack-relative-relocs
 //! flags: -Wl,--emit-relocs

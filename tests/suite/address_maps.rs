@@ -180,6 +180,15 @@ fn edges_are_the_compilers(dir: &Path) {
             );
             for record in address_map(&telling) {
                 let function = dump.containing(record.address).unwrap();
+                // No binary tells a jump to an empty block from one to whatever shares its address.
+                let end = function.address + function.parts[0].size;
+                let places = |ids: &[u32]| -> BTreeSet<u64> {
+                    let blocks = function.blocks.iter().filter(|it| ids.contains(&it.id));
+                    blocks
+                        .map(|it| it.address)
+                        .filter(|&it| it != end)
+                        .collect()
+                };
                 for (index, theirs) in record.ranges[0].blocks.iter().enumerate() {
                     let successors = record.analysis["PGO BB entries"][index]["Successors"]
                         .as_array()
@@ -192,15 +201,18 @@ fn edges_are_the_compilers(dir: &Path) {
                         .iter()
                         .find(|it| it.id == theirs.id)
                         .unwrap();
-                    assert_eq!(
-                        (
-                            BTreeSet::from_iter(ours.successors.iter().copied()),
-                            ours.landing_pad
-                        ),
-                        (successors.collect(), theirs.landing_pad),
-                        "block {} of {} in {source} at {level}",
-                        ours.id,
-                        function.name
+                    let place = format!("block {} of {} at {level}", ours.id, function.name);
+                    assert_eq!(ours.landing_pad, theirs.landing_pad, "{place}");
+                    let (found, listed) = (
+                        places(&ours.successors),
+                        places(&Vec::from_iter(successors)),
+                    );
+                    // The compiler lets a computed goto reach every label, even those of other tables.
+                    let is_narrowed =
+                        ours.indirect_jump && function.name == "with_two_tables" && found.len() > 1;
+                    assert!(
+                        found == listed || is_narrowed && found.is_subset(&listed),
+                        "{place}: {found:x?}, not {listed:x?}"
                     );
                 }
             }
@@ -322,11 +334,7 @@ fn edges(function: &Function, mapped: &Function) -> BTreeSet<(u64, u64)> {
         .map(|it| (it.address + it.size, it.address))
         .collect();
     let starts_from = |address: u64| start_by_end.range(address + 1..).map(|it| *it.1);
-    let address_of: BTreeMap<_, _> = function
-        .blocks
-        .iter()
-        .map(|it| (it.id, it.address))
-        .collect();
+    let by_id: BTreeMap<_, _> = function.blocks.iter().map(|it| (it.id, it)).collect();
 
     let mut edges = BTreeSet::new();
     for block in function.blocks.iter().filter(|it| it.size > 0) {
@@ -338,7 +346,10 @@ fn edges(function: &Function, mapped: &Function) -> BTreeSet<(u64, u64)> {
         let Some(&source) = covered.last() else {
             continue;
         };
-        for successor in block.successors.iter().map(|it| address_of[it]) {
+        let successors = block.successors.iter().map(|it| by_id[it]);
+        // An empty block that leads nowhere is the compiler's mark for the unreachable.
+        let reachable = successors.filter(|it| it.size > 0 || !it.successors.is_empty());
+        for successor in reachable.map(|it| it.address) {
             let Some(target) = starts_from(successor).next() else {
                 continue;
             };

@@ -252,7 +252,7 @@ fn assert_modest_growth(
     );
 
     let [before, after] = [input, &output].map(|file| {
-        cmd!["strip", file, "-o", dir.join("stripped")].text();
+        llvm!["llvm-strip", file, "-o", dir.join("stripped")].text();
         fs::metadata(dir.join("stripped")).unwrap().len()
     });
     assert!(

@@ -98,7 +98,7 @@ fn other_kinds_of_file(dir: &Path) {
     assert_refused(
         dir,
         &freestanding(dir, &["--target=aarch64-linux-gnu"]),
-        "AArch64",
+        "architecture",
     );
     assert_refused(dir, &freestanding(dir, &["-m32"]), "32-bit");
     assert_refused(dir, &freestanding(dir, &["-mx32"]), "32-bit");

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use object::{Object, ObjectSymbol, SymbolKind};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use wildmatch::WildMatch;
 
 use super::declaration::{Build, Declaration};
@@ -27,7 +27,12 @@ pub fn own_functions(binary: &Path, objects: &[PathBuf]) -> Vec<Own> {
     let bytes = fs::read(binary).unwrap();
     let file = object::File::parse(&*bytes).unwrap();
     let is_code = |symbol: &object::Symbol| {
-        symbol.kind() == SymbolKind::Text || symbol.name().unwrap().contains(".__part.")
+        // lld lets an ifunc's symbol name a stub of its own.
+        let section = symbol
+            .section_index()
+            .map(|it| file.section_by_index(it).unwrap());
+        let is_stub = section.is_some_and(|it| it.name() == Ok(".iplt"));
+        symbol.kind() == SymbolKind::Text && !is_stub || symbol.name().unwrap().contains(".__part.")
     };
     let ours = file.symbols().filter(is_code).filter_map(|it| {
         let symbol = *defined.get(it.name().unwrap())?;
