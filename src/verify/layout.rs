@@ -52,9 +52,10 @@ impl<'data> Files<'data> {
         self.output.bytes(Span::sized(place, span.size()))
     }
 
-    /// Whether the input's byte at `address` gave way to program headers.
+    /// Whether `address` points into a section of the input that gave way to program headers. Its
+    /// very start may as well be the end of the old headers.
     pub(super) fn is_overwritten_by_headers(&self, address: Addr) -> bool {
-        self.headers.contains(address) && self.place_of(address) != address
+        self.headers.contains(address) && self.place_of(address - 1) != address - 1
     }
 
     fn check_room_for_headers(&self) -> Check {

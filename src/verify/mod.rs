@@ -6,6 +6,7 @@
 mod address_set;
 mod changes;
 mod code;
+mod dispatch;
 mod frames;
 mod guess;
 mod layout;
@@ -18,6 +19,8 @@ mod report;
 mod rules;
 mod survey;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod unwinding;
 mod walk;
 
@@ -91,9 +94,9 @@ fn compare(
     let files = &programs.files;
     let changes = &Changes::find(files);
     let patches = &Patches::find(programs, &entries(programs, claims.as_deref()), changes)?;
+    let mut survey = Survey::take(programs, patches, changes)?;
     let frames = (programs.old_frames, &programs.new_frames);
     frames::check(files, frames, &patches.hops(), changes)?;
-    let mut survey = Survey::take(programs, patches, changes)?;
     let tables = &Tables::find(programs, &survey);
     tables.check_landings(files.input, patches)?;
     let mut sources = moves::data_sources(programs, linked);

@@ -41,6 +41,8 @@ enum Origin {
     Number,
     /// Behind an unknown instruction, so perhaps not an operand at all.
     Doubtful,
+    /// An ifunc's resolver, which the loader calls and the program never sees.
+    Called,
 }
 
 impl Source {
@@ -114,7 +116,12 @@ pub(super) fn data_sources(programs: &Programs<'_>, linked: &LinkTimeRelocations
     let certain = |location, value| Source::word(location, value, Origin::Certain);
     let relocated = programs.relocations.iter().filter(|it| is_relative(it));
     let mut sources: Vec<_> = relocated
-        .map(|it| certain(it.addend_location, it.addend as u64))
+        .map(|it| match it.kind {
+            elf::R_X86_64_IRELATIVE => {
+                Source::word(it.addend_location, it.addend as u64, Origin::Called)
+            }
+            _ => certain(it.addend_location, it.addend as u64),
+        })
         .collect();
     let tags = input.dynamic.iter();
     let tags = tags.filter(|entry| matches!(entry.tag, elf::DT_INIT | elf::DT_FINI));
@@ -238,8 +245,12 @@ impl<'a> Moves<'a> {
         changes: &Changes,
     ) -> Check {
         let check = |source: &Source| {
-            let (location, expected) = (source.location.start, self.expected(source));
-            let is_address = source.origin == Origin::Certain
+            let (location, found) = (source.location.start, source.value_after(programs));
+            let expected = match source.origin {
+                Origin::Called if found == Some(source.value) => source.value,
+                _ => self.expected(source),
+            };
+            let is_address = matches!(source.origin, Origin::Certain | Origin::Called)
                 || survey.instruction_starts.contains(expected)
                     && self.linked.is_address(location) != Some(false);
             if is_address {
@@ -249,7 +260,7 @@ impl<'a> Moves<'a> {
                 return Ok(());
             }
             let at = Pair::new(location, programs.files.place_of(location));
-            check_value(at, source.value, expected, source.value_after(programs))?;
+            check_value(at, source.value, expected, found)?;
             if source.origin != Origin::Doubtful {
                 changes.explain(source.location);
             }
@@ -286,6 +297,9 @@ impl<'a> Moves<'a> {
             return reject("a relocation applies to a section that has moved");
         }
         if is_relative(relocation) {
+            if files.is_overwritten_by_headers(addend) {
+                return reject("a relocation points at data that gave way to program headers");
+            }
             // Some linkers also store the addend at the place, where the loader overwrites it.
             if files.output.read_u64(location) == Some(self.after(addend).0) {
                 changes.explain(Span::sized(location, 8));

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::address_set::AddressSet;
 use super::changes::Changes;
-use super::code::LONGEST_INSTRUCTION;
+use super::code::{Code, LONGEST_INSTRUCTION};
 use super::mismatch::{Check, Pair, in_order};
 use super::programs::Programs;
 use super::unwinding::{Unlike, Unwinder};
@@ -16,6 +16,9 @@ use super::walk::Edge;
 use crate::elf::eh_frame::Row;
 use crate::ids::{Addr, Span};
 use crate::x86::{self, Flow, Instruction};
+
+/// Far longer than any chain of functions that only call the next.
+const MOST_MARKERS: usize = 64;
 
 pub(super) struct Patches {
     pub(super) all: Vec<Patch>,
@@ -142,14 +145,20 @@ impl Patch {
         }
         check_progress(programs, site)?;
         // It does no harm to run the marker again in the new code.
-        let repeats_marker = new_code.has_endbr(target)
-            && !old_code
-                .settle(site)?
-                .is_some_and(|it| old_code.has_endbr(it));
+        let repeats_marker = markers(new_code, target) > markers(old_code, site);
         let old = if repeats_marker { entry } else { site };
         let edge = Edge::direct(Pair::new(old, target), Pair::same(site));
         Ok(Some(Self { jump, hop, edge }))
     }
+}
+
+/// How many times `endbr64` runs from `address` on before anything else does.
+fn markers(code: &Code<'_>, address: Addr) -> usize {
+    let marker_from = |address| code.settle(address).ok()?.filter(|&it| code.has_endbr(it));
+    let next = |&marker: &Addr| marker_from(marker + x86::ENDBR64.len() as u64);
+    std::iter::successors(marker_from(address), next)
+        .take(MOST_MARKERS)
+        .count()
 }
 
 /// The walk stops where new code leaves for old, so it cannot see jumps that go round through both.

@@ -172,7 +172,10 @@ fn check_operand(
     };
     let (input, target) = (facts.programs.files.input, field.target);
     if found == expected {
-        return match facts.copies.must_follow(old.address, field) {
+        return match facts
+            .copies
+            .must_follow(facts.programs.old_code, old.address, field)
+        {
             true => Err(format!(
                 "the jump table at {target} is used beside its copy"
             )),

@@ -148,6 +148,10 @@ impl Task<'_> {
             self.sources
                 .push(Source::operand(instruction, field, is_clean));
         }
+        if is_clean && self.programs.files.is_overwritten_by_headers(field.target) {
+            let what = format!("the data at {} gave way to program headers", field.target);
+            return Err(Pair::same(instruction.address).mismatch(what));
+        }
         if field.usage == Usage::Access && is_clean && self.patches.replace(field.target) {
             let mut mismatch = Pair::same(field.target).mismatch("patched code is used as data");
             mismatch.from = Some(Pair::same(instruction.address));

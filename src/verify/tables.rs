@@ -6,6 +6,8 @@
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
+use super::code::Code;
+use super::dispatch::feeds_jump;
 use super::layout::stored_sections;
 use super::mismatch::{Check, Pair};
 use super::patches::Patches;
@@ -222,11 +224,15 @@ impl<'a> Copies<'a> {
 
     /// Whether the instruction at `user` may not go on naming `target`. An entry of the old
     /// table added to the base of the new one, or the reverse, would be a wild jump.
-    pub(super) fn must_follow(&self, user: Addr, field: Field) -> bool {
+    pub(super) fn must_follow(&self, code: &Code<'_>, user: Addr, field: Field) -> bool {
         find_containing(&self.originals, field.target, |table| table.span).is_some_and(|index| {
             let table = self.originals[index];
-            (field.target == table.span.start || field.usage == Usage::Access)
-                && table.targets.iter().any(|extent| extent.contains(user))
+            table.targets.iter().any(|extent| extent.contains(user))
+                && match field.usage {
+                    Usage::Value => field.target == table.span.start && feeds_jump(code, user),
+                    Usage::Access => true,
+                    _ => field.target == table.span.start,
+                }
         })
     }
 }

@@ -40,8 +40,8 @@ pub(super) struct Unwinder<'index, 'data> {
     last: Option<(usize, Rc<Frame<'data>>)>,
 }
 
-/// How two states differ.
-#[derive(Clone, Copy)]
+/// How two states differ. The later the kind, the more they have in common.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Unlike {
     Presence,
     Routine,
@@ -248,7 +248,10 @@ fn depends_on_address(row: &Row<'_>) -> bool {
             matches!(operation, Operation::RegisterOffset { register, .. } if register == X86_64::RA)
         })
     };
-    let rule_reads_rip = |(_, rule): &(Register, Rule<'_>)| matches!(rule, Rule::Expression(it) | Rule::ValExpression(it) if reads_rip(it));
+    let rule_reads_rip = |(_, rule): &(Register, Rule<'_>)| match rule {
+        Rule::Expression(it) | Rule::ValExpression(it) => reads_rip(it),
+        _ => false,
+    };
     matches!(row.cfa, Cfa::Expression(it) if reads_rip(it)) || row.rules.iter().any(rule_reads_rip)
 }
 

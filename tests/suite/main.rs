@@ -8,6 +8,7 @@ mod support;
 mod address_maps;
 mod command_line;
 mod csmith;
+mod mutants;
 mod oracle;
 mod output_shape;
 mod programs;
@@ -23,6 +24,7 @@ fn main() -> std::process::ExitCode {
         programs::trials(),
         csmith::trials(),
         samples::trials(),
+        mutants::trials(),
         oracle::trials(),
         address_maps::trials(),
         output_shape::trials(),

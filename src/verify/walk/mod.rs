@@ -7,6 +7,8 @@
 //!
 //! Each new instruction keeps the meaning that it was first given, so it is compared only once.
 
+mod unwind;
+
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rayon::prelude::*;
@@ -18,7 +20,7 @@ use super::code::{Cursor, Trail, silent_successor};
 use super::mismatch::{Check, Mismatch, Pair};
 use super::programs::Programs;
 use super::rules::{self, Facts};
-use super::unwinding::{State, Unwinder};
+use super::unwinding::Unwinder;
 use crate::ids::{Addr, Span};
 use crate::x86::{Flow, Instruction};
 
@@ -327,76 +329,5 @@ impl<'a> Walker<'a> {
             self.run.start = span.start;
         }
         self.run.end = span.end;
-    }
-
-    /// A signal is unwound from an instruction's first byte, and a call from its last.
-    fn compare_unwinding(&mut self, old: &Instruction, new: &Instruction) -> Check {
-        self.compare_states(Pair::new(old.address, new.address))?;
-        let last = Pair::new(old.end() - 1, new.end() - 1);
-        if old.is_call() {
-            return self.compare_states(last);
-        }
-        (self.compare_states(Pair::new(old.address, last.new)))
-            .or_else(|_| self.compare_states(last))
-    }
-
-    fn compare_states(&mut self, at: Pair) -> Check {
-        if self.alike.0.contains(at.old) && self.alike.1.contains(at.new) {
-            return Ok(());
-        }
-        let old = self.old_unwinder.state(at.old)?;
-        let new = self.new_unwinder.state(at.new)?;
-        let pads = old
-            .compare(&new)
-            .map_err(|how| how.mismatch(at, &old, &new))?;
-        if let Some(pads) = pads {
-            self.require_pad(pads, at);
-        }
-        self.alike = (old.span, new.span);
-        Ok(())
-    }
-
-    /// A silent instruction unwinds like `previous`, or like some place on the input's way from `old`.
-    fn check_silent(&mut self, silent: &Instruction, old: Addr, previous: Option<Addr>) -> Check {
-        let new = self.new_unwinder.state(silent.address)?;
-        self.check_silent_byte(Pair::new(old, silent.address), &new, previous)?;
-        let last = silent.end() - 1;
-        if !new.span.contains(last) {
-            let new = self.new_unwinder.state(last)?;
-            self.check_silent_byte(Pair::new(old, last), &new, previous)?;
-        }
-        Ok(())
-    }
-
-    fn check_silent_byte(&mut self, at: Pair, new: &State<'a>, previous: Option<Addr>) -> Check {
-        let code = self.facts.programs.old_code;
-        let mut trail = Trail::default();
-        let way = std::iter::successors(Some(at.old), |&address| {
-            let next = silent_successor(&code.at(address)?)?;
-            matches!(trail.comes_round(at, address), Ok(false)).then_some(next)
-        });
-        let (mut pads, mut failure) = (SmallVec::<[Pair; 2]>::new(), None);
-        for address in previous.into_iter().chain(way) {
-            // The way may lead through a function that was never moved because of its FDE.
-            let Ok(old) = self.old_unwinder.state(address) else {
-                continue;
-            };
-            match old.compare(new) {
-                Ok(None) => return Ok(()),
-                Ok(Some(pair)) if pads.contains(&pair) => {}
-                Ok(Some(pair)) => pads.push(pair),
-                Err(how) => failure = failure.or(Some((how, old))),
-            }
-        }
-        match (pads.as_slice(), failure) {
-            ([], Some((how, old))) => return Err(how.mismatch(at, &old, new)),
-            ([], None) => return Err(at.mismatch("the input's FDE cannot be read")),
-            (&[only], _) => self.require_pad(only, at),
-            ([first, ..], _) => self.findings.undecided.push(Undecided {
-                new: first.new,
-                candidates: pads.iter().map(|pair| pair.old).collect(),
-            }),
-        }
-        Ok(())
     }
 }
