@@ -326,7 +326,7 @@ impl Linker<'_, '_> {
             .get(next.index())
             .filter(|next| next.range == block.range)
             .map(|_| next);
-        let guard = || Continuation::Guard(graph.target_at(block.span.end));
+        let guard = || Continuation::Guard(graph.code_at(block.span.end));
         let may_stop = last.is_some_and(|last| last.is_call() || last.is_trap());
         let stops = match (map_flags, last) {
             (Some(flags), _) if flags & flag::FALLS_THROUGH == 0 && may_stop => {

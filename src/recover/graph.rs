@@ -202,6 +202,18 @@ impl Graph<'_> {
             .map_or(Target::Outside(address), |&block| Target::Block(block))
     }
 
+    /// What the processor runs next from `address`: like [`Self::target_at`], but never an empty block.
+    pub(super) fn code_at(&self, address: Addr) -> Target {
+        match self.target_at(address) {
+            Target::Block(first) => (first.index()..self.blocks.len())
+                .map(BlockIndex::new)
+                .take_while(|&block| self.blocks[block].range == self.blocks[first].range)
+                .find(|&block| !self.blocks[block].span.is_empty())
+                .map_or(Target::Outside(address), Target::Block),
+            other => other,
+        }
+    }
+
     /// The block that an exception enters when it lands at `address`. That may be an empty one.
     pub(crate) fn pad_at(&self, address: Addr) -> Option<BlockIndex> {
         let here = Span::sized(address, 1)

@@ -183,7 +183,11 @@ fn edges_are_the_compilers(dir: &Path) {
                 // No binary tells a jump to an empty block from one to whatever shares its address.
                 let end = function.address + function.parts[0].size;
                 let places = |ids: &[u32]| -> BTreeSet<u64> {
-                    let blocks = function.blocks.iter().filter(|it| ids.contains(&it.id));
+                    // Our successors leave out the pads.
+                    let blocks = function
+                        .blocks
+                        .iter()
+                        .filter(|it| ids.contains(&it.id) && !it.landing_pad);
                     blocks
                         .map(|it| it.address)
                         .filter(|&it| it != end)
