@@ -15,12 +15,14 @@ mod programs;
 mod real_programs;
 mod refusals;
 mod samples;
+mod shipped;
 mod sweep;
 
 fn main() -> std::process::ExitCode {
     let areas = [
         // The slowest come first, so that no core idles at the end.
         real_programs::trials(),
+        shipped::trials(),
         programs::trials(),
         csmith::trials(),
         samples::trials(),
