@@ -344,6 +344,13 @@ impl Linker<'_, '_> {
         };
         match next {
             Some(next) if !stops => Ok(Continuation::FallsTo(next)),
+            // Assembly may end one unwind entry and run straight on into the next.
+            None if map_flags.is_none()
+                && !may_stop
+                && let Target::Block(next) = graph.code_at(block.span.end) =>
+            {
+                Ok(Continuation::FallsTo(next))
+            }
             // A compiler ends a function so only where it holds the end unreachable.
             None if map_flags.is_none()
                 && !may_stop

@@ -2,13 +2,13 @@
 //! compilers: clang gcc
 //! levels: -O2
 //! skipped: holds_a_table returns_past_data
-//! may-stay: two_entries second_entry falls_through fallen_into shares_a_tail owns_the_tail
+//! may-stay: two_entries second_entry falls_through fallen_into shares_a_tail owns_the_tail two_frames
 #include "assembly.h"
 #include "common.h"
 
 typedef long Function(long);
 LOCAL Function holds_a_table, table_after_it, returns_past_data, two_entries, second_entry, falls_through, fallen_into,
-    shares_a_tail, owns_the_tail, plain;
+    shares_a_tail, owns_the_tail, two_frames, plain;
 
 ASSEMBLY(R"(
 function plain
@@ -80,6 +80,21 @@ function owns_the_tail
   add %rax, %rax
   ret
 finish owns_the_tail
+
+# One unwind entry ends, and the code runs on into the next, as in setcontext.
+function two_frames
+  test $1, %dil
+  jnz 1f
+  save %rbx
+  lea 3(%rdi), %rbx
+  mov %rbx, %rdi
+  pop %rbx
+  .cfi_endproc
+  .cfi_startproc
+  inc %rdi
+1:lea 2(%rdi), %rax
+  ret
+finish two_frames
 )");
 
 #define BOTH_WAYS(last, function) SWEEP(0, last, function(i) * 3 + OPAQUE(function)(i))
@@ -95,4 +110,5 @@ int main(void) {
   BOTH_WAYS(3, fallen_into);
   BOTH_WAYS(3, shares_a_tail);
   BOTH_WAYS(3, owns_the_tail);
+  BOTH_WAYS(3, two_frames);
 }
