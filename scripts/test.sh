@@ -32,4 +32,13 @@ if ((${#missing[@]})); then
     "${as_root[@]}" apt-get install -qq --no-install-recommends "${missing[@]}"
 fi
 
-[[ ${1-} == --install-only ]] || exec cargo test --locked "$@"
+[[ ${1-} != --install-only ]] || exit 0
+
+# The suite spends its time in restitch, so it gets an optimised build that keeps its checks.
+if [[ -z ${RESTITCH_BIN-} ]]; then
+    cargo build --locked --config profile.dev.package.restitch.opt-level=1
+    target=$(realpath "${CARGO_TARGET_DIR:-target}")
+    export RESTITCH_BIN=$target/under-test/restitch
+    install -D "$target/debug/restitch" "$RESTITCH_BIN"
+fi
+exec cargo test --locked "$@"

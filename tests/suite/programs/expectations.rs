@@ -18,6 +18,12 @@ pub struct Own {
     address: u64,
 }
 
+impl Own {
+    pub fn is_in(&self, function: &Function) -> bool {
+        function.contains(self.address)
+    }
+}
+
 /// Addresses let the checks work once `binary` has been stripped.
 pub fn own_functions(binary: &Path, objects: &[PathBuf]) -> Vec<Own> {
     let listing = llvm!["llvm-nm", "--defined-only", "-j"]

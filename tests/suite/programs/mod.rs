@@ -64,7 +64,9 @@ fn check(dir: &Path, declaration: &Declaration, build: &Build, seed: u64) {
             fs::copy(&file, file.with_added_extension("symbols")).unwrap();
             cmd!["strip", file].text();
         }
-        let shuffled = shuffle(&file, seed, &output.join(name));
+        // The libraries of a static build are the same at every level, and most of its cost.
+        let wanted = |it: &Function| build.level == "-O2" || ours.iter().any(|own| own.is_in(it));
+        let shuffled = shuffle_where(&file, seed, &output.join(name), wanted);
         let must_stay_out = expectations::check(declaration, build, &ours, &shuffled);
         // The C library's assembly jumps into the middle of other functions, whose old bodies then run.
         let trapped = shuffled.poisoned_where(|it| must_stay_out.contains(&it.address));

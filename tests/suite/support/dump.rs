@@ -59,12 +59,16 @@ impl Dump {
     }
 
     pub fn containing(&self, address: u64) -> Option<&Function> {
-        let holds = |part: &Part| (part.address..part.address + part.size).contains(&address);
-        self.functions.iter().find(|it| it.parts.iter().any(holds))
+        self.functions.iter().find(|it| it.contains(address))
     }
 }
 
 impl Function {
+    pub fn contains(&self, address: u64) -> bool {
+        let holds = |part: &Part| (part.address..part.address + part.size).contains(&address);
+        self.parts.iter().any(holds)
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let names = std::iter::once(&self.name).chain(&self.aliases);
         names.map(String::as_str)
