@@ -32,8 +32,11 @@ pub(super) fn read(text: &str, name: &str, symbols: &[Symbol]) -> Result<Recordi
         has_branches: true,
         recording: Recording::default(),
     };
-    for (line, number) in text.lines().zip(1..) {
-        let fields: Vec<&str> = line.split_whitespace().collect();
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    let mut fields = Vec::new();
+    for (line, number) in lines.zip(1..) {
+        fields.clear();
+        fields.extend(line.split_ascii_whitespace());
         match fields[..] {
             [] => {}
             ["no_lbr", ..] => reader.has_branches = false,

@@ -7,7 +7,7 @@
 
 use std::collections::VecDeque;
 
-use super::flow::{Network, Quantity, Step, UNLIMITED};
+use super::flow::{self, Quantity, Step, UNLIMITED};
 use super::scale;
 
 /// The count that one sample stands for in a block of one instruction.
@@ -56,82 +56,67 @@ pub(super) struct Flow {
 pub(super) fn infer(sites: &[Site], links: &[Link]) -> Flow {
     let (way_in, way_out) = (|block: usize| 2 * block, |block: usize| 2 * block + 1);
     let outside = 2 * sites.len();
-    let mut network = Network::new(outside + 1);
-    let mut blocks = Vec::new();
+    let mut quantities = Vec::with_capacity(2 * sites.len() + links.len());
     for (block, site) in sites.iter().enumerate() {
-        let mut add = |ends, estimate, cost| add(&mut network, ends, estimate, cost);
-        blocks.push(add((way_in(block), way_out(block)), site.estimate, 1));
-        if block == 0 || site.landing_pad {
-            let cost = if block == 0 { 0 } else { UNSEEN_UNWIND_COST };
-            add((outside, way_in(block)), Estimate::Unknown, cost);
-        }
-        if site.leaves {
-            add((way_out(block), outside), Estimate::Unknown, 0);
-        }
+        quantities.push(quantity(way_in(block), way_out(block), site.estimate, 1));
     }
-    let add_link = |link: &Link| {
+    for link in links {
         let cost = if link.taken {
             UNSEEN_TAKEN_BRANCH_COST
         } else {
             0
         };
-        add(
-            &mut network,
-            (way_out(link.from), way_in(link.to)),
+        quantities.push(quantity(
+            way_out(link.from),
+            way_in(link.to),
             link.estimate,
             cost,
-        )
-    };
-    let edges: Vec<Quantity> = links.iter().map(add_link).collect();
-    network.balance();
-    let values = |quantities: &[Quantity]| quantities.iter().map(|q| network.value(q)).collect();
+        ));
+    }
+    for (block, site) in sites.iter().enumerate() {
+        if block == 0 || site.landing_pad {
+            let cost = if block == 0 { 0 } else { UNSEEN_UNWIND_COST };
+            quantities.push(quantity(outside, way_in(block), Estimate::Unknown, cost));
+        }
+        if site.leaves {
+            quantities.push(quantity(way_out(block), outside, Estimate::Unknown, 0));
+        }
+    }
+    let values = flow::balance(outside + 1, &quantities);
     let mut flow = Flow {
-        blocks: values(&blocks),
-        edges: values(&edges),
+        blocks: values[..sites.len()].into(),
+        edges: values[sites.len()..][..links.len()].into(),
     };
     connect(sites, links, &mut flow);
     flow
 }
 
-fn add(
-    network: &mut Network,
-    ends: (usize, usize),
-    estimate: Estimate,
-    unknown_cost: i64,
-) -> Quantity {
-    let (value, firmness) = match estimate {
-        Estimate::Count(count) => (count, 1),
+fn quantity(from: usize, to: usize, estimate: Estimate, cost_if_unknown: i64) -> Quantity {
+    let (measured, firmness, last_rise_cost) = match estimate {
+        Estimate::Count(count) => (count, 1, LAST_RISE_COST),
         Estimate::Samples {
             samples,
             instructions,
-        } => (
-            scale(samples, COUNT_PER_SAMPLE, instructions).max(samples),
-            instructions as i64,
-        ),
-        Estimate::Unknown => {
-            return network.add(
-                ends,
-                0,
-                &[Step {
-                    length: UNLIMITED,
-                    cost: unknown_cost,
-                }],
-                &[],
-            );
+        } => {
+            let count = scale(samples, COUNT_PER_SAMPLE, instructions).max(samples);
+            (count, instructions as i64, LAST_RISE_COST)
         }
+        Estimate::Unknown => (0, 1, cost_if_unknown),
     };
     let step = |length, cost| Step {
         length,
         cost: cost * firmness,
     };
-    let share = |(percent, cost)| step(scale(value, percent, 100).into(), cost);
+    let share = |(percent, cost)| step(scale(measured, percent, 100).into(), cost);
     let ([a, b], [c, d, e]) = (RISES.map(share), FALLS.map(share));
-    let rest = i128::from(value) - c.length - d.length - e.length;
-    let (rises, falls) = (
-        [a, b, step(UNLIMITED, LAST_RISE_COST)],
-        [c, d, e, step(rest, LAST_FALL_COST)],
-    );
-    network.add(ends, value, &rises, &falls)
+    let rest = i128::from(measured) - c.length - d.length - e.length;
+    Quantity {
+        from,
+        to,
+        measured,
+        rises: [a, b, step(UNLIMITED, last_rise_cost)],
+        falls: [c, d, e, step(rest, LAST_FALL_COST)],
+    }
 }
 
 /// The cheapest flow may circle in a loop that nothing enters. This sends one more run of the

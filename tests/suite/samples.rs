@@ -215,10 +215,15 @@ fn branch_stacks(dir: &Path) {
 
 fn clang_agrees(dir: &Path) {
     for source in [MACHINE, "programs/switches.c", "programs/exceptions.cpp"] {
-        let input = compile(dir, source, TRACEABLE, FIXED);
-        let data = branch_recording(dir, &input, &trace(&input));
-        // Many times over, so that every function has data enough to be split and cloned.
-        let (summary, text) = profile(dir, &input, &[data.as_path(); 40], &[]);
+        let input = compile(dir, source, MAPPED_CLANG, "-Wl,--emit-relocs");
+        // As if from a hundred runs, so that every function has data enough to be split and cloned.
+        let data = bolt_fdata(dir, &input, &[]);
+        fs::write(
+            &data,
+            fs::read_to_string(&data).unwrap().replace('\n', "00\n"),
+        )
+        .unwrap();
+        let (summary, text) = profile(dir, &input, &[&data], &[]);
         assert!(summary.clones > 0, "{source}: {summary:?}");
         let dump = dump(&input);
         let is_mapped = |entry: &&str| {
@@ -230,7 +235,7 @@ fn clang_agrees(dir: &Path) {
         let output = assert_same_layout(
             dir,
             source,
-            &format!("{TRACEABLE} -Werror"),
+            &format!("{MAPPED_CLANG} -Werror"),
             &input,
             &mapped,
         );
