@@ -92,7 +92,15 @@ impl Filler<'_, '_> {
             let out = &mut out[piece.offset as usize..][..piece.size as usize];
             let address = part.address + u64::from(piece.offset);
             match piece.kind {
-                PieceKind::Copied => self.copy(piece.states(), address, out)?,
+                PieceKind::Copied => {
+                    self.copy(Span::sized(piece.origin, piece.size.into()), address, out)?
+                }
+                PieceKind::SlotCall(slot) => {
+                    let distance = distance(address + u64::from(piece.size), slot.unmoved())?;
+                    out.copy_from_slice(
+                        &[&encode::CALL_THROUGH_SLOT[..], &distance.to_le_bytes()].concat(),
+                    );
+                }
                 PieceKind::Branch {
                     condition,
                     target,

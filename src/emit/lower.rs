@@ -10,7 +10,7 @@ use super::{FunctionCode, Label, PartCode, Piece, PieceKind, Place};
 use crate::ids::{Addr, Span};
 use crate::plan::{CopyIndex, FunctionPlan};
 use crate::recover::{Block, Branch, Continuation, Target};
-use crate::x86::Condition;
+use crate::x86::{Condition, encode};
 
 pub(super) fn lower(plan: &FunctionPlan<'_>) -> FunctionCode {
     let mut places = vec![Place::default(); plan.copies.len()];
@@ -28,10 +28,16 @@ pub(super) fn lower(plan: &FunctionPlan<'_>) -> FunctionCode {
             .filter(|&copy| plan.copies[copy].pruned_to.is_none())
             .skip(1);
         for &copy in &part.copies {
+            let before = lowering.pieces.len();
             let first_piece = match plan.copies[copy].pruned_to {
                 Some(_) => lowering.pieces.len(),
                 None => lowering.copy(copy, live.next()),
             };
+            if let Some(call) = plan.graph.blocks[plan.copies[copy].block].inlined_at {
+                lowering.pieces[before..]
+                    .iter_mut()
+                    .for_each(|piece| piece.state = call);
+            }
             places[copy] = Place {
                 part: number as u32,
                 first_piece: first_piece as u32,
@@ -195,9 +201,25 @@ impl Lowering<'_, '_> {
             .chain([&span.end])
         {
             if end > at {
-                self.push(PieceKind::Copied, end - at, at, at);
+                self.run(Span::new(at, end));
             }
             at = end;
+        }
+    }
+
+    /// Copies `span`, but for its calls that are to go through the GOT.
+    fn run(&mut self, span: Span) {
+        let mut at = span.start;
+        for &(call, slot) in span.select(&self.plan.slot_calls, |(call, _)| call.start) {
+            if call.start > at {
+                self.push(PieceKind::Copied, call.start - at, at, at);
+            }
+            let size = encode::CALL_THROUGH_SLOT.len() as u64 + 4;
+            self.push(PieceKind::SlotCall(slot), size, call.start, call.start);
+            at = call.end;
+        }
+        if span.end > at {
+            self.push(PieceKind::Copied, span.end - at, at, at);
         }
     }
 

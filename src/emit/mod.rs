@@ -78,6 +78,8 @@ pub(crate) enum PieceKind {
         target: Label,
         near: bool,
     },
+    /// A call through this GOT slot, for one to its PLT stub.
+    SlotCall(Addr),
     /// No-ops up to a multiple of this.
     Alignment(u32),
     /// A byte that gives a landing pad or label an address of its own.
@@ -250,15 +252,10 @@ impl PartCode {
 }
 
 impl Piece {
-    /// The old addresses whose states it passes through. Only copied code has more than one.
+    /// The old addresses whose states it passes through. Only the function's own copied code has
+    /// more than one.
     pub(crate) fn states(&self) -> Span {
-        Span::sized(
-            self.state,
-            if self.kind == PieceKind::Copied {
-                self.size.into()
-            } else {
-                1
-            },
-        )
+        let is_linear = self.kind == PieceKind::Copied && self.state == self.origin;
+        Span::sized(self.state, if is_linear { self.size.into() } else { 1 })
     }
 }

@@ -65,7 +65,11 @@ fn assign_offsets(part: &mut PartCode) {
             PieceKind::Alignment(alignment) => {
                 piece.size = offset.next_multiple_of(alignment) - offset
             }
-            PieceKind::Copied | PieceKind::Nop | PieceKind::Trap | PieceKind::Probe(_) => {}
+            PieceKind::Copied
+            | PieceKind::SlotCall(_)
+            | PieceKind::Nop
+            | PieceKind::Trap
+            | PieceKind::Probe(_) => {}
         }
         offset += piece.size;
     }

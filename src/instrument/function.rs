@@ -55,6 +55,8 @@ pub(super) fn plan<'data>(
         }
     }
     Ok(FunctionPlan {
+        first_inlined: usize::MAX,
+        slot_calls: Vec::new(),
         name: program.name(graph.function).into_owned(),
         graph,
         copies,

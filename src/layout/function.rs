@@ -17,7 +17,14 @@ pub(super) struct CallSite {
     pub(super) block: usize,
     pub(super) callee: FunctionIndex,
     pub(super) count: u64,
-    pub(super) is_indirect: bool,
+    pub(super) kind: CallKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum CallKind {
+    Direct,
+    Tail,
+    Indirect,
 }
 
 /// All that layout needs of a function, so that its recovered graph can be dropped.
@@ -135,7 +142,12 @@ impl Arranged {
         );
         let taken = graph.edges.iter().filter(|edge| edge.count > 0);
         let mut call_counts = BTreeMap::<_, u64>::new();
-        for call in self.measured.calls.iter().filter(|call| call.is_indirect) {
+        for call in self
+            .measured
+            .calls
+            .iter()
+            .filter(|call| call.kind == CallKind::Indirect)
+        {
             let total = call_counts
                 .entry((id(call.block).block, callee_name(call.callee)))
                 .or_default();
@@ -215,16 +227,26 @@ fn call_sites(
             block,
             callee,
             count,
-            is_indirect: true,
+            kind: CallKind::Indirect,
         })
     });
-    let direct_sites = direct.values().filter_map(|&(block, target, count)| {
+    let is_call = |site| {
+        recovered
+            .calls
+            .binary_search_by_key(site, |call| call.span.start)
+            .is_ok()
+    };
+    let direct_sites = direct.iter().filter_map(|(site, &(block, target, count))| {
         let callee = program.function_with_entry(target)?;
         Some(CallSite {
             block,
             callee,
             count,
-            is_indirect: false,
+            kind: if is_call(site) {
+                CallKind::Direct
+            } else {
+                CallKind::Tail
+            },
         })
     });
     direct_sites

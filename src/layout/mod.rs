@@ -4,6 +4,7 @@
 //! and `blocks` orders and splits it. Then `functions` orders the hot parts.
 
 mod blocks;
+mod calls;
 mod chains;
 mod cloning;
 mod cover;
@@ -24,7 +25,7 @@ use rayon::prelude::*;
 pub use metrics::LayoutMetrics;
 pub(crate) use metrics::Scorecard;
 
-use self::function::{Arranged, Measured};
+use self::function::{Arranged, CallSite, Measured};
 use self::names::Namer;
 use crate::error::Result;
 use crate::measure::{Blend, Measurements, weight};
@@ -70,11 +71,24 @@ pub(crate) fn lay_out(program: &Program, sources: &[Measurements]) -> Result<Lay
     let ordered = in_placement_order(&arranged);
 
     let namer = Namer::new(program, &functions)?;
+    let leaves = calls::Leaves::find(program, &arranged);
     let entry = |function: &&Arranged| {
+        let inlined = function
+            .measured
+            .calls
+            .iter()
+            .filter(|call| leaves.is_worth_inlining(call, byte_price));
+        let site = |call: &CallSite| {
+            (
+                function.measured.graph.nodes[call.block].id.block,
+                namer.unique_name(call.callee),
+            )
+        };
         let (names, unit) = namer.names_and_unit(function.measured.function);
         FunctionProfile {
             names,
             unit,
+            inlined_calls: inlined.map(site).collect(),
             ..function.to_profile(|callee| namer.unique_name(callee))
         }
     };
@@ -88,6 +102,7 @@ pub(crate) fn lay_out(program: &Program, sources: &[Measurements]) -> Result<Lay
                 .build_id()
                 .filter(|id| !id.is_empty())
                 .map(hex),
+            bypasses_plt: true,
             ..Profile::default()
         },
         thin_functions: arranged.iter().filter(|it| it.measured.is_thin()).count(),

@@ -55,26 +55,38 @@ pub(super) fn updated(contents: &Contents<'_, '_>) -> NonLoaded {
 }
 
 fn record(plan: &FunctionPlan<'_>, code: &FunctionCode) -> Record {
-    let old = plan.graph.record.as_ref();
+    // The compiler's call marks, hashes and analysis do not describe blocks with inlined code.
+    let old = plan
+        .graph
+        .record
+        .as_ref()
+        .filter(|_| plan.first_inlined >= plan.copies.len());
     let old_blocks: Vec<&MappedBlock> = old.iter().flat_map(|record| record.blocks()).collect();
     let mut following = plan.parts.iter().flat_map(|part| &part.copies).skip(1);
     let ranges = plan.parts.iter().zip(&code.parts).map(|(part, placed)| {
-        let mut end = Addr(placed.address.0);
-        let blocks = part.copies.iter().map(|&copy| {
+        let address = Addr(placed.address.0);
+        let mut blocks: Vec<MappedBlock> = Vec::with_capacity(part.copies.len());
+        for &copy in &part.copies {
             let old = old_blocks.get(plan.copies[copy].block.index()).copied();
             let mut block = block(plan, code, copy, old, following.next().copied());
-            // The no-op in front of a part's first landing pad counts as the pad's.
-            if end.0 == placed.address.0 && block.span.start == end + 1 {
-                block.span.start = end;
-                block.call_marks.iter_mut().for_each(|mark| *mark += 1);
+            match blocks.last_mut() {
+                // Inlined code counts to the block before it, so the profile's order still shows.
+                Some(last) if copy.index() >= plan.first_inlined => {
+                    last.span.end = block.span.end;
+                    last.flags = last.flags & !flag::FALLS_THROUGH | block.flags;
+                    continue;
+                }
+                Some(last) if last.span.end != address => {}
+                // The no-op in front of a part's first landing pad counts as the pad's.
+                _ if block.span.start == address + 1 => {
+                    block.span.start = address;
+                    block.call_marks.iter_mut().for_each(|mark| *mark += 1);
+                }
+                _ => {}
             }
-            end = block.span.end;
-            block
-        });
-        BlockRange {
-            address: Addr(placed.address.0),
-            blocks: blocks.collect(),
+            blocks.push(block);
         }
+        BlockRange { address, blocks }
     });
     let multi_range = if plan.parts.len() > 1 {
         feature::MULTI_RANGE
@@ -104,7 +116,7 @@ fn block(
         let holder = pieces.iter().rfind(|piece| {
             piece.origin <= old_mark
                 && piece.kind == PieceKind::Copied
-                && old_mark <= piece.states().end
+                && old_mark <= piece.origin + u64::from(piece.size)
         });
         match holder {
             Some(piece) => piece.offset - first_offset + (old_mark - piece.origin) as u32,

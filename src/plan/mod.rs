@@ -2,6 +2,7 @@
 
 mod alignment;
 mod cloning;
+mod inlining;
 mod matching;
 mod order;
 mod placement;
@@ -19,9 +20,10 @@ pub(crate) use probes::{Probe, Probes};
 pub(crate) use warnings::Warnings;
 
 use crate::error::{Error, Result};
-use crate::ids::index_type;
+use crate::ids::{Addr, Span, index_type};
 use crate::profile::{BlockId, CopyId, FunctionProfile, Profile};
 use crate::recover::{BlockIndex, FunctionIndex, Graph, Program, Skip};
+use inlining::{Inliner, Leaves};
 use warnings::Warning;
 
 index_type! {
@@ -73,6 +75,10 @@ pub(crate) struct FunctionPlan<'data> {
     /// The entry's part is the first.
     pub(crate) parts: Vec<Part>,
     pub(crate) probes: Probes,
+    /// The copies from this place on are inlined code, and the rest of the blocks that called it.
+    pub(crate) first_inlined: usize,
+    /// The calls that go through these GOT slots rather than through PLT stubs, by address.
+    pub(crate) slot_calls: Vec<(Span, Addr)>,
 }
 
 /// A part, by its place in `Plan::functions` and in that function's parts.
@@ -140,15 +146,24 @@ impl PartKind {
 
 impl<'data> FunctionPlan<'data> {
     /// Applies a profile's entry to a function.
-    pub(crate) fn new(
+    fn new(
         program: &Program<'data>,
-        graph: Graph<'data>,
+        mut graph: Graph<'data>,
         entry: &FunctionProfile,
+        leaves: &Leaves<'data>,
         warnings: &mut Warnings,
     ) -> Self {
         let name = program.name(graph.function).into_owned();
         let mut copies = cloning::clone_paths(&graph.blocks, entry, &name, warnings);
-        let parts = placement::place(&graph.blocks, &copies, entry, &name, warnings);
+        let mut parts = placement::place(&graph.blocks, &copies, entry, &name, warnings);
+        let first_inlined = copies.len();
+        Inliner {
+            program,
+            leaves,
+            graph: &mut graph,
+            copies: &mut copies,
+        }
+        .apply(&mut parts, entry, &name, warnings);
         prune::prune(&graph.blocks, &mut copies, &parts);
         alignment::align(program, &graph, &mut copies, &parts);
         Self {
@@ -156,6 +171,8 @@ impl<'data> FunctionPlan<'data> {
             graph,
             copies,
             parts,
+            first_inlined,
+            slot_calls: Vec::new(),
             probes: Probes::default(),
         }
     }
@@ -207,13 +224,27 @@ impl<'data> FunctionPlan<'data> {
             .map(CopyIndex::new)
             .filter(move |&index| {
                 let copy = &self.copies[index];
-                let has_code = !self.graph.blocks[copy.block].span.is_empty();
+                let block = &self.graph.blocks[copy.block];
+                // Inlined code is reached through the block that called it.
+                let has_code = !block.span.is_empty() && block.inlined_at.is_none();
                 !is_reached[index] && copy.pruned_to.is_none() && has_code
             })
     }
 
     pub(crate) fn clone_count(&self) -> usize {
-        self.copies.iter().filter(|copy| copy.id.copy > 0).count()
+        self.copies
+            .iter()
+            .take(self.first_inlined)
+            .filter(|copy| copy.id.copy > 0)
+            .count()
+    }
+
+    fn bypass_plt(&mut self, program: &Program<'_>) {
+        // A longer call is part of a TLS sequence, which tools recognise by its bytes.
+        let plain = self.graph.calls.iter().filter(|call| call.span.size() == 5);
+        self.slot_calls = plain
+            .filter_map(|call| Some((call.span, program.slot_behind(call.target?)?)))
+            .collect();
     }
 }
 
@@ -239,10 +270,25 @@ impl<'data> Plan<'data> {
             false => 1,
         };
 
+        let is_excluded = |function| {
+            is_excluded(&program.name(function))
+                || program
+                    .names(function)
+                    .iter()
+                    .skip(1)
+                    .any(|name| is_excluded(name))
+        };
+        let leaves = inlining::find_leaves(program, &matches, is_excluded);
         let planned: Vec<_> = (matches.par_iter())
             .map(|&(entry, function)| {
                 let mut warnings = Warnings::default();
-                let plan = plan_function(program, entry, function, &is_excluded, &mut warnings);
+                let plan = graph_for(program, entry, function, is_excluded).map(|graph| {
+                    let mut plan = FunctionPlan::new(program, graph, entry, &leaves, &mut warnings);
+                    if profile.bypasses_plt {
+                        plan.bypass_plt(program);
+                    }
+                    plan
+                });
                 (plan, warnings)
             })
             .collect();
@@ -276,21 +322,14 @@ impl<'data> Plan<'data> {
     }
 }
 
-fn plan_function<'data>(
+fn graph_for<'data>(
     program: &Program<'data>,
     entry: &FunctionProfile,
     function: Option<FunctionIndex>,
-    is_excluded: impl Fn(&str) -> bool,
-    warnings: &mut Warnings,
-) -> Result<FunctionPlan<'data>, Refusal> {
+    is_excluded: impl Fn(FunctionIndex) -> bool,
+) -> Result<Graph<'data>, Refusal> {
     let function = function.ok_or(Refusal::Absent)?;
-    if is_excluded(&program.name(function))
-        || program
-            .names(function)
-            .iter()
-            .skip(1)
-            .any(|name| is_excluded(name))
-    {
+    if is_excluded(function) {
         return Err(Refusal::Excluded);
     }
     let graph = program.graph(function)?;
@@ -303,7 +342,7 @@ fn plan_function<'data>(
             return Err(Refusal::NeedsMap);
         }
     }
-    Ok(FunctionPlan::new(program, graph, entry, warnings))
+    Ok(graph)
 }
 
 /// Functions of one block take any profile, so they say nothing about whose ids it uses.

@@ -17,6 +17,7 @@ pub(super) enum Warning {
     NeedsMap,
     RejectedPath,
     UnknownBlock,
+    NotInlined,
     UnknownSymbol,
 }
 
@@ -59,6 +60,7 @@ impl Warnings {
                 ),
                 Warning::RejectedPath => ("path not cloned", ""),
                 Warning::UnknownBlock => ("unknown block id ignored", ""),
+                Warning::NotInlined => ("not inlined, as it is no small leaf function", ""),
                 Warning::UnknownSymbol => ("the symbol order names no moved part", ""),
             };
             let mut message = format!("{what}: {}", cases.join("; "));

@@ -18,18 +18,38 @@ pub(super) struct Kind<T> {
 }
 
 /// Kinds that describe the whole profile.
-pub(super) const FILE_KINDS: &[Kind<Profile>] = &[Kind {
-    tag: "@build-id.1",
-    read: read_build_id,
-    write: |profile| profile.build_id.iter().cloned().collect(),
-}];
+pub(super) const FILE_KINDS: &[Kind<Profile>] = &[
+    Kind {
+        tag: "@build-id.1",
+        read: read_build_id,
+        write: |profile| profile.build_id.iter().cloned().collect(),
+    },
+    Kind {
+        tag: "@bypass.1",
+        read: read_bypass,
+        write: |profile| Vec::from_iter(profile.bypasses_plt.then(|| "plt".into())),
+    },
+];
 
 /// Kinds that describe the function above them.
-pub(super) const FUNCTION_KINDS: &[Kind<FunctionProfile>] = &[Kind {
-    tag: "@call.1",
-    read: read_call,
-    write: write_calls,
-}];
+pub(super) const FUNCTION_KINDS: &[Kind<FunctionProfile>] = &[
+    Kind {
+        tag: "@call.1",
+        read: read_call,
+        write: write_calls,
+    },
+    Kind {
+        tag: "@inline.1",
+        read: read_inline,
+        write: |function| {
+            function
+                .inlined_calls
+                .iter()
+                .map(|(block, callee)| format!("{block} {callee}"))
+                .collect()
+        },
+    },
+];
 
 fn read_build_id<'a>(profile: &mut Profile, line: &Line<'a>, text: &'a str) -> Result<()> {
     const WHAT: &str = "a build id in hexadecimal";
@@ -53,4 +73,22 @@ fn write_calls(function: &FunctionProfile) -> Vec<String> {
     calls
         .map(|((block, callee), count)| format!("{block} {callee} {count}"))
         .collect()
+}
+
+fn read_bypass<'a>(profile: &mut Profile, line: &Line<'a>, text: &'a str) -> Result<()> {
+    const WHAT: &str = "`plt`";
+    let [what] = line.fields(text, WHAT)?;
+    if what != "plt" {
+        return Err(line.expected(what, WHAT));
+    }
+    profile.bypasses_plt = true;
+    Ok(())
+}
+
+fn read_inline<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a str) -> Result<()> {
+    let [block, callee] = line.fields(text, "a block id and a callee")?;
+    function
+        .inlined_calls
+        .insert((line.block_id(block)?, callee.to_owned()));
+    Ok(())
 }

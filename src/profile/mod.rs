@@ -21,7 +21,7 @@ mod read;
 mod tests;
 mod write;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::OnceLock;
 
@@ -80,6 +80,8 @@ pub(crate) struct FunctionProfile {
     pub(crate) hashes: BTreeMap<BlockId, u64>,
     /// How often a block (with its clones) called the function of that name.
     pub(crate) call_counts: BTreeMap<(BlockId, String), u64>,
+    /// The calls to inline, by block (with its clones) and callee.
+    pub(crate) inlined_calls: BTreeSet<(BlockId, String)>,
 }
 
 /// A parsed sections profile. `Display` writes it as version 1.
@@ -101,6 +103,8 @@ pub struct Profile {
     pub(crate) warnings: Vec<String>,
     /// The build id of the binary that was measured, in lower-case hexadecimal.
     pub(crate) build_id: Option<String>,
+    /// Whether calls in moved code are to go through the GOT rather than through PLT stubs.
+    pub(crate) bypasses_plt: bool,
     /// Built by the first query by name; `functions` must not change after that.
     pub(crate) index_by_name: OnceLock<FxHashMap<String, usize>>,
 }

@@ -47,7 +47,10 @@ impl<'data> Body<'data> {
         body.record = (function
             .record
             .map(|record| program.records[record].decode()))
-        .filter(|record| body.agrees_with(record));
+        .filter(|record| {
+            body.agrees_with(record)
+                && !(program.is_rewritten && body.jumps_between_middles(record))
+        });
         Ok(body)
     }
 
@@ -114,6 +117,21 @@ impl<'data> Body<'data> {
             && tiles
             && covered == self.ranges.len()
             && starts_at_entry
+    }
+
+    /// Whether a branch leads into the middle of another of the record's blocks, as inlined code
+    /// does. Such blocks cannot be counted or laid out.
+    fn jumps_between_middles(&self, record: &Record) -> bool {
+        let mut spans: Vec<Span> = record.blocks().map(|block| block.span).collect();
+        spans.sort_unstable();
+        self.instructions.iter().any(|instruction| {
+            let Flow::Branch(_, target) = instruction.flow else {
+                return false;
+            };
+            find_containing(&spans, target, |span| *span).is_some_and(|at| {
+                spans[at].start != target && !spans[at].contains(instruction.address)
+            })
+        })
     }
 
     /// The landing pads, sorted.

@@ -70,6 +70,8 @@ pub(crate) struct Block {
     pub(crate) has_indirect_jump: bool,
     /// Whether it returns or jumps out of the function.
     pub(crate) leaves: bool,
+    /// For a block that the planner copied from a callee, the call that it replaces.
+    pub(crate) inlined_at: Option<Addr>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -10,6 +10,7 @@ mod frame;
 mod graph;
 mod image;
 mod indirect;
+mod leaf;
 mod obstacles;
 mod partition;
 mod ranges;
@@ -40,6 +41,7 @@ use crate::elf::dwarf::DebugSections;
 use crate::error::Result;
 use crate::ids::{Addr, Span, find_containing, index_type};
 use crate::profile::normalise_unit;
+use crate::x86;
 
 index_type! {
     /// A function, in the order of the entries' addresses.
@@ -70,6 +72,8 @@ pub(crate) struct Program<'data> {
     /// The GOT slot that each PLT stub jumps through.
     pub(crate) plt_slots: FxHashMap<Addr, Addr>,
     entries: FxHashMap<Addr, FunctionIndex>,
+    /// Whether the file is an output of ours.
+    is_rewritten: bool,
     landings: Vec<Addr>,
     /// The sites of USDT probes, sorted.
     probes: Vec<Addr>,
@@ -124,6 +128,7 @@ impl<'data> Program<'data> {
             functions,
             owners,
             entries,
+            is_rewritten: file.section(crate::elf::claims::SECTION_NAME).is_some(),
             landings: Vec::new(),
             probes: runtimes::probe_sites(file),
             dead_ends: FxHashSet::default(),
@@ -142,6 +147,23 @@ impl<'data> Program<'data> {
     /// Recovers a function's blocks, or says why it cannot be moved.
     pub(crate) fn graph(&self, function: FunctionIndex) -> Result<Graph<'data>, Skip> {
         blocks::recover(self, function)
+    }
+
+    /// The function's graph, if its code would do the same inside any caller.
+    pub(crate) fn leaf(&self, function: FunctionIndex) -> Option<Graph<'data>> {
+        leaf::recover(self, function)
+    }
+
+    /// The GOT slot, if `stub` is a PLT stub that does nothing but jump through it.
+    pub(crate) fn slot_behind(&self, stub: Addr) -> Option<Addr> {
+        let slot = *self.plt_slots.get(&stub)?;
+        let code = self.image.file.bytes_from(stub);
+        let code = code.strip_prefix(&x86::ENDBR64).unwrap_or(code);
+        let is_jump = |length| {
+            code.get(..length)
+                .is_some_and(x86::encode::is_jump_through_slot)
+        };
+        (is_jump(6) || is_jump(7)).then_some(slot)
     }
 
     pub(crate) fn function_indices(&self) -> impl Iterator<Item = FunctionIndex> + use<> {

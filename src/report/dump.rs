@@ -1,5 +1,6 @@
 //! A binary's functions, parts, blocks and edges: enough to write a profile by hand.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use rayon::prelude::*;
@@ -56,6 +57,9 @@ struct Block {
     clonable: bool,
     indirect_jump: bool,
     successors: Vec<u32>,
+    /// The callees that an `@inline` line may name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    leaf_callees: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     instructions: Option<Vec<Instruction>>,
 }
@@ -151,8 +155,20 @@ fn blocks(program: &Program<'_>, graph: &Graph<'_>, with_instructions: bool) -> 
         .iter()
         .flat_map(|record| record.blocks())
         .filter(|_| !graph.has_compiler_ids);
-    (graph.blocks.iter())
-        .map(|block| Block {
+    let leaf_callees = |block| {
+        let callees = graph
+            .calls_in(block)
+            .iter()
+            .filter_map(|call| program.function_with_entry(call.target?));
+        let names: BTreeSet<_> = callees
+            .filter(|&callee| program.leaf(callee).is_some())
+            .map(|callee| program.name(callee))
+            .collect();
+        names.into_iter().map(String::from).collect()
+    };
+    (graph.blocks.iter().zip(graph.block_indices()))
+        .map(|(block, index)| Block {
+            leaf_callees: leaf_callees(index),
             id: block.id.0,
             map_id: mapped.next().map(|mapped| mapped.id),
             address: block.span.start,
@@ -260,6 +276,9 @@ impl fmt::Display for Block {
             .iter()
             .filter(|(is_set, _)| *is_set)
             .try_for_each(|(_, mark)| write!(f, ", {mark}"))?;
+        self.leaf_callees
+            .iter()
+            .try_for_each(|callee| write!(f, ", calls leaf {callee}"))?;
         for (position, successor) in self.successors.iter().enumerate() {
             write!(f, "{} {successor}", if position == 0 { " ->" } else { "" })?;
         }

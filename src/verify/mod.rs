@@ -4,6 +4,7 @@
 //! claims in `.restitch.claims` only says where to look. `docs/verify.md` gives the argument.
 
 mod address_set;
+mod calls;
 mod changes;
 mod code;
 mod dispatch;

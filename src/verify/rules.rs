@@ -6,6 +6,7 @@
 
 use rustc_hash::FxHashSet;
 
+use super::calls;
 use super::code::{field_range, field_target, transfer_field};
 use super::mismatch::{Check, Pair};
 use super::moves::{Moves, Source};
@@ -30,7 +31,7 @@ pub(super) struct Facts<'a> {
     pub(super) is_guessing: bool,
 }
 
-enum Step {
+pub(super) enum Step {
     /// The rule is not about such a pair.
     Unknown,
     Next(Pair),
@@ -40,7 +41,13 @@ enum Step {
 
 type Rule = fn(&mut Walker<'_>, &Instruction, &Instruction) -> Check<Step>;
 
-const RULES: [Rule; 3] = [copy, conditional_branch, direct_call];
+const RULES: [Rule; 5] = [
+    copy,
+    conditional_branch,
+    direct_call,
+    calls::through_slot,
+    calls::inlined,
+];
 
 /// Returns the next pair, if control goes on.
 pub(super) fn apply(
@@ -64,7 +71,7 @@ pub(super) fn apply(
 }
 
 /// The same bytes, but for operands that name the same or a corresponding address.
-fn copy(walker: &mut Walker<'_>, old: &Instruction, new: &Instruction) -> Check<Step> {
+pub(super) fn copy(walker: &mut Walker<'_>, old: &Instruction, new: &Instruction) -> Check<Step> {
     if matches!(old.flow, Flow::Branch(..) | Flow::Call(_) | Flow::Invalid)
         || !same_bytes_around(walker, old, new, old.operands())?
     {
@@ -79,24 +86,34 @@ fn copy(walker: &mut Walker<'_>, old: &Instruction, new: &Instruction) -> Check<
     Ok(run_on(walker, old, new))
 }
 
-/// The same condition, or the opposite one with the two ways swapped.
 fn conditional_branch(
     walker: &mut Walker<'_>,
     old: &Instruction,
     new: &Instruction,
 ) -> Check<Step> {
+    let Some([taken, not_taken]) = branch_ways(old, new) else {
+        return Ok(Step::Unknown);
+    };
+    transfer(walker, taken, places(old, new));
+    Ok(Step::Next(not_taken))
+}
+
+/// Where the new branch goes if taken and if not, given the same condition or the opposite one.
+pub(super) fn branch_ways(old: &Instruction, new: &Instruction) -> Option<[Pair; 2]> {
     let (Flow::Branch(Some(condition), target), Flow::Branch(Some(written), new_target)) =
         (old.flow, new.flow)
     else {
-        return Ok(Step::Unknown);
+        return None;
     };
     let (taken, not_taken) = match written {
         _ if written == condition => (target, old.end()),
         _ if Some(written) == condition.inverted() => (old.end(), target),
-        _ => return Ok(Step::Unknown),
+        _ => return None,
     };
-    transfer(walker, Pair::new(taken, new_target), places(old, new));
-    Ok(Step::Next(Pair::new(not_taken, new.end())))
+    Some([
+        Pair::new(taken, new_target),
+        Pair::new(not_taken, new.end()),
+    ])
 }
 
 fn direct_call(walker: &mut Walker<'_>, old: &Instruction, new: &Instruction) -> Check<Step> {
@@ -124,7 +141,7 @@ fn transfer(walker: &mut Walker<'_>, to: Pair, from: Pair) {
     }
 }
 
-fn run_on(walker: &Walker<'_>, old: &Instruction, new: &Instruction) -> Step {
+pub(super) fn run_on(walker: &Walker<'_>, old: &Instruction, new: &Instruction) -> Step {
     let outline = walker.facts.programs.outline;
     let may_stay_away = old.is_call() || old.is_trap();
     if old.flow.is_barrier() || may_stay_away && outline.never_runs_past(old.end()) {

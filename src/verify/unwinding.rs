@@ -147,6 +147,11 @@ impl<'data> State<'data> {
         Some(&self.frame.as_ref()?.rows[self.row].1)
     }
 
+    pub(super) fn is_frameless(&self) -> bool {
+        let has_table = self.frame.as_ref().is_some_and(|it| it.lsda.is_some());
+        !has_table && self.row().is_none_or(|row| *row == Row::at_entry())
+    }
+
     fn site(&self) -> Option<(&Lsda, &CallSite)> {
         let lsda = self.frame.as_ref()?.lsda.as_ref()?;
         Some((lsda, &lsda.call_sites[self.site?]))

@@ -4,6 +4,7 @@ mod decode;
 pub(crate) mod effects;
 pub(crate) mod encode;
 pub(crate) mod flags;
+pub(crate) mod leaf;
 pub(crate) mod probe;
 mod text;
 

@@ -1,5 +1,6 @@
 v1
 @build-id.1 5f0c9a7e
+@bypass.1 plt
 m lib/io.c
 f fill fill_alias
 p 1 3 4
@@ -9,6 +10,7 @@ c 0 2 3 4 2.1 5
 g 0:90,1:80,2:10 1:80,3.1:80 5:0
 h 0:a4c72d6143f0000 1:ff
 @call.1 4 refill 80
+@inline.1 3 is_full
 m lib/net.c
 f fill
 c 0 1

@@ -42,7 +42,12 @@ fn sweep(dir: &Path, file: &Path) {
         return record(&format!("refused\t{name}\tno function can be moved\n"));
     }
     let path = dir.join("out");
-    let report = rewrite(file, random_profile(&dump, seed_of(name)), &path, &[]);
+    let report = rewrite(
+        file,
+        random_extended_profile(&dump, seed_of(name), |_| true),
+        &path,
+        &[],
+    );
     let output = Shuffled {
         input: file.to_owned(),
         dump,

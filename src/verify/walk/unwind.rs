@@ -21,7 +21,12 @@ impl<'a> Walker<'a> {
             .or_else(|_| self.compare_states(last))
     }
 
-    fn compare_states(&mut self, at: Pair) -> Check {
+    /// Whether the input unwinds at `address` as at an entry, with no exception table.
+    pub(in crate::verify) fn is_frameless(&mut self, address: Addr) -> Check<bool> {
+        Ok(self.old_unwinder.state(address)?.is_frameless())
+    }
+
+    pub(in crate::verify) fn compare_states(&mut self, at: Pair) -> Check {
         if self.alike.0.contains(at.old) && self.alike.1.contains(at.new) {
             return Ok(());
         }

@@ -47,6 +47,8 @@ pub struct Block {
     pub clonable: bool,
     pub indirect_jump: bool,
     pub successors: Vec<u32>,
+    #[serde(default)]
+    pub leaf_callees: Vec<String>,
 }
 
 impl Dump {

@@ -24,6 +24,24 @@ pub fn random_profile(dump: &Dump, seed: u64) -> String {
 
 /// The same for the functions that `wanted` accepts.
 pub fn random_profile_of(dump: &Dump, seed: u64, wanted: impl Fn(&Function) -> bool) -> String {
+    generate(dump, seed, wanted, false)
+}
+
+/// The same, with the `@` lines that ask for more than Clang would do.
+pub fn random_extended_profile(
+    dump: &Dump,
+    seed: u64,
+    wanted: impl Fn(&Function) -> bool,
+) -> String {
+    generate(dump, seed, wanted, true)
+}
+
+fn generate(
+    dump: &Dump,
+    seed: u64,
+    wanted: impl Fn(&Function) -> bool,
+    is_extended: bool,
+) -> String {
     let mut rng = Rng::with_seed(seed);
     let mut by_name: BTreeMap<&str, Vec<&Function>> = BTreeMap::new();
     for function in &dump.functions {
@@ -36,6 +54,9 @@ pub fn random_profile_of(dump: &Dump, seed: u64, wanted: impl Fn(&Function) -> b
     rng.shuffle(&mut functions);
 
     let mut lines = vec!["v1".to_owned()];
+    if is_extended && rng.bool() {
+        lines.push("@bypass.1 plt".to_owned());
+    }
     let mut ambiguous = BTreeSet::new();
     for function in functions {
         let name = function.names().min_by_key(|it| by_name[it].len()).unwrap();
@@ -56,6 +77,10 @@ pub fn random_profile_of(dump: &Dump, seed: u64, wanted: impl Fn(&Function) -> b
         add_clusters(function, clones, &mut rng, &mut lines);
         if rng.u8(..3) == 0 {
             add_counts(function, &mut rng, &mut lines);
+        }
+        for block in function.blocks.iter().filter(|_| is_extended) {
+            let callees = block.leaf_callees.iter().filter(|_| rng.u8(..4) > 0);
+            lines.extend(callees.map(|callee| format!("@inline.1 {} {callee}", block.id)));
         }
     }
     lines.join("\n") + "\n"

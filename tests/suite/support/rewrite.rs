@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::poison::poison;
-use super::{Dump, Function, Outcome, Run, dump, random_profile_of, write_program};
+use super::{Dump, Function, Outcome, Run, dump, random_extended_profile, write_program};
 
 /// `restitch rewrite --json`. Add fields as tests come to need them.
 #[derive(Deserialize, Debug)]
@@ -73,7 +73,12 @@ pub fn shuffle_where(
     wanted: impl Fn(&Function) -> bool,
 ) -> Shuffled {
     let dump = dump(input);
-    let report = rewrite(input, random_profile_of(&dump, seed, wanted), output, &[]);
+    let report = rewrite(
+        input,
+        random_extended_profile(&dump, seed, wanted),
+        output,
+        &[],
+    );
     assert!(report.rewritten > 0, "nothing was moved: {report:?}");
     Shuffled {
         input: input.to_owned(),

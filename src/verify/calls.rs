@@ -1,0 +1,119 @@
+//! The rules for calls that the output makes in a faster way.
+
+use rustc_hash::FxHashSet;
+
+use super::code::{Trail, silent_successor};
+use super::mismatch::{Check, Pair};
+use super::rules::{self, Step};
+use super::walk::{Edge, Walker};
+use crate::ids::Addr;
+use crate::x86::{self, Flow, Instruction, encode};
+
+/// A call through the slot that the input's callee does nothing but jump through.
+pub(super) fn through_slot(
+    walker: &mut Walker<'_>,
+    old: &Instruction,
+    new: &Instruction,
+) -> Check<Step> {
+    let (Flow::Call(stub), Flow::IndirectCall, Some(slot)) = (old.flow, new.flow, new.memory)
+    else {
+        return Ok(Step::Unknown);
+    };
+    let programs = walker.facts.programs;
+    let marker = if programs.old_code.has_endbr(stub) {
+        x86::ENDBR64.len() as u64
+    } else {
+        0
+    };
+    let jumps_through_slot = programs.old_code.at(stub + marker).is_some_and(|jump| {
+        let same_slot = jump
+            .memory
+            .is_some_and(|own| (own.target, own.kind) == (slot.target, slot.kind));
+        same_slot && encode::is_jump_through_slot(programs.old_code.bytes(jump.span()))
+    });
+    let is_plain = programs
+        .new_code
+        .bytes(new.span())
+        .starts_with(&encode::CALL_THROUGH_SLOT);
+    if !jumps_through_slot || !is_plain || programs.is_relocated(old.span()) {
+        return Ok(Step::Unknown);
+    }
+    Ok(rules::run_on(walker, old, new))
+}
+
+/// The callee's own instructions, none of which can tell that no return address was pushed.
+/// All of them unwind as the call does, and each `ret` stands for going on behind the call.
+pub(super) fn inlined(
+    walker: &mut Walker<'_>,
+    call: &Instruction,
+    first: &Instruction,
+) -> Check<Step> {
+    let (Flow::Call(callee), Flow::Next) = (call.flow, first.flow) else {
+        return Ok(Step::Unknown);
+    };
+    let programs = walker.facts.programs;
+    let site = Pair::new(call.address, first.address);
+    let (mut pending, mut seen) = (vec![Pair::new(callee, first.address)], FxHashSet::default());
+    while let Some(at) = pending.pop() {
+        let refuse =
+            |what: &str| at.mismatch(format!("the call at {} is gone, but {what}", call.address));
+        let old = programs
+            .old_code
+            .settle(at.old)?
+            .and_then(|old| programs.old_code.at(old));
+        let old = old.ok_or_else(|| refuse("its callee cannot be read"))?;
+        let plain_frame = walker.is_frameless(old.address)?;
+        match x86::leaf::body_size(programs.old_code.bytes(old.span())).filter(|_| plain_frame) {
+            None => return Err(refuse("its callee uses the stack")),
+            Some(0) if at.new == first.address => return Err(refuse("nothing stands for it")),
+            Some(0) => {
+                walker.require(Edge::direct(Pair::new(call.end(), at.new), site));
+                continue;
+            }
+            Some(_) => {}
+        }
+        let new = settle(walker, call, at)?;
+        if !seen.insert(Pair::new(old.address, new.address)) {
+            continue;
+        }
+        reach(walker, call, &new)?;
+        if let Some(ways) = rules::branch_ways(&old, &new) {
+            pending.extend(ways);
+        } else if let Step::Next(next) = rules::copy(walker, &old, &new)? {
+            pending.push(next);
+        } else {
+            return Err(refuse(&format!(
+                "its callee has {} where the output has {}",
+                programs.old_code.quote(old.address),
+                programs.new_code.quote(new.address)
+            )));
+        }
+    }
+    Ok(Step::End)
+}
+
+fn settle(walker: &mut Walker<'_>, call: &Instruction, at: Pair) -> Check<Instruction> {
+    let programs = walker.facts.programs;
+    let (mut address, mut trail): (Addr, _) = (at.new, Trail::default());
+    loop {
+        let new = programs
+            .new_code
+            .at(address)
+            .filter(|_| programs.files.new_code.contains(address));
+        let new = new.ok_or_else(|| at.mismatch("inlined code leaves the new code"))?;
+        let Some(next) = silent_successor(&new) else {
+            return Ok(new);
+        };
+        if trail.comes_round(at, address)? {
+            return Err(at.mismatch("the output's jumps go round for ever"));
+        }
+        reach(walker, call, &new)?;
+        address = next;
+    }
+}
+
+fn reach(walker: &mut Walker<'_>, call: &Instruction, new: &Instruction) -> Check {
+    walker.mark_reached(new.span());
+    walker.compare_states(Pair::new(call.address, new.address))?;
+    walker.compare_states(Pair::new(call.address, new.end() - 1))
+}
