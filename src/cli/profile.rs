@@ -1,6 +1,5 @@
 //! `restitch profile`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::Console;

@@ -55,7 +55,7 @@ fn random_graph(rng: &mut fastrand::Rng, size: usize, walks: usize) -> (FlowGrap
         let (mut previous, mut block) = (None, 0);
         while block + 1 < size {
             let (first, chance) = choices[block];
-            let bias = if previous.is_some_and(|p: usize| p % 2 == 0) {
+            let bias = if previous.is_some_and(|p: usize| p.is_multiple_of(2)) {
                 1.3
             } else {
                 0.2

@@ -84,10 +84,11 @@ struct Window {
 /// How a mapped file relates to the target.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Match {
-    SameBuildId,
-    /// And the recording has no build id for it.
-    SameName,
-    SameNameButOtherBuild,
+    ByBuildId,
+    /// The recording has no build id for it.
+    ByName,
+    /// It has the same name, but another build id.
+    OtherBuild,
 }
 
 struct Reader<'a> {
@@ -106,10 +107,10 @@ impl<'a> Reader<'a> {
             .unwrap_or(mapping.path);
         let name = Path::new(OsStr::from_bytes(path)).file_name();
         let found = match mapping.build_id.or(listed_build_id) {
-            Some(id) if self.target.has_build_id(id) => Some(Match::SameBuildId),
+            Some(id) if self.target.has_build_id(id) => Some(Match::ByBuildId),
             _ if name != self.target.path.file_name() => None,
-            Some(_) => Some(Match::SameNameButOtherBuild),
-            None => Some(Match::SameName),
+            Some(_) => Some(Match::OtherBuild),
+            None => Some(Match::ByName),
         };
         self.matches.extend(found);
         let (start, end) = (mapping.start, mapping.start.saturating_add(mapping.size));
@@ -133,7 +134,7 @@ impl<'a> Reader<'a> {
             })
             .filter(|window| window.start < window.end)
             .collect();
-        if matches!(found, Some(Match::SameBuildId | Match::SameName)) {
+        if matches!(found, Some(Match::ByBuildId | Match::ByName)) {
             let file_offset = FileOffset(mapping.file_offset);
             windows.push(Window {
                 start,
@@ -190,11 +191,11 @@ impl<'a> Reader<'a> {
                     others.join(", ")
                 )
             }
-            Some(Match::SameNameButOtherBuild) => {
+            Some(Match::OtherBuild) => {
                 format!("was recorded from another build of {binary}; record this build")
             }
             Some(_) if is_empty => format!("has no samples in {binary}; record a longer run"),
-            Some(Match::SameName) if self.target.build_id.is_some() => {
+            Some(Match::ByName) if self.target.build_id.is_some() => {
                 self.recording.warnings.push(format!(
                     "{name} has no build id for {binary}, so it is matched by name alone"
                 ));
