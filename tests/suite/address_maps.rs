@@ -184,13 +184,16 @@ fn edges_are_the_compilers(dir: &Path) {
                 let end = function.address + function.parts[0].size;
                 let places = |ids: &[u32]| -> BTreeSet<u64> {
                     // Our successors leave out the pads.
-                    let blocks = function
-                        .blocks
-                        .iter()
-                        .filter(|it| ids.contains(&it.id) && !it.landing_pad);
+                    let is_pad = |at| {
+                        function
+                            .blocks
+                            .iter()
+                            .any(|it| it.landing_pad && it.address == at)
+                    };
+                    let blocks = function.blocks.iter().filter(|it| ids.contains(&it.id));
                     blocks
                         .map(|it| it.address)
-                        .filter(|&it| it != end)
+                        .filter(|&it| it != end && !is_pad(it))
                         .collect()
                 };
                 for (index, theirs) in record.ranges[0].blocks.iter().enumerate() {
