@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Moves every function that can be moved in installed programs and libraries, by random profiles.
-# Each output must pass `restitch verify`. Programs on the list in tests/suite/sweep.rs must also answer
-# `--version` as before; nothing else is run, and no installed file is changed.
+# Each output must pass `restitch verify`. Programs in testdata/inputs/harmless.txt are always taken, and
+# must also answer `--version` as before. Nothing else is run, and no installed file is changed.
 #
-#   scripts/sweep.sh [COUNT [MAX-MEGABYTES]]      an even sample: by default 300 files of up to 10 MB
+#   scripts/sweep.sh [COUNT [MAX-MEGABYTES]]      adds an even sample: by default 300 files of up to 10 MB
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -16,8 +16,10 @@ find /usr/bin /bin/ /usr/lib/x86_64-linux-gnu -maxdepth 1 -type f -size "-$((meg
     while read -r file; do
         if cmp -s -n 4 "$file" <(printf '\177ELF'); then echo "$file"; fi
     done >"$work/all"
-awk -v wanted="$count" -v total="$(wc -l <"$work/all")" \
-    'int(NR * wanted / total) > int((NR - 1) * wanted / total)' "$work/all" >"$work/chosen"
+awk -v wanted="$count" -v total="$(wc -l <"$work/all")" -v harmless=" $(xargs <testdata/inputs/harmless.txt) " '
+    { name = $0; sub(/.*\/(x86_64-linux-gnu-)?/, "", name) }
+    index(harmless, " " name " ") || int(NR * wanted / total) > int((NR - 1) * wanted / total)
+' "$work/all" >"$work/chosen"
 
 if [[ -z ${RESTITCH_BIN-} ]]; then
     cargo build --quiet --release

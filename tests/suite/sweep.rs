@@ -8,12 +8,7 @@ use std::{env, fs};
 use crate::support::*;
 
 /// The only programs that are run: `--version` makes them print and exit.
-const HARMLESS: &str = "addr2line ar as awk b2sum base32 base64 basename bash cat cksum clang-format cmp comm \
-    csplit curl cut date diff diff3 dircolors dirname du elfedit env eu-addr2line eu-nm eu-readelf eu-size \
-    expand expr factor find fmt fold gawk gdb git gpg gprof grep gzip head id join ld.bfd ld.gold less ls \
-    m4 make md5sum mold nl nm nproc numfmt objdump od paste patch perl pr printenv ptx python3.11 readelf \
-    readlink realpath sed seq sha1sum sha256sum sha512sum shuf size sort split stat strings sum tac tail \
-    tar tr tsort uname unexpand uniq wc wget xargs xz zstd";
+const HARMLESS: &str = include_str!("../../testdata/inputs/harmless.txt");
 
 pub fn trials() -> Vec<Trial> {
     let listed = env::var_os("RESTITCH_SWEEP").map(|list| fs::read_to_string(list).unwrap());
