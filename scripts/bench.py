@@ -81,7 +81,7 @@ def bolt_variants(program: Program, options: argparse.Namespace, work: Path, res
     result.costs["BOLT rewrite"] = bolt.optimise(program, "usual", again=options.remeasure).cost
     result.bolt_ranking = bolt.rank_flag_sets(program, work, again=options.remeasure or options.rerank)
     best = bolt.best(result.bolt_ranking)
-    result.bolt_flags = " ".join(bolt.FLAG_SETS[best])
+    result.bolt_flags = " ".join(bolt.flags_of(program, best))
     variants = {BOLT: bolt.optimise(program, best, again=False).binary}
     return variants | ({"BOLT instrumented": instrumented.binary} if "instrumented" in options.parts else {})
 

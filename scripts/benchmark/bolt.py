@@ -35,6 +35,8 @@ FLAG_SETS = {
 }
 # -strict needs an instrumented run of its own, which is long for clang, and clang has no such loop.
 NEVER_STRICT = ("clang",)
+# BOLT refuses -plt for a lazily bound program whose dynamic section has no flags to set.
+NEVER_PLT = ("python",)
 CHOOSING_ROUNDS = 30
 
 
@@ -42,6 +44,10 @@ CHOOSING_ROUNDS = 30
 class Product:
     binary: Path
     cost: Cost
+
+
+def flags_of(program: Program, flag_set: str) -> tuple[str, ...]:
+    return tuple(flag for flag in FLAG_SETS[flag_set] if not (flag.startswith("-plt") and program.name in NEVER_PLT))
 
 
 def instrument(program: Program, *, strict: bool, again: bool) -> Product:
@@ -60,7 +66,7 @@ def instrument(program: Program, *, strict: bool, again: bool) -> Product:
 
 
 def optimise(program: Program, flag_set: str, *, again: bool) -> Product:
-    flags = FLAG_SETS[flag_set]
+    flags = flags_of(program, flag_set)
     folder = cache_entry(program, f"bolt-{flag_set}", flags)
     binary = folder / program.name
 
