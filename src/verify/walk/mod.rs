@@ -226,7 +226,7 @@ impl<'a> Walker<'a> {
         {
             return Err(edge.to.mismatch("an indirect target has lost its endbr64"));
         }
-        // The branch, call or trap that an added jump may stand for.
+        // The branch, call, trap or last instruction of an FDE that an added jump may stand for.
         let mut previous = edge.from.filter(|_| !edge.is_indirect).map(|from| from.old);
         while !self.is_known(edge.to)
             && let Some((old, new)) = self.settle(edge.to, previous)?
@@ -241,7 +241,7 @@ impl<'a> Walker<'a> {
                 break;
             };
             edge.to = next;
-            previous = (old.flow != Flow::Next).then_some(at.old);
+            previous = (old.flow != Flow::Next || self.ends_its_frame(&old)).then_some(at.old);
             if previous.is_some() {
                 edge.from = Some(at);
             }

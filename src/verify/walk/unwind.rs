@@ -21,6 +21,13 @@ impl<'a> Walker<'a> {
             .or_else(|_| self.compare_states(last))
     }
 
+    /// Whether the instruction that was just compared is its FDE's last. Compilers let a path that
+    /// they hold unreachable run off the end, and the rows that follow describe another frame.
+    pub(super) fn ends_its_frame(&self, old: &Instruction) -> bool {
+        let fde = || self.facts.programs.old_frames.covering(old.address);
+        self.alike.0.end <= old.end() && fde().is_some_and(|fde| fde.code.end == old.end())
+    }
+
     /// Whether the input unwinds at `address` as at an entry, with no exception table.
     pub(in crate::verify) fn is_frameless(&mut self, address: Addr) -> Check<bool> {
         Ok(self.old_unwinder.state(address)?.is_frameless())
