@@ -6,7 +6,8 @@ modules=${PYTHON_TESTS:-
     fstring funcattrs functools generators grammar heapq int iter json list long marshal operator patma property
     range re scope set slice sort string struct super syntax sys_settrace types typing unicode with yield_from}
 "$file" "$corpus/train.py"
-"$file" - "$modules" <<'PYTHON' 2>/dev/null
+# Some cases need SIGINT, which a job in the background inherits as ignored.
+env --default-signal "$file" - "$modules" <<'PYTHON' 2>/dev/null
 import contextlib, importlib, io, sys, unittest
 
 for name in sys.argv[1].split():
