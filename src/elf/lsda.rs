@@ -34,6 +34,8 @@ pub(crate) struct Lsda {
     pub(crate) types_are_indirect: bool,
     /// The type numbers of each exception specification, by its offset.
     pub(crate) specifications: BTreeMap<u64, Vec<u64>>,
+    /// Whether the call sites end just where the header says.
+    pub(crate) has_exact_length: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +80,16 @@ pub(crate) fn read(
     let site_encoding = input.encoding()?;
     let actions = input.uleb_target()?;
 
+    let has_known_types = type_base.is_none()
+        || matches!(
+            type_encoding.application(),
+            constants::DW_EH_PE_absptr | constants::DW_EH_PE_pcrel
+        );
+    // The runtime would add a base to the offsets of call sites that had one.
+    if !has_known_types || site_encoding.format() != site_encoding {
+        return Err(BadLsda);
+    }
+
     let mut lsda = Lsda::default();
     // Whatever is too short for a call site is alignment.
     let end = next.map_or(actions, |next| actions.min(next));
@@ -110,6 +122,7 @@ pub(crate) fn read(
             },
         });
     }
+    lsda.has_exact_length = input.address() == actions;
     lsda.read_types(file, type_base, type_encoding)?;
     Ok(lsda)
 }

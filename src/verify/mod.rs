@@ -99,7 +99,7 @@ fn compare(
     let frames = (programs.old_frames, &programs.new_frames);
     frames::check(files, frames, &patches.hops(), changes)?;
     let tables = &Tables::find(programs, &survey);
-    tables.check_landings(files.input, patches)?;
+    tables.check_landings(programs, patches)?;
     let mut sources = moves::data_sources(programs, linked);
     sources.append(&mut survey.sources);
     let mut roots = std::mem::take(&mut survey.retargeted);

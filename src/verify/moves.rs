@@ -253,7 +253,7 @@ impl<'a> Moves<'a> {
             let is_address = matches!(source.origin, Origin::Certain | Origin::Called)
                 || survey.instruction_starts.contains(expected)
                     && self.linked.is_address(location) != Some(false);
-            if is_address {
+            if is_address && patches.is_dead(expected) && !programs.outline.is_end(expected) {
                 patches.check_landing(expected, Some(location), "an address points")?;
             }
             if patches.replace(location) {

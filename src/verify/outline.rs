@@ -79,6 +79,11 @@ impl<'data> Outline<'data> {
         find_containing(&self.extents, address, |extent| *extent).map(|index| self.extents[index])
     }
 
+    /// Compilers put the label of a case that cannot happen there.
+    pub(super) fn is_end(&self, address: Addr) -> bool {
+        self.extent(address - 1).is_some_and(|it| it.end == address)
+    }
+
     pub(super) fn record(&self, address: Addr) -> Option<Record> {
         Some(self.records[self.record_index(address)?].0.decode())
     }

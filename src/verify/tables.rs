@@ -50,10 +50,12 @@ impl Tables {
     }
 
     /// Old bodies go on using the old tables.
-    pub(super) fn check_landings(&self, input: &Elf<'_>, patches: &Patches) -> Check {
+    pub(super) fn check_landings(&self, programs: &Programs<'_>, patches: &Patches) -> Check {
         for Table { span, .. } in &self.0 {
-            for (location, target) in entries(input, span.start, span.end) {
-                patches.check_landing(target, Some(location), "a jump table's entry lands")?;
+            for (location, target) in entries(programs.files.input, span.start, span.end) {
+                if patches.is_dead(target) && !programs.outline.is_end(target) {
+                    patches.check_landing(target, Some(location), "a jump table's entry lands")?;
+                }
             }
         }
         Ok(())
@@ -76,10 +78,7 @@ impl Table {
         // An entry that is never used may point at the end of its function.
         let is_label = |target: Addr| {
             survey.instruction_starts.contains(target)
-                || programs.old_code.contains(target - 1)
-                    && outline
-                        .extent(target - 1)
-                        .is_some_and(|it| it.end == target)
+                || programs.old_code.contains(target - 1) && outline.is_end(target)
         };
         let starts_table = |address| {
             entries(input, address, limit)

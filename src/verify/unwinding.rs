@@ -129,7 +129,8 @@ impl<'index, 'data> Unwinder<'index, 'data> {
         }
         let lsda = match (fde.lsda(), entry.lsda) {
             (Some(Pointer::Indirect(_)), _) => Err(lsda::BadLsda),
-            (_, Some(address)) if is_new => lsda::read(file, address, entry.code, None).map(Some),
+            (_, Some(address)) if is_new => lsda::read(file, address, entry.code, None)
+                .and_then(|it| it.has_exact_length.then_some(Some(it)).ok_or(lsda::BadLsda)),
             _ => self.index.section.lsda(file, entry),
         };
         Ok(Frame {

@@ -18,7 +18,6 @@ use smallvec::SmallVec;
 use super::address_set::AddressSet;
 use super::code::{Cursor, Trail, silent_successor};
 use super::mismatch::{Check, Mismatch, Pair};
-use super::programs::Programs;
 use super::rules::{self, Facts};
 use super::unwinding::Unwinder;
 use crate::ids::{Addr, Span};
@@ -111,7 +110,7 @@ impl<'a> Walk<'a> {
                 total.instructions += found.instructions;
                 total.guesses.extend(found.guesses);
                 for pad in &found.undecided {
-                    pads.push(self.decide(pad)?);
+                    pads.extend(self.decide(pad)?);
                 }
             }
             pads.sort_unstable();
@@ -122,19 +121,21 @@ impl<'a> Walk<'a> {
         Ok(total)
     }
 
-    fn decide(&self, pad: &Undecided) -> Check<Edge> {
-        let Programs {
-            old_code, new_code, ..
-        } = self.facts.programs;
-        let known = new_code.settle(pad.new)?.and_then(|new| self.slot(new));
-        let known = known.map(|slot| slot.load(Relaxed));
-        let mut chosen = pad.candidates[0];
+    /// What is left to show of a pad. As a rule, the walk has come to it from a call by now.
+    fn decide(&self, pad: &Undecided) -> Check<Option<Edge>> {
+        let programs = self.facts.programs;
+        let settled = programs.new_code.settle(pad.new)?;
+        let known = settled.and_then(|new| Some(self.slot(new)?.load(Relaxed)));
+        let edge = |old| Some(Edge::indirect(Pair::new(old, pad.new), None));
         for &old in &pad.candidates {
-            if old_code.settle(old)?.map(|old| self.meaning_of(old)) == known {
-                chosen = old;
+            if programs.old_code.settle(old)?.map(|it| self.meaning_of(it)) == known {
+                let is_shown = known.is_some()
+                    && self.reached.contains(pad.new)
+                    && programs.old_code.has_endbr(old) == programs.new_code.has_endbr(pad.new);
+                return Ok(if is_shown { None } else { edge(old) });
             }
         }
-        Ok(Edge::indirect(Pair::new(chosen, pad.new), None))
+        Ok(edge(pad.candidates[0]))
     }
 
     fn slot(&self, new: Addr) -> Option<&AtomicU32> {
