@@ -130,6 +130,21 @@ impl<'data> FrameIndex<'data> {
         Some((frames, frames.fde_at(address).ok()?))
     }
 
+    /// The runtime skips by the stated length, but debuggers insist that it is the LSDA pointer's.
+    fn has_exact_augmentation(&self, address: Addr) -> bool {
+        let size = |encoding: gimli::DwEhPe| match encoding.format() {
+            gimli::DW_EH_PE_udata4 | gimli::DW_EH_PE_sdata4 => 4,
+            _ => 8,
+        };
+        self.parse(address).is_some_and(|(_, fde)| {
+            fde.cie().fde_address_encoding().is_none_or(|encoding| {
+                // It follows the entry's length, its CIE, and the code's start and size.
+                let stated = self.file.bytes_from(address).get(8 + 2 * size(encoding));
+                stated.map(|&it| usize::from(it)) == Some(fde.cie().lsda_encoding().map_or(0, size))
+            })
+        })
+    }
+
     fn summary(&self, address: Addr) -> Option<FdeRef> {
         let (_, fde) = self.parse(address)?;
         Some(FdeRef {
@@ -175,6 +190,15 @@ pub(super) fn check(
             let what = "a new FDE covers code that is not its own";
             return Err(Mismatch::in_output(start, what));
         }
+    }
+    let is_odd = |fde: &&FdeRef| {
+        let before = starting_at(&old.found, fde.code.start);
+        before.iter().all(|it| it.address != fde.address)
+            && !new.has_exact_augmentation(fde.address)
+    };
+    if let Some(fde) = new.found.par_iter().find_first(is_odd) {
+        let what = "an FDE misstates the length of its augmentation data";
+        return Err(Mismatch::in_output(fde.code.start, what));
     }
     check_section(old, new)?;
     if Header::read(files.output).is_some() {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ObjectSymbol};
 
 use super::exception_table::{self, Site};
 use crate::support::Run;
@@ -28,6 +28,7 @@ pub struct Listing {
     memory: BTreeMap<u64, Vec<u8>>,
     code: BTreeMap<u64, Instruction>,
     frames: BTreeMap<u64, Frame>,
+    functions: Vec<u64>,
 }
 
 struct Instruction {
@@ -61,6 +62,7 @@ impl Listing {
             memory: BTreeMap::from_iter(loaded.map(|it| (it.address(), it.data().unwrap().into()))),
             code: read_code(&llvm!["llvm-objdump", "-dz", path].text()),
             frames: BTreeMap::new(),
+            functions: file.symbols().map(|it| it.address()).collect(),
         };
         listing.frames = listing.read_frames(&llvm!["llvm-dwarfdump", "--eh-frame", path].text());
         listing
@@ -124,10 +126,27 @@ impl Listing {
         way.take(1000).collect()
     }
 
+    /// Whether `address` is in padding that no instruction, exception or symbol leads to.
+    pub fn is_dead_padding(&self, address: u64) -> bool {
+        let before = self.code.range(..=address).rev();
+        let run = before.take_while(|(_, it)| it.is_padding());
+        let run: Vec<_> = run.map(|(&at, it)| at..it.end).collect();
+        let others = self.code.values().filter(|it| !it.is_padding());
+        let successors = others.flat_map(|it| it.successors.iter().chain(&it.operand).copied());
+        let sites = self
+            .frames
+            .values()
+            .flat_map(|it| it.sites.iter().flatten());
+        let mut entered = successors
+            .chain(sites.filter_map(|it| it.pad))
+            .chain(self.functions.iter().copied());
+        run.first().is_some_and(|last| last.contains(&address))
+            && !entered.any(|at| run.iter().any(|it| it.contains(&at)))
+    }
+
     /// Why `mutant` may not do what this does, if there is a reason. `tables` holds the new jump tables.
     pub fn difference(&self, mutant: &Self, tables: &Range<u64>) -> Option<String> {
-        let is_padding = |it: &Instruction| it.text == "int3" || it.is_silent && it.text != "jmp";
-        let starts = self.code.iter().filter(|(_, it)| !is_padding(it));
+        let starts = self.code.iter().filter(|(_, it)| !it.is_padding());
         let mut pending: Vec<_> = starts.map(|(&at, _)| (at, at, None)).collect();
         let operands = self.code.values().filter(|it| it.text.starts_with("lea"));
         let bases = operands.filter_map(|it| it.operand.filter(|at| tables.contains(at)));
@@ -207,6 +226,10 @@ fn read_code(listing: &str) -> BTreeMap<u64, Instruction> {
 }
 
 impl Instruction {
+    fn is_padding(&self) -> bool {
+        self.text == "int3" || self.is_silent && self.text != "jmp"
+    }
+
     fn read(line: &str, end: u64) -> Self {
         let (line, comment) = line.split_once('#').unwrap_or((line, ""));
         let (name, operands) = line.split_once('\t').unwrap_or((line, ""));

@@ -68,6 +68,14 @@ fn stored(section: &object::Section) -> Range<usize> {
     offset as usize..(offset + size) as usize
 }
 
+fn address_of(file: &object::File, offset: usize) -> u64 {
+    let section = file
+        .sections()
+        .find(|it| stored(it).contains(&offset))
+        .unwrap();
+    section.address() + (offset - stored(&section).start) as u64
+}
+
 /// The file offsets of each region, and whether the listing describes all that is in it.
 fn regions(input: &object::File, output: &object::File) -> Vec<(&'static str, Vec<usize>, bool)> {
     let named = |name| {
@@ -140,7 +148,9 @@ fn flip_bits(output: &Shuffled, seed: u64) {
                     assert!(is_listed, "{what} was accepted");
                     let path = output.path.with_added_extension("survivor");
                     write_program(&path, &bytes);
-                    if let Some(why) = listing.difference(&Listing::read(&path), &tables) {
+                    if !listing.is_dead_padding(address_of(&file, offset))
+                        && let Some(why) = listing.difference(&Listing::read(&path), &tables)
+                    {
                         panic!("{what} was accepted, but {why}");
                     }
                     assert_same_run(&output.input, &path, &[]);
