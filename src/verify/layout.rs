@@ -1,6 +1,6 @@
 //! The headers: the output must be mapped like the input, with new segments above it.
 
-use object::elf::{self, ProgramFlags};
+use object::elf;
 
 use super::mismatch::{Check, Mismatch, Pair};
 use crate::elf::{Elf, LE, PAGE, Section, Segment};
@@ -197,7 +197,7 @@ fn check_added_loads(input: &Elf<'_>, added: &[Segment]) -> Check<(Span, Span)> 
         let reject = |what| Err(Mismatch::in_output(load.address, what));
         let role = match load.flags {
             flags if flags == elf::PF_R | elf::PF_X => &mut code,
-            flags if flags == ProgramFlags::from(elf::PF_R) => &mut data,
+            flags if flags == elf::PF_R => &mut data,
             _ => return reject("a new segment is neither code nor read-only data"),
         };
         if !role.is_empty() {
@@ -221,7 +221,12 @@ fn check_added_loads(input: &Elf<'_>, added: &[Segment]) -> Check<(Span, Span)> 
 fn is_mappable(load: &Segment) -> bool {
     let alignment = load.alignment.max(1);
     alignment.is_power_of_two()
-        && (load.file_size == 0 || load.address.0.wrapping_sub(load.offset.0) % PAGE == 0)
+        && (load.file_size == 0
+            || load
+                .address
+                .0
+                .wrapping_sub(load.offset.0)
+                .is_multiple_of(PAGE))
 }
 
 /// The kernel reads some segments by offset, and the dynamic loader by address.
@@ -264,7 +269,7 @@ fn find_displaced(input: &Elf<'_>, output: &Elf<'_>, new_data: Span) -> Vec<(Spa
     let copy_of = |old: &Section| {
         let is_copy = |new: &&Section| {
             (new.name, new.kind, new.span.size()) == (old.name, old.kind, old.span.size())
-                && (new.span.start - old.span.start) % old.alignment.max(1) == 0
+                && (new.span.start - old.span.start).is_multiple_of(old.alignment.max(1))
         };
         let index = copies.iter().position(is_copy)?;
         Some((old.span, copies.remove(index).span.start))

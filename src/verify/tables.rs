@@ -215,7 +215,7 @@ impl<'a> Copies<'a> {
         let is_entry = || {
             let mut entries = entries(input, base, base + copy.size());
             let entry = entries.nth((offset / ENTRY_SIZE) as usize);
-            offset % ENTRY_SIZE == 0
+            offset.is_multiple_of(ENTRY_SIZE)
                 && entry.is_some_and(|(_, target)| survey.instruction_starts.contains(target))
         };
         field.target == base + offset && (offset == 0 || field.usage != Usage::Value && is_entry())
