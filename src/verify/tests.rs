@@ -156,6 +156,7 @@ fn assert_rejected(input: &[u8], faults: &[(&str, Fault, &[&str])]) {
 const WRONG_CODE: &[&str] = &[
     "instructions differ",
     "stands for",
+    "is gone",
     "operand",
     "not correspond",
     "rows differ",
