@@ -13,6 +13,7 @@
 #   relocs, fixed, static, lld, mold   the same objects, linked in another way (cheap)
 #   nopic, gcc                         compiled again: with -fno-pic, or by GCC with no map
 #   relink                             compiled again by the sections profile $RESTITCH_PROFILE, and linked in its order
+#   hardened, previous                 compiled again: with -fstack-protector-strong, or (Lua) the release before
 #
 # Results are cached in $RESTITCH_CORPUS (default target/corpus) under a hash of whatever went into them.
 set -euo pipefail
@@ -143,6 +144,11 @@ from_sources() {
         once "$layout" copy_layout "$(realpath "$RESTITCH_PROFILE")"
         cc+=(-ffunction-sections "-fbasic-block-sections=list=$layout/profile")
         link=(-fuse-ld=lld "-Wl,--symbol-ordering-file=$layout/order,--no-warn-symbol-ordering")
+        ;;
+    hardened) cc+=(-fstack-protector-strong) ;;
+    previous)
+        [[ $name == lua ]] || unknown_variant "$name" "$variant"
+        crate=(lua-src 548.1.2 lua-5.4.8)
         ;;
     *) unknown_variant "$name" "$variant" ;;
     esac

@@ -9,6 +9,7 @@ use crate::measure::{self, Measurements};
 use crate::profile::Profile;
 use crate::recover::Program;
 use crate::report::LayoutSummary;
+use crate::stale;
 use crate::timings::Timings;
 
 /// Lays out the binary at `input` for the measurements in `data`: counts files, `perf.data` files
@@ -44,13 +45,14 @@ pub(crate) fn profile_program(
     timings: &mut Timings,
 ) -> Result<(Profile, LayoutSummary)> {
     let sources = Measurements::merge(sources);
-    let layout = timings.phase("lay out", || layout::lay_out(program, &sources))?;
+    let mut layout = timings.phase("lay out", || layout::lay_out(program, &sources))?;
     if layout.profile.functions.is_empty() {
         return Err(Error::Mismatch(
             "no function that can be moved was seen to run; measure a run that uses this binary"
                 .into(),
         ));
     }
+    timings.phase("hash", || stale::stamp(program, &mut layout.profile))?;
     let warnings = sources
         .into_iter()
         .flat_map(|source| source.warnings)

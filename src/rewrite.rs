@@ -13,6 +13,7 @@ use crate::profile::Profile;
 use crate::recover::Program;
 use crate::redirect::Redirects;
 use crate::report::Summary;
+use crate::stale;
 use crate::timings::Timings;
 use crate::unwind::Unwinding;
 use crate::verify::verify;
@@ -80,6 +81,8 @@ pub(crate) fn rewrite_program(
     timings: &mut Timings,
 ) -> Result<Summary> {
     let is_skipped = options.skip_filter();
+    let (profile, fit) = timings.phase("match", || stale::adapt(program, profile))?;
+    let profile = &*profile;
     let (plan, outcome) = timings.phase("recover and plan", || {
         Plan::from_profile(program, profile, &options.symbol_order, is_skipped)
     })?;
@@ -122,6 +125,9 @@ pub(crate) fn rewrite_program(
         mapped.bytes().len() as u64,
         assembled.end().0,
     );
+    if let Some(fit) = &fit {
+        summary.note_staleness(fit);
+    }
     summary.warnings.extend(assembled.notes.iter().cloned());
     if options.sections == SectionStyle::Auto && options.sections.merges(summary.parts) {
         summary.notes.push(format!(

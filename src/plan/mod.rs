@@ -120,6 +120,8 @@ pub(crate) enum Refusal {
     Excluded,
     #[error("the profile's block ids are for an address map that it lacks")]
     NeedsMap,
+    #[error("it has changed too much since it was measured")]
+    Changed,
 }
 
 impl CopyIndex {

@@ -5,7 +5,7 @@
 //! row to one of the two tables, and add a line to `testdata/profiles/every-line.profile`.
 
 use super::line::{Line, Result};
-use super::{FunctionProfile, Profile};
+use super::{FunctionProfile, HashedBlock, Profile};
 
 /// A kind of `@` line that describes a `T`.
 pub(super) struct Kind<T> {
@@ -49,6 +49,11 @@ pub(super) const FUNCTION_KINDS: &[Kind<FunctionProfile>] = &[
                 .collect()
         },
     },
+    Kind {
+        tag: "@blocks.1",
+        read: read_blocks,
+        write: write_blocks,
+    },
 ];
 
 fn read_build_id<'a>(profile: &mut Profile, line: &Line<'a>, text: &'a str) -> Result<()> {
@@ -91,4 +96,27 @@ fn read_inline<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a st
         .inlined_calls
         .insert((line.block_id(block)?, callee.to_owned()));
     Ok(())
+}
+
+fn read_blocks<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a str) -> Result<()> {
+    for field in text.split_whitespace() {
+        let [id, rest] =
+            line.parts(field, ':', "ID:HASH and any successors, such as 0:9f3c,1,4")?;
+        let mut parts = rest.split(',');
+        function.blocks.push(HashedBlock {
+            id: line.block_id(id)?,
+            hash: line.hash(parts.next().unwrap_or(rest))?,
+            successors: parts.map(|id| line.block_id(id)).collect::<Result<_>>()?,
+        });
+    }
+    Ok(())
+}
+
+fn write_blocks(function: &FunctionProfile) -> Vec<String> {
+    let field = |block: &HashedBlock| {
+        let successors: String = block.successors.iter().map(|id| format!(",{id}")).collect();
+        format!("{}:{:x}{successors}", block.id, block.hash)
+    };
+    let fields: Vec<String> = function.blocks.iter().map(field).collect();
+    Vec::from_iter((!fields.is_empty()).then(|| fields.join(" ")))
 }

@@ -82,6 +82,16 @@ pub(crate) struct FunctionProfile {
     pub(crate) call_counts: BTreeMap<(BlockId, String), u64>,
     /// The calls to inline, by block (with its clones) and callee.
     pub(crate) inlined_calls: BTreeSet<(BlockId, String)>,
+    /// Every block of the function as it was measured, the entry first.
+    pub(crate) blocks: Vec<HashedBlock>,
+}
+
+/// What lets a block be recognised in another build.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct HashedBlock {
+    pub(crate) id: BlockId,
+    pub(crate) hash: u64,
+    pub(crate) successors: Vec<BlockId>,
 }
 
 /// A parsed sections profile. `Display` writes it as version 1.

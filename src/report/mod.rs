@@ -4,11 +4,13 @@ pub(crate) mod dump;
 mod instrument_summary;
 mod layout_summary;
 mod optimize_summary;
+mod staleness;
 mod summary;
 
 pub use instrument_summary::{InstrumentSummary, Uncounted};
 pub use layout_summary::LayoutSummary;
 pub(crate) use optimize_summary::OptimizeSummary;
+pub use staleness::Staleness;
 pub use summary::{Skipped, Summary};
 
 /// A symbol's name as its language writes it, or `None` if it is not mangled.

@@ -6,8 +6,11 @@ use std::fmt;
 use indicatif::BinaryBytes;
 use serde::Serialize;
 
-use crate::plan::{FunctionPlan, Outcome, Plan};
+use super::Staleness;
+use crate::measure::{saturating_sum, scale};
+use crate::plan::{Declined, FunctionPlan, Outcome, Plan, Refusal};
 use crate::profile::Profile;
+use crate::stale::Fit;
 
 /// What a rewrite did. `Display` gives it in a few lines.
 #[derive(Clone, Debug, Serialize)]
@@ -33,6 +36,8 @@ pub struct Summary {
     pub warnings: Vec<String>,
     /// Choices that were made, and need no attention.
     pub notes: Vec<String>,
+    /// How well the profile fitted, if it was measured on another build.
+    pub stale: Option<Staleness>,
     #[serde(skip)]
     total_weight: u64,
 }
@@ -49,6 +54,16 @@ pub struct Skipped {
     pub weight: u64,
 }
 
+impl Skipped {
+    fn new(declined: &Declined) -> Self {
+        Self {
+            function: declined.name.clone(),
+            reason: declined.reason.to_string(),
+            weight: declined.weight,
+        }
+    }
+}
+
 impl Summary {
     pub(crate) fn new(
         profile: &Profile,
@@ -57,13 +72,7 @@ impl Summary {
         size_before: u64,
         size_after: u64,
     ) -> Self {
-        let skipped: Vec<Skipped> = (outcome.declined.iter())
-            .map(|declined| Skipped {
-                function: declined.name.clone(),
-                reason: declined.reason.to_string(),
-                weight: declined.weight,
-            })
-            .collect();
+        let skipped: Vec<Skipped> = outcome.declined.iter().map(Skipped::new).collect();
         let total_weight = skipped
             .iter()
             .map(|skipped| skipped.weight)
@@ -83,9 +92,43 @@ impl Summary {
                 .chain(outcome.warnings.messages())
                 .collect(),
             notes: Vec::new(),
+            stale: None,
             skipped,
             total_weight,
         }
+    }
+
+    /// Restates the figures in terms of the profile as it was given, before it was adapted.
+    pub(crate) fn note_staleness(&mut self, fit: &Fit) {
+        let stale = Staleness::new(fit);
+        let kept = fit.exact_weight.saturating_add(fit.loose_weight);
+        for skipped in &mut self.skipped {
+            skipped.weight = scale(skipped.weight, kept, self.total_weight);
+        }
+        let dropped = fit.dropped.iter().map(|it| it.weight);
+        self.total_weight = saturating_sum(dropped.chain([kept, fit.lost_weight]));
+        self.applied_percent *= 1.0 - stale.lost_percent / 100.0;
+        self.requested += fit.dropped.len();
+        self.skipped.extend(fit.dropped.iter().map(Skipped::new));
+        self.warnings.extend(fit.warnings.iter().cloned());
+        let unusable = fit
+            .dropped
+            .iter()
+            .filter(|it| it.reason == Refusal::Changed);
+        let changed: Vec<&str> = (fit.changed.iter().chain(unusable.map(|it| &it.name)))
+            .map(String::as_str)
+            .collect();
+        if !changed.is_empty() {
+            let shown = &changed[..changed.len().min(3)];
+            let more = changed.len() - shown.len();
+            let more = (more > 0).then(|| format!("; and {more} more"));
+            self.warnings.push(format!(
+                "changed since the profile was measured: {}{}",
+                shown.join("; "),
+                more.unwrap_or_default()
+            ));
+        }
+        self.stale = Some(stale);
     }
 
     pub(crate) fn growth_percent(&self) -> f64 {
@@ -128,7 +171,7 @@ impl Summary {
     }
 }
 
-fn percent(part: u64, whole: u64) -> f64 {
+pub(super) fn percent(part: u64, whole: u64) -> f64 {
     part as f64 * 100.0 / whole.max(1) as f64
 }
 
@@ -139,6 +182,7 @@ impl fmt::Display for Summary {
             "rewrote {} of {} functions ({:.1}% of the profile's weight): {} parts, {} cloned blocks",
             self.rewritten, self.requested, self.applied_percent, self.parts, self.clones
         )?;
+        self.stale.iter().try_for_each(|it| writeln!(f, "{it}"))?;
         for line in self.skips_by_reason().iter().chain(&self.notes) {
             writeln!(f, "{line}")?;
         }

@@ -1,6 +1,7 @@
 //! All that the rewriter knows of x86-64, and the only user of `iced-x86`.
 
 mod decode;
+pub(crate) mod digest;
 pub(crate) mod effects;
 pub(crate) mod encode;
 pub(crate) mod flags;

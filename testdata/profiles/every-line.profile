@@ -11,6 +11,7 @@ g 0:90,1:80,2:10 1:80,3.1:80 5:0
 h 0:a4c72d6143f0000 1:ff
 @call.1 4 refill 80
 @inline.1 3 is_full
+@blocks.1 0:9f3c51d2e07a0000,2,1 1:0,2 2:4b17c8a96d0253ee
 m lib/net.c
 f fill
 c 0 1

@@ -1,0 +1,86 @@
+//! Finds the functions of entries whose names are not in the binary.
+
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+
+use super::names::{is_by_address, unique_pairs, without_hashes};
+use super::shape::{Shape, field};
+use crate::profile::{FunctionProfile, Profile};
+use crate::recover::{FunctionIndex, Program};
+
+/// A function this small looks like too many others to be known by its code alone.
+const MIN_BLOCKS_FOR_LOOSE_MATCH: usize = 4;
+
+/// Whether the entry's names cannot be relied on in another build.
+pub(super) fn is_orphan(program: &Program<'_>, entry: &FunctionProfile) -> bool {
+    let is_void = |name: &String| {
+        is_by_address(name) && !entry.blocks.is_empty() || program.named(name).is_empty()
+    };
+    entry.names.iter().all(is_void)
+}
+
+/// The places in the profile of orphans, each with the only function that it can mean.
+pub(super) fn find(program: &Program<'_>, profile: &Profile) -> Vec<(usize, FunctionIndex)> {
+    let entries = &profile.functions;
+    let (mut orphans, named): (Vec<usize>, Vec<usize>) =
+        (0..entries.len()).partition(|&at| is_orphan(program, &entries[at]));
+    if orphans.is_empty() {
+        return Vec::new();
+    }
+    let names = named.iter().flat_map(|&at| &entries[at].names);
+    let claimed: FxHashSet<_> = names.flat_map(|name| program.named(name)).collect();
+    // Nameless entries have the empty stem, and may be any function.
+    let stem_of_entry = |at: usize| match &entries[at].names[0] {
+        name if is_by_address(name) => "".into(),
+        name => without_hashes(name),
+    };
+    let stems: FxHashSet<_> = orphans.iter().map(|&at| stem_of_entry(at)).collect();
+    let free: Vec<_> = (program.function_indices())
+        .filter(|function| !claimed.contains(function))
+        .collect();
+    let mut candidates: Vec<_> = (free.into_par_iter())
+        .filter_map(|function| {
+            let own = program.names(function).iter().map(|it| without_hashes(it));
+            let stem = own.chain(["".into()]).find(|it| stems.contains(it))?;
+            Some((stem, function))
+        })
+        .collect();
+
+    let mut found = unique_pairs(
+        orphans.iter().map(|&at| (stem_of_entry(at), at)),
+        (candidates.iter().cloned()).filter(|(stem, _)| !stem.is_empty()),
+    );
+    let taken: FxHashSet<_> = found.iter().map(|pair| pair.1).collect();
+    candidates.retain(|(_, function)| !taken.contains(function));
+    if orphans.iter().all(|&at| entries[at].blocks.is_empty()) {
+        return found;
+    }
+
+    // Where names leave a choice, as with instances of a generic function, the code decides.
+    let summaries = |shape: Shape| {
+        let is_large = shape.nodes.len() >= MIN_BLOCKS_FOR_LOOSE_MATCH;
+        let loose = [field::OPERATIONS, field::OUTLINE];
+        let [operations, outline] = loose.map(|it| is_large.then(|| shape.summary(it)));
+        [Some(shape.summary(u64::MAX)), operations, outline]
+    };
+    let mut candidates: Vec<_> = (candidates.into_par_iter())
+        .filter_map(|(stem, function)| {
+            let shape = Shape::of(program, &program.graph(function).ok()?);
+            Some((stem, summaries(shape), function))
+        })
+        .collect();
+    for level in 0..3 {
+        let (placed, taken): (FxHashSet<_>, FxHashSet<_>) = found.iter().copied().unzip();
+        orphans.retain(|at| !placed.contains(at));
+        candidates.retain(|(.., function)| !taken.contains(function));
+        found.extend(unique_pairs(
+            orphans.iter().filter_map(|&at| {
+                let code = summaries(Shape::stored_in(&entries[at])?)[level]?;
+                Some(((stem_of_entry(at), code), at))
+            }),
+            (candidates.iter())
+                .filter_map(|(stem, code, it)| Some(((stem.clone(), code[level]?), *it))),
+        ));
+    }
+    found
+}
