@@ -14,6 +14,8 @@ packages=(
     # Sources of samples and traces.
     linux-perf valgrind bolt-22 libbolt-22-dev
     csmith libcsmith-dev
+    # Runs the page of `restitch diff --html`.
+    chromium
     # Programs as Debian ships them, and what scripts/corpus.sh and scripts/bench.py build from.
     python3.11 libpython3.11-testsuite libpython3.11-dev libsqlite3-dev openssl
     libclang-22-dev llvm-22-dev libxml2-dev libz3-dev zlib1g-dev time

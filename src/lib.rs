@@ -2,6 +2,7 @@
 
 #[doc(hidden)]
 pub mod cli;
+mod compare;
 mod elf;
 mod emit;
 mod error;

@@ -1,6 +1,7 @@
 //! The command line. It is the only place that prints.
 
 mod console;
+mod diff;
 mod dump;
 mod instrument;
 mod optimize;
@@ -58,6 +59,8 @@ enum Command {
     Verify(verify::Args),
     /// Show a binary's functions, parts, blocks and edges
     Dump(dump::Args),
+    /// Compare the layouts of two builds of a program
+    Diff(diff::Args),
 }
 
 /// Runs the `restitch` command.
@@ -70,6 +73,7 @@ pub fn main() -> ExitCode {
         Command::Instrument(args) => instrument::run(&args, &mut console),
         Command::Profile(args) => profile::run(&args, &mut console),
         Command::Verify(args) => verify::run(&args, &mut console),
+        Command::Diff(args) => diff::run(&args, &mut console),
         Command::Dump(args) => dump::run(&args, &mut console),
     });
     console.finish(result.as_ref().err());

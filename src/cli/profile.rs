@@ -43,10 +43,10 @@ pub(super) fn save(profile: &Profile, path: &Path) -> Result<()> {
 
 /// A profile cannot stand in for the binary or the measurements that it was made from.
 pub(super) fn refuse_to_overwrite<'a>(
-    profile: &Path,
+    result: &Path,
     inputs: impl IntoIterator<Item = &'a PathBuf>,
 ) -> Result<()> {
-    let Ok(target) = profile.canonicalize() else {
+    let Ok(target) = result.canonicalize() else {
         return Ok(());
     };
     match inputs
@@ -54,7 +54,7 @@ pub(super) fn refuse_to_overwrite<'a>(
         .find(|input| input.canonicalize().is_ok_and(|input| input == target))
     {
         Some(input) => Err(Error::Mismatch(format!(
-            "the profile would overwrite {}; give it another name",
+            "the result would overwrite {}; give it another name",
             input.display()
         ))),
         None => Ok(()),

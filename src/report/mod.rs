@@ -1,5 +1,6 @@
 //! Results as values, which serialise to JSON and display as text.
 
+pub(crate) mod diff;
 pub(crate) mod dump;
 mod instrument_summary;
 mod layout_summary;

@@ -42,7 +42,7 @@ pub(crate) struct Fit {
 }
 
 /// An entry's share of its profile: its block counts, or 1 in a profile without any.
-pub(crate) fn weigher(profile: &Profile) -> impl Fn(&FunctionProfile) -> u64 + use<> {
+fn weigher(profile: &Profile) -> impl Fn(&FunctionProfile) -> u64 + use<> {
     let has_counts = (profile.functions.iter()).any(|entry| !entry.block_counts.is_empty());
     move |entry| match has_counts {
         true => saturating_sum(entry.block_counts.values().copied()),
@@ -81,13 +81,16 @@ pub(crate) fn rename<'a>(program: &Program<'_>, profile: &'a Profile) -> (Cow<'a
     if was_measured_on(program, profile) {
         return (result, 0);
     }
-    let found: FxHashMap<_, _> = renamed::find(program, profile).into_iter().collect();
+    let entries = &profile.functions;
+    let is_orphan = |entry| renamed::is_orphan(program, entry);
+    let orphans: Vec<bool> = entries.par_iter().map(is_orphan).collect();
+    let found = FxHashMap::from_iter(renamed::find(program, entries, &orphans));
     let mut count = 0;
-    for (at, entry) in profile.functions.iter().enumerate() {
+    for (at, entry) in entries.iter().enumerate() {
         if let Some(&function) = found.get(&at) {
-            count += usize::from(program.name(function) != entry.names[0]);
+            count += usize::from(!names::is_by_address(&entry.names[0]));
             point_at(program, function, &mut result.to_mut().functions[at]);
-        } else if names::is_by_address(&entry.names[0]) && renamed::is_orphan(program, entry) {
+        } else if names::is_by_address(&entry.names[0]) && orphans[at] {
             // Another function may lie at that address now.
             let name = format!("{} of the measured build", entry.names[0]);
             result.to_mut().functions[at].names = vec![name];
@@ -252,6 +255,9 @@ fn lay_out(
         ..Measurements::new(Evidence::Exact)
     };
     let profile = layout::lay_out(program, &[measurements])?.profile;
+    if profile.functions.is_empty() {
+        return Ok(FxHashMap::default());
+    }
     let functions = entry_functions(program, &profile)?.into_iter();
     let entries = functions.zip(profile.functions);
     Ok(entries

@@ -5,25 +5,32 @@ use rustc_hash::FxHashSet;
 
 use super::names::{is_by_address, unique_pairs, without_hashes};
 use super::shape::{Shape, field};
-use crate::profile::{FunctionProfile, Profile};
+use crate::profile::FunctionProfile;
 use crate::recover::{FunctionIndex, Program};
 
 /// A function this small looks like too many others to be known by its code alone.
 const MIN_BLOCKS_FOR_LOOSE_MATCH: usize = 4;
 
-/// Whether the entry's names cannot be relied on in another build.
+/// Whether the entry's names lead nowhere, or to whatever lies at an address by chance.
 pub(super) fn is_orphan(program: &Program<'_>, entry: &FunctionProfile) -> bool {
-    let is_void = |name: &String| {
-        is_by_address(name) && !entry.blocks.is_empty() || program.named(name).is_empty()
+    let is_unchanged = |function| match (Shape::stored_in(entry), program.graph(function)) {
+        (Some(then), Ok(graph)) => then.is_identical_to(&Shape::of(program, &graph)),
+        _ => false,
     };
-    entry.names.iter().all(is_void)
+    !entry.names.iter().any(|name| {
+        let mut named = program.named(name).into_iter();
+        named.any(|it| !is_by_address(name) || entry.blocks.is_empty() || is_unchanged(it))
+    })
 }
 
 /// The places in the profile of orphans, each with the only function that it can mean.
-pub(super) fn find(program: &Program<'_>, profile: &Profile) -> Vec<(usize, FunctionIndex)> {
-    let entries = &profile.functions;
+pub(super) fn find(
+    program: &Program<'_>,
+    entries: &[FunctionProfile],
+    is_orphan: &[bool],
+) -> Vec<(usize, FunctionIndex)> {
     let (mut orphans, named): (Vec<usize>, Vec<usize>) =
-        (0..entries.len()).partition(|&at| is_orphan(program, &entries[at]));
+        (0..entries.len()).partition(|&at| is_orphan[at]);
     if orphans.is_empty() {
         return Vec::new();
     }

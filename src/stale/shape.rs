@@ -136,7 +136,7 @@ impl Shape {
     }
 
     /// If the code is unchanged, the id that each block has `now`.
-    pub(super) fn ids_if_unchanged(&self, now: &Self) -> Option<FxHashMap<BlockId, BlockId>> {
+    pub(crate) fn ids_if_unchanged(&self, now: &Self) -> Option<FxHashMap<BlockId, BlockId>> {
         if self.has_all_edges {
             let pairs = self.nodes.iter().zip(&now.nodes);
             return (self.is_identical_to(now))

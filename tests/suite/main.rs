@@ -7,15 +7,18 @@ mod support;
 
 mod address_maps;
 mod command_line;
+mod comparing;
 mod csmith;
 mod mutants;
 mod oracle;
 mod output_shape;
+mod page;
 mod programs;
 mod real_programs;
 mod refusals;
 mod samples;
 mod shipped;
+mod stale_profiles;
 mod sweep;
 
 fn main() -> std::process::ExitCode {
@@ -25,6 +28,9 @@ fn main() -> std::process::ExitCode {
         shipped::trials(),
         programs::trials(),
         csmith::trials(),
+        stale_profiles::trials(),
+        comparing::trials(),
+        page::trials(),
         samples::trials(),
         mutants::trials(),
         oracle::trials(),

@@ -13,6 +13,7 @@
 #[macro_use]
 mod run;
 mod build;
+mod counted;
 mod dump;
 mod inspect;
 mod poison;
@@ -26,6 +27,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 pub use build::*;
+pub use counted::*;
 pub use dump::*;
 pub use inspect::*;
 pub use libtest_mimic::Trial;

@@ -16,6 +16,17 @@ pub struct Report {
     pub clones: usize,
     pub parts: usize,
     pub warnings: Vec<String>,
+    pub applied_percent: f64,
+    pub stale: Option<Staleness>,
+}
+
+#[derive(Deserialize, Debug)]
+pub struct Staleness {
+    pub exact_percent: f64,
+    pub loose_percent: f64,
+    pub lost_percent: f64,
+    pub changed_functions: usize,
+    pub renamed_functions: usize,
 }
 
 #[derive(Deserialize, Debug)]

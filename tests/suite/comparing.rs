@@ -1,0 +1,229 @@
+//! `restitch diff`, the gates for CI, and the commands in docs/comparing.md.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial("comparing::lua_with_clang", lua_with_clang),
+        trial("comparing::exceptions", exceptions),
+        trial("comparing::blocks", blocks),
+        trial("comparing::fail_if_worse", fail_if_worse),
+        trial("comparing::rewrite_gates", rewrite_gates),
+        trial("comparing::bad_requests", bad_requests),
+        trial("comparing::documented_commands", documented_commands),
+    ]
+}
+
+#[track_caller]
+fn assert_near(side: &Value, counted: &Counted) {
+    let reported = side["metrics"]["taken_branches"].as_f64().unwrap();
+    let counted = counted.taken_branches;
+    assert!((reported / counted - 1.0).abs() < 0.02, "{counted}: {side}");
+}
+
+fn lua_with_clang(dir: &Path) {
+    let Corpus {
+        program, training, ..
+    } = corpus("lua");
+    let (input, ours) = (
+        count(dir, "input", &program, &[&training]),
+        dir.join("ours"),
+    );
+    assert!(rewrite(&program, &input.profile, &ours, &[]).clones > 100);
+    let mut relink = limited(1800, repository("scripts/corpus.sh"));
+    relink
+        .arg("lua-relink")
+        .env("RESTITCH_PROFILE", &input.path);
+    let theirs = PathBuf::from(relink.text().trim());
+
+    let comparison = diff(&ours, &theirs, Some(&input.path));
+    assert_eq!(
+        comparison["same_layout"], true,
+        "{}",
+        comparison["functions"][0]
+    );
+    for (side, program) in [("a", &ours), ("b", &theirs)] {
+        assert_near(&comparison[side], &count(dir, side, program, &[&training]));
+    }
+    let comparison = diff(&program, &ours, Some(&input.path));
+    assert_near(&comparison["a"], &input);
+    assert_eq!(comparison["statuses"]["changed"], 0);
+    assert_eq!(comparison["functions"][0]["name"], "luaV_execute");
+}
+
+/// Random layouts have clones that the profile knows nothing of, and several parts.
+fn exceptions(dir: &Path) {
+    for (name, compiler, link_flags) in [("mapped", MAPPED_CLANG, ""), ("bare", "g++ -O2", "-s")] {
+        let input = compile(dir, "corpus/exceptions.cpp", compiler, link_flags);
+        let counted = count(dir, name, &input, &[]);
+        let output = shuffle(&input, seed_of(name), &dir.join("shuffled"));
+        let comparison = diff(&input, &output.path, Some(&counted.path));
+        for status in ["changed", "added", "removed"] {
+            assert_eq!(comparison["statuses"][status], 0, "{name}: {status}");
+        }
+        assert_eq!(comparison["b"]["clones"], output.report.clones);
+        assert_near(&comparison["a"], &counted);
+        assert_eq!(comparison["b"]["profile_percent"], 100.0);
+        assert_eq!(
+            diff(&output.path, &output.path, None)["functions"],
+            json!([])
+        );
+    }
+}
+
+fn blocks(dir: &Path) {
+    let input = dir.join("input");
+    let compiler = "clang-22 -O0 -fbasic-block-address-map";
+    let built = compile(dir, "inputs/defining_example.ll", compiler, "");
+    llvm![
+        "llvm-objcopy",
+        "--redefine-sym=example=_ZN2ns7exampleEi",
+        built,
+        input
+    ]
+    .text();
+    let (output, other) = (dir.join("output"), dir.join("other"));
+    let profile = "v1\nf _ZN2ns7exampleEi\np 1 3 4\nc 0 1 3.1 4.1 6\nc 2 3 4\n";
+    rewrite(&input, profile, &output, &[]);
+
+    let text = restitch!["diff", input, output, "--function", "ns::example"].text();
+    for wanted in [
+        "ns::example(int): reordered",
+        "<block 3.1>",
+        "block 4.1 (clone",
+    ] {
+        assert!(text.contains(wanted), "{wanted} in {text}");
+    }
+    let mut command = restitch![
+        "diff",
+        input,
+        output,
+        "--function",
+        "_ZN2ns7exampleEi",
+        "--json"
+    ];
+    let comparison: Value = command.outcome().assert_exit(0).json();
+    let blocks = comparison["functions"][0]["b"]["blocks"]
+        .as_array()
+        .unwrap();
+    let places = blocks
+        .iter()
+        .map(|it| format!("{}:{}", it["part"], it["id"].as_str().unwrap()));
+    assert_eq!(
+        Vec::from_iter(places).join(" "),
+        "0:0 0:1 0:3.1 0:4.1 0:6 1:2 1:3 1:4 2:5"
+    );
+
+    // The same ids in the same order, but each clone stands where the other did.
+    let paths = "v1\nf _ZN2ns7exampleEi\np 1 3\np 2 3\n";
+    rewrite(&input, format!("{paths}c 0 3.1 3.2\n"), &output, &[]);
+    rewrite(&input, format!("{paths}c 0 3.2 3.1\n"), &other, &[]);
+    assert_eq!(diff(&output, &other, None)["statuses"]["reordered"], 1);
+}
+
+fn fail_if_worse(dir: &Path) {
+    let input = compile(dir, "inputs/evolving.c", MAPPED_CLANG, "");
+    let (counted, output) = (count(dir, "input", &input, &[]), dir.join("output"));
+    rewrite(&input, &counted.profile, &output, &[]);
+    let gate = |a: &Path, b: &Path, flag: &str| {
+        restitch!["diff", a, b, "--profile", counted.path, flag, "--json"].outcome()
+    };
+    gate(&input, &output, "--fail-if-worse").assert_exit(0);
+    gate(&output, &output, "--fail-if-worse").assert_exit(0);
+    let failed = gate(&output, &input, "--fail-if-worse");
+    failed
+        .assert_exit(1)
+        .assert_stderr_has("more taken branches");
+    assert_eq!(failed.json::<Value>()["schema"], 1);
+    gate(&output, &input, "--fail-if-worse=5").assert_exit(1);
+    gate(&output, &input, "--fail-if-worse=100000%").assert_exit(0);
+}
+
+fn rewrite_gates(dir: &Path) {
+    let (input, output) = (testdata("sample/sample"), dir.join("output"));
+    let profile = "v1\nf chain_length\nc 0\ng 0:90\nf print\nc 0\ng 0:10\n";
+    let attempt = |options: &[&str]| {
+        fs::write(&output, "earlier").unwrap();
+        let outcome = try_rewrite(&input, profile, &output, options);
+        let is_untouched = fs::read(&output).unwrap() == b"earlier";
+        assert_eq!(is_untouched, !outcome.status.success(), "{outcome}");
+        outcome
+    };
+    attempt(&["--skip", "print", "--min-applied", "90"]).assert_exit(0);
+    attempt(&["--skip", "print", "--min-applied", "90.5%"])
+        .assert_exit(1)
+        .assert_stderr_has("90.0% of the profile's weight");
+    attempt(&["--min-applied", "100"]).assert_exit(0);
+
+    let [before, after] = [&input, &output].map(|it| fs::metadata(it).unwrap().len() as f64);
+    let growth = 100.0 * (after / before - 1.0);
+    attempt(&["--max-growth", &(growth + 0.1).to_string()]).assert_exit(0);
+    attempt(&["--max-growth", &(growth - 0.1).to_string()])
+        .assert_exit(1)
+        .assert_stderr_has("would grow");
+    attempt(&["--max-growth", "much"]).assert_exit(2);
+}
+
+fn bad_requests(dir: &Path) {
+    let (sample, uncounted) = (dir.join("sample"), testdata("sample/sample.profile"));
+    fs::copy(testdata("sample/sample"), &sample).unwrap();
+    let foreign = dir.join("foreign.profile");
+    fs::write(&foreign, "v1\nf other\nc 0\ng 0:1\n").unwrap();
+    for (mut command, message) in [
+        (restitch!["diff", sample, uncounted], "sample.profile: "),
+        (restitch!["diff", sample, dir.join("none")], "none"),
+        (
+            restitch!["diff", sample, sample, "--function", "f"],
+            "no function is named f",
+        ),
+        (
+            restitch!["diff", sample, sample, "--fail-if-worse"],
+            "--profile",
+        ),
+        (
+            restitch!["diff", sample, sample, "--profile", uncounted],
+            "no counts",
+        ),
+        (
+            restitch!["diff", sample, sample, "--profile", foreign],
+            "matches nothing",
+        ),
+        (
+            restitch!["diff", sample, sample, "--html", sample],
+            "would overwrite",
+        ),
+    ] {
+        command.outcome().assert_exit(2).assert_stderr_has(message);
+    }
+}
+
+/// Each `$` line of a console block must succeed and print the lines under it, in that order.
+fn documented_commands(dir: &Path) {
+    symlink(testdata(""), dir.join("testdata")).unwrap();
+    symlink(restitch_path(), dir.join("restitch")).unwrap();
+    let path = format!("{}:{}", dir.display(), std::env::var("PATH").unwrap());
+    let page = fs::read_to_string(repository("docs/comparing.md")).unwrap();
+    let blocks = page.split("```console").skip(1);
+    let sessions = blocks.map(|rest| rest.split("```").next().unwrap());
+    let steps: Vec<&str> = sessions.flat_map(|it| it.split("\n$ ").skip(1)).collect();
+    assert!(steps.iter().filter(|it| it.starts_with("objdump")).count() >= 3);
+    let words = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ");
+    for step in steps {
+        let mut lines = step.lines();
+        let mut shell = cmd!["bash", "-eo", "pipefail", "-c", lines.next().unwrap()];
+        let printed = shell.current_dir(dir).env("PATH", &path).text();
+        let mut rest = printed.lines().map(words);
+        for wanted in lines.map(words).filter(|it| !it.is_empty() && it != "...") {
+            assert!(
+                rest.any(|it| it == wanted),
+                "{wanted:?} in {step}\n{printed}"
+            );
+        }
+    }
+}
