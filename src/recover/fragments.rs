@@ -40,6 +40,7 @@ pub(super) fn group(
         leaders: (0..ranges.len()).map(RangeIndex::new).collect(),
         arrivals: vec![Arrivals::default(); ranges.len()],
         is_fragment: Vec::new(),
+        is_recorded: vec![false; ranges.len()],
     };
     joiner.follow_references(survey, pointers);
     joiner.is_fragment = (0..ranges.len())
@@ -77,6 +78,8 @@ struct Joiner<'a, 'data> {
     leaders: Vec<RangeIndex>,
     arrivals: Vec<Arrivals>,
     is_fragment: Vec<bool>,
+    /// The fragments whose owner the address map names.
+    is_recorded: Vec<bool>,
 }
 
 impl Joiner<'_, '_> {
@@ -179,6 +182,7 @@ impl Joiner<'_, '_> {
             for span in record.spans[1..].iter().filter(|span| !span.is_empty()) {
                 if let Some(part) = self.range_at(span.start) {
                     self.is_fragment[part] = part != entry;
+                    self.is_recorded[part] = true;
                     self.join(entry, part);
                 }
             }
@@ -249,7 +253,8 @@ impl Joiner<'_, '_> {
                 let own = self.leader(from);
                 if reached.iter().any(|&to| self.leader(to) == own) {
                     for to in reached {
-                        if self.is_fragment[to] {
+                        // An unreachable default lies one past its part, where another may start.
+                        if self.is_fragment[to] && !self.is_recorded[to] {
                             self.join(from, to);
                         }
                     }
