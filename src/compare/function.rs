@@ -5,13 +5,15 @@ use std::borrow::Cow;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
+use super::inlining::Inlining;
 use super::placed::{BranchChange, Placed, PlacedBlock};
 use super::traffic;
+use crate::elf::symbols::OLD_BODY_SUFFIX;
 use crate::ids::Span;
 use crate::layout::Scorecard;
 use crate::measure::saturating_sum;
 use crate::profile::{BlockId, FunctionProfile};
-use crate::recover::{FunctionIndex, Graph, Program, Skip};
+use crate::recover::{Call, FunctionIndex, Graph, Program, Skip};
 use crate::stale::{Shape, layout_hash, match_blocks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -43,6 +45,8 @@ pub(crate) struct FunctionDiff {
     /// B's blocks that are new, or follow another block than in A.
     pub(crate) moved_blocks: usize,
     pub(crate) branches: BranchChanges,
+    /// B's blocks in which only one side has a call inlined.
+    pub(crate) inlining_blocks: usize,
     pub(crate) a: Option<Placed>,
     pub(crate) b: Option<Placed>,
     /// Why its blocks cannot be recovered on a side.
@@ -57,6 +61,8 @@ struct Side<'a, 'data> {
     program: &'a Program<'data>,
     graph: Graph<'data>,
     shape: Shape,
+    /// Whether a rewrite has moved it.
+    is_moved: bool,
     placed: &'a mut Placed,
 }
 
@@ -112,13 +118,23 @@ impl FunctionDiff {
                 Err(reason) => skipped = skipped.or(Some(reason)),
             }
         }
-        let has_same_ids =
-            matches!(&sides, [Some(a), Some(b)] if a.shape.has_same_code_as(&b.shape));
+        let inlining = match &mut sides {
+            [Some(a), Some(b)] => reconcile(a, b),
+            _ => None,
+        };
+        let has_same_ids = inlining.is_some();
+        let inlining = inlining.unwrap_or_default();
         let placed_weight = entry.map_or([0; 2], |it| add_counts(it, &mut sides, has_same_ids));
         if let [Some(a), Some(b)] = &mut sides {
             let has_same_code = pair_blocks(a, b, has_same_ids);
+            for block in &mut b.placed.blocks {
+                if inlining.hosts.contains_key(&block.id.block) {
+                    let is_caller = inlining.callers.contains(&block.id.block);
+                    block.changes = Vec::from_iter(is_caller.then_some(BranchChange::Inlining));
+                }
+            }
             if status == Status::Changed && has_same_code {
-                let is_same = has_same_ids && a.arrangement() == b.arrangement();
+                let is_same = has_same_ids && a.arrangement(&inlining) == b.arrangement(&inlining);
                 status = if is_same {
                     Status::Same
                 } else {
@@ -150,6 +166,7 @@ impl FunctionDiff {
                 added: count(BranchChange::JumpAdded),
                 dropped: count(BranchChange::JumpDropped),
             },
+            inlining_blocks: count(BranchChange::Inlining),
             a,
             b,
             skipped,
@@ -187,17 +204,26 @@ impl<'a, 'data> Side<'a, 'data> {
     fn new(program: &'a Program<'data>, graph: Graph<'data>, placed: &'a mut Placed) -> Self {
         let shape = Shape::of(program, &graph).with_map_ids(&graph);
         placed.add_blocks(&graph, &shape);
+        let old_body = format!("{}{OLD_BODY_SUFFIX}", program.name(graph.function));
         Self {
             program,
             graph,
             shape,
+            is_moved: !program.named(&old_body).is_empty(),
             placed,
         }
     }
 
     /// Whether the entry's ids mean this side's blocks.
-    fn is_described_by(&self, entry: &FunctionProfile) -> bool {
+    fn is_described_by(&mut self, entry: &FunctionProfile) -> bool {
         if let Some(then) = Shape::stored_in(entry) {
+            if let Some(inlining) = Inlining::between(&then, &self.shape)
+                && self.is_moved
+                && !entry.inlined_calls.is_empty()
+            {
+                inlining.undo(&mut self.shape);
+                return true;
+            }
             return then.has_same_code_as(&self.shape);
         }
         if let Some((then, now)) = Shape::then_and_now(self.program, &self.graph, entry) {
@@ -209,8 +235,23 @@ impl<'a, 'data> Side<'a, 'data> {
         (entry.block_counts.keys()).all(|copy| ids.contains(&copy.block))
     }
 
+    fn blocks_that_call_a_leaf(&self, inlining: &Inlining) -> FxHashSet<BlockId> {
+        let is_leaf = |call: &Call| {
+            let callee = call
+                .target
+                .and_then(|it| self.program.function_with_entry(it));
+            let graph = callee.and_then(|callee| self.program.graph(callee).ok());
+            graph.is_some_and(|graph| graph.calls.is_empty())
+        };
+        (self.graph.block_indices().zip(&self.shape.nodes))
+            .filter(|(_, node)| inlining.callers.contains(&node.id))
+            .filter(|(block, _)| self.graph.calls_in(*block).iter().any(is_leaf))
+            .map(|(_, node)| node.id)
+            .collect()
+    }
+
     /// Each part as its blocks' ids, each with the places of the cloned blocks that it leads to.
-    fn arrangement(&self) -> Vec<Vec<(BlockId, Vec<usize>)>> {
+    fn arrangement(&self, inlining: &Inlining) -> Vec<Vec<(BlockId, Vec<usize>)>> {
         let blocks = &self.placed.blocks;
         let mut parts: Vec<Vec<usize>> = vec![Vec::new(); self.placed.parts.len()];
         (blocks.iter().enumerate()).for_each(|(at, block)| parts[block.part].push(at));
@@ -224,6 +265,7 @@ impl<'a, 'data> Side<'a, 'data> {
         let describe = |&at: &usize| {
             let node = &nodes[at];
             let targets = (node.successors.iter().map(|&to| ends[to]))
+                .filter(|_| !inlining.hosts.contains_key(&node.id))
                 .filter(|_| node.hash != 0 && !self.graph.blocks[at].has_indirect_jump)
                 .filter(|&to| nodes[to].hash != 0 && cloned.contains(&nodes[to].id));
             let mut targets: Vec<usize> = targets.map(|to| places[&to]).collect();
@@ -235,16 +277,40 @@ impl<'a, 'data> Side<'a, 'data> {
     }
 }
 
+/// `Some` if the two have the same ids and code, but for the inlining that it describes.
+fn reconcile(a: &mut Side<'_, '_>, b: &mut Side<'_, '_>) -> Option<Inlining> {
+    if a.shape.has_same_code_as(&b.shape) {
+        return Some(Inlining::default());
+    }
+    let inlining = match (a.is_moved, b.is_moved) {
+        (_, true) => Inlining::between(&a.shape, &b.shape)?,
+        (true, false) => Inlining::between(&b.shape, &a.shape)?,
+        (false, false) => return None,
+    };
+    let mut explained = a.blocks_that_call_a_leaf(&inlining);
+    explained.extend(b.blocks_that_call_a_leaf(&inlining));
+    (explained == inlining.callers).then(|| {
+        inlining.undo(&mut a.shape);
+        inlining.undo(&mut b.shape);
+        inlining
+    })
+}
+
 /// Returns the weight that found a place on each side.
 fn add_counts(
     entry: &FunctionProfile,
     sides: &mut [Option<Side<'_, '_>>; 2],
     has_same_ids: bool,
 ) -> [u64; 2] {
-    let fits = (sides.each_ref()).map(|it| it.as_ref().is_some_and(|it| it.is_described_by(entry)));
+    let fits = (sides.each_mut()).map(|it| it.as_mut().is_some_and(|it| it.is_described_by(entry)));
     // The other side inherits from the one that fits or, if none does, has the fewer clones.
     let mut order = [0, 1];
-    order.sort_by_key(|&at| (!fits[at], sides[at].as_ref().map(|it| it.placed.clones)));
+    order.sort_by_key(|&at| {
+        (
+            !fits[at],
+            sides[at].as_ref().map(|it| (it.is_moved, it.placed.clones)),
+        )
+    });
     let fitting = (sides[order[0]].as_ref()).filter(|_| fits[order[0]]);
     let measured = fitting.map(|side| side.shape.clone());
 

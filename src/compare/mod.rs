@@ -4,6 +4,7 @@
 //! a profile's counts on them. Nothing here assumes that either side is a rewrite of the other.
 
 mod function;
+mod inlining;
 mod listing;
 mod pairing;
 mod placed;
@@ -42,6 +43,8 @@ pub(crate) struct Comparison {
     /// The fewest functions that must move to turn A's order of functions into B's.
     pub(crate) displaced_functions: usize,
     pub(crate) branches: BranchChanges,
+    /// The blocks in which only one side has a call inlined.
+    pub(crate) inlining_blocks: usize,
     /// Those that differ, have counts or were asked for. The greatest change comes first.
     pub(crate) functions: Vec<FunctionDiff>,
     /// The weightiest comes first.
@@ -123,7 +126,9 @@ impl Comparison {
             }));
         }
         skipped.sort_by_key(|it| Reverse(it.weight));
-        functions.retain(|it| it.status != Status::Same || it.weight > 0 || chosen.is_some());
+        functions.retain(|it| {
+            it.status != Status::Same || it.weight > 0 || it.inlining_blocks > 0 || chosen.is_some()
+        });
         functions.sort_by_cached_key(|function| Reverse(function.rank()));
         Ok(Self {
             same_layout: statuses[&Status::Same] == pairs.len(),
@@ -132,6 +137,7 @@ impl Comparison {
             statuses,
             displaced_functions: displaced(&pairs),
             branches,
+            inlining_blocks: functions.iter().map(|it| it.inlining_blocks).sum(),
             functions,
             skipped,
         })

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::elf::symbols::OLD_BODY_SUFFIX;
 use crate::ids::{Addr, Span};
 use crate::recover::{FunctionIndex, Program};
-use crate::stale::names::{is_by_address, unique_pairs, without_hashes};
+use crate::stale::names::{is_by_address, similar_pairs, unique_pairs, without_hashes};
 use crate::stale::{Shape, layout_hash};
 use crate::x86::Flow;
 
@@ -60,7 +60,9 @@ pub(super) fn pair_functions(programs: [&Program<'_>; 2]) -> Vec<Pair> {
     // Static functions may share a name.
     pairing.by(stem);
     pairing.by(|program, it| Some((stem(program, it), code(program, it))));
-    pairing.in_order(|program, it| Some((stem(program, it), contents(program, it)?)));
+    pairing
+        .in_order(|program, it| Some((stem(program, it), shape(program, it)?.distinct(u64::MAX))));
+    pairing.by_similarity(|program, it| Some((stem(program, it), shape(program, it)?.features())));
     pairing.in_order(stem);
 
     let Pairing {
@@ -72,14 +74,8 @@ pub(super) fn pair_functions(programs: [&Program<'_>; 2]) -> Vec<Pair> {
     pairs
 }
 
-/// The function's distinct blocks, which no layout changes.
-fn contents(program: &Program<'_>, function: FunctionIndex) -> Option<Vec<u64>> {
-    let shape = Shape::of(program, &program.graph(function).ok()?);
-    let hashes = shape.nodes.iter().map(|node| node.hash);
-    let mut hashes: Vec<u64> = hashes.filter(|&hash| hash != 0).collect();
-    hashes.sort_unstable();
-    hashes.dedup();
-    Some(hashes)
+fn shape(program: &Program<'_>, function: FunctionIndex) -> Option<Shape> {
+    Some(Shape::of(program, &program.graph(function).ok()?))
 }
 
 trait Key<K>: Fn(&Program<'_>, FunctionIndex) -> Option<K> + Sync {}
@@ -109,6 +105,17 @@ impl Pairing<'_, '_> {
             })
         });
         self.take(unique_pairs(left, right));
+    }
+
+    fn by_similarity(&mut self, key: impl Key<(Option<String>, Vec<u64>)>) {
+        let [left, right] = self.keyed(key).map(|keyed| {
+            Vec::from_iter(
+                keyed
+                    .into_iter()
+                    .map(|((stem, features), it)| (stem, features, it)),
+            )
+        });
+        self.take(similar_pairs(&left, &right));
     }
 
     fn keyed<K: Send>(&self, key: impl Key<K>) -> [Vec<(K, FunctionIndex)>; 2] {

@@ -63,6 +63,8 @@ pub(crate) enum BranchChange {
     Inverted,
     JumpAdded,
     JumpDropped,
+    /// One side has the callee's code where the other has the call.
+    Inlining,
 }
 
 /// The branches that a layout decides.
@@ -82,6 +84,7 @@ impl BranchChange {
             Self::Inverted => "inverted",
             Self::JumpAdded => "jump added",
             Self::JumpDropped => "jump dropped",
+            Self::Inlining => "call inlined on one side",
         }
     }
 }
@@ -184,7 +187,13 @@ impl Placed {
             at != 0 && ways_in[at].len() == 1 && copies[&self.blocks[at].id.block].len() > 1
         };
         let likeness: Vec<_> = (0..self.blocks.len())
-            .map(|at| (at != 0, may_be_clone(at), ways_in[at].iter().any(|&it| may_be_clone(it))))
+            .map(|at| {
+                (
+                    at != 0,
+                    may_be_clone(at),
+                    ways_in[at].iter().any(|&it| may_be_clone(it)),
+                )
+            })
             .collect();
         for mut copies in copies.into_values() {
             copies.sort_by_key(|&at| likeness[at]);

@@ -17,7 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use blocks::match_blocks;
 pub(crate) use counts::carry;
-pub(crate) use shape::{Shape, layout_hash};
+pub(crate) use shape::{Shape, field, layout_hash};
 
 use crate::error::{Error, Result};
 use crate::layout;
@@ -85,15 +85,23 @@ pub(crate) fn rename<'a>(program: &Program<'_>, profile: &'a Profile) -> (Cow<'a
     let is_orphan = |entry| renamed::is_orphan(program, entry);
     let orphans: Vec<bool> = entries.par_iter().map(is_orphan).collect();
     let found = FxHashMap::from_iter(renamed::find(program, entries, &orphans));
-    let mut count = 0;
+    let (mut count, mut new_names) = (0, FxHashMap::default());
     for (at, entry) in entries.iter().enumerate() {
         if let Some(&function) = found.get(&at) {
             count += usize::from(!names::is_by_address(&entry.names[0]));
             point_at(program, function, &mut result.to_mut().functions[at]);
+            new_names.insert(&entry.names[0], result.functions[at].names[0].clone());
         } else if names::is_by_address(&entry.names[0]) && orphans[at] {
             // Another function may lie at that address now.
             let name = format!("{} of the measured build", entry.names[0]);
             result.to_mut().functions[at].names = vec![name];
+        }
+    }
+    if let Cow::Owned(result) = &mut result {
+        for calls in result.functions.iter_mut().map(|it| &mut it.inlined_calls) {
+            let renamed =
+                |(block, callee)| (block, new_names.get(&callee).cloned().unwrap_or(callee));
+            *calls = std::mem::take(calls).into_iter().map(renamed).collect();
         }
     }
     (result, count)
@@ -133,6 +141,7 @@ pub(crate) fn adapt<'a>(
     let mut adapted = Profile {
         functions: named.functions.clone(),
         warnings: profile.warnings.clone(),
+        bypasses_plt: profile.bypasses_plt,
         // Hashes say more than a build id can.
         build_id: (profile.build_id.clone()).filter(|_| !profile.functions.iter().all(has_hashes)),
         ..Profile::default()
@@ -300,6 +309,9 @@ fn renumbered(entry: &FunctionProfile, ids: &FxHashMap<BlockId, BlockId>) -> Fun
         clusters: clusters.map(|it| it.iter().map(copy).collect()).collect(),
         paths: paths.map(|it| it.iter().map(block).collect()).collect(),
         block_counts: blocks.map(|(id, &count)| (copy(id), count)).collect(),
+        inlined_calls: (entry.inlined_calls.iter())
+            .map(|(id, callee)| (block(id), callee.clone()))
+            .collect(),
         edge_counts: edges.map(|((a, b), &n)| ((copy(a), copy(b)), n)).collect(),
         ..FunctionProfile::default()
     }

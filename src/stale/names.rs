@@ -1,6 +1,7 @@
 //! Knowing a function again when the build has changed its name, or it never had one.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
@@ -74,6 +75,36 @@ pub(crate) fn unique_pairs<K: Eq + Hash, L: Copy, R: Copy>(
     }
     let pairs = groups.into_iter();
     pairs.filter_map(|(left, right)| left.zip(right)).collect()
+}
+
+/// Pairs functions by the blocks that only the two of them have. Each comes with a group, outside
+/// which it is not paired, and with [`Shape::features`](super::Shape::features).
+pub(crate) fn similar_pairs<K: Eq + Hash, L: Copy, R: Copy>(
+    left: &[(K, Vec<u64>, L)],
+    right: &[(K, Vec<u64>, R)],
+) -> Vec<(L, R)> {
+    const MIN_SHARED: usize = 3;
+    const MAX_FEATURES_PER_SHARED: usize = 10;
+    fn features<K, T>(all: &[(K, Vec<u64>, T)]) -> impl Iterator<Item = ((&K, u64), usize)> {
+        let numbered = all.iter().enumerate();
+        numbered.flat_map(|(at, (group, own, _))| own.iter().map(move |&it| ((group, it), at)))
+    }
+    let mut votes = unique_pairs(features(left), features(right));
+    votes.sort_unstable();
+    let mut tallies: Vec<_> = votes.chunk_by(|a, b| a == b).collect();
+    tallies.sort_by_key(|votes| Reverse(votes.len()));
+    let mut is_taken = [left.len(), right.len()].map(|size| vec![false; size]);
+    let mut pairs = Vec::new();
+    for votes in tallies {
+        let (a, b) = votes[0];
+        let size = left[a].1.len().max(right[b].1.len());
+        let is_similar = votes.len() >= MIN_SHARED.max(size / MAX_FEATURES_PER_SHARED);
+        if is_similar && !is_taken[0][a] && !is_taken[1][b] {
+            (is_taken[0][a], is_taken[1][b]) = (true, true);
+            pairs.push((left[a].2, right[b].2));
+        }
+    }
+    pairs
 }
 
 #[cfg(test)]

@@ -3,13 +3,10 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use super::names::{is_by_address, unique_pairs, without_hashes};
-use super::shape::{Shape, field};
+use super::names::{is_by_address, similar_pairs, unique_pairs, without_hashes};
+use super::shape::Shape;
 use crate::profile::FunctionProfile;
 use crate::recover::{FunctionIndex, Program};
-
-/// A function this small looks like too many others to be known by its code alone.
-const MIN_BLOCKS_FOR_LOOSE_MATCH: usize = 4;
 
 /// Whether the entry's names lead nowhere, or to whatever lies at an address by chance.
 pub(super) fn is_orphan(program: &Program<'_>, entry: &FunctionProfile) -> bool {
@@ -64,30 +61,42 @@ pub(super) fn find(
     }
 
     // Where names leave a choice, as with instances of a generic function, the code decides.
-    let summaries = |shape: Shape| {
-        let is_large = shape.nodes.len() >= MIN_BLOCKS_FOR_LOOSE_MATCH;
-        let loose = [field::OPERATIONS, field::OUTLINE];
-        let [operations, outline] = loose.map(|it| is_large.then(|| shape.summary(it)));
-        [Some(shape.summary(u64::MAX)), operations, outline]
-    };
+    let placed: FxHashSet<_> = found.iter().map(|pair| pair.0).collect();
+    orphans.retain(|at| !placed.contains(at));
+    let describe = |shape: Shape| (shape.distinct(u64::MAX), shape.features());
+    let mut entries: Vec<_> = (orphans.into_iter())
+        .filter_map(|at| {
+            Some((
+                stem_of_entry(at),
+                describe(Shape::stored_in(&entries[at])?),
+                at,
+            ))
+        })
+        .collect();
     let mut candidates: Vec<_> = (candidates.into_par_iter())
         .filter_map(|(stem, function)| {
             let shape = Shape::of(program, &program.graph(function).ok()?);
-            Some((stem, summaries(shape), function))
+            Some((stem, describe(shape), function))
         })
         .collect();
-    for level in 0..3 {
-        let (placed, taken): (FxHashSet<_>, FxHashSet<_>) = found.iter().copied().unzip();
-        orphans.retain(|at| !placed.contains(at));
-        candidates.retain(|(.., function)| !taken.contains(function));
-        found.extend(unique_pairs(
-            orphans.iter().filter_map(|&at| {
-                let code = summaries(Shape::stored_in(&entries[at])?)[level]?;
-                Some(((stem_of_entry(at), code), at))
-            }),
-            (candidates.iter())
-                .filter_map(|(stem, code, it)| Some(((stem.clone(), code[level]?), *it))),
-        ));
-    }
+    found.extend(unique_pairs(
+        (entries.iter()).map(|(stem, (blocks, _), at)| ((stem, blocks), *at)),
+        (candidates.iter()).map(|(stem, (blocks, _), function)| ((stem, blocks), *function)),
+    ));
+    let (placed, taken): (FxHashSet<_>, FxHashSet<_>) = found.iter().copied().unzip();
+    entries.retain(|(.., at)| !placed.contains(at));
+    candidates.retain(|(.., function)| !taken.contains(function));
+    found.extend(similar_pairs(
+        &Vec::from_iter(
+            entries
+                .into_iter()
+                .map(|(stem, code, at)| (stem, code.1, at)),
+        ),
+        &Vec::from_iter(
+            candidates
+                .into_iter()
+                .map(|(stem, code, it)| (stem, code.1, it)),
+        ),
+    ));
     found
 }

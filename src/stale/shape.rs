@@ -11,7 +11,7 @@ use crate::ids::Span;
 use crate::profile::{BlockId, FunctionProfile, HashedBlock};
 use crate::recover::{Block, BlockIndex, Continuation, Graph, Program, Target};
 use crate::x86::digest::{digest, mix, mix_bytes};
-use crate::x86::{Condition, Flow};
+use crate::x86::{Condition, FieldKind, Flow};
 
 /// The four fields of a block's hash. The whole is 0 for a block that is empty or only a jump.
 pub(crate) mod field {
@@ -201,10 +201,18 @@ impl Shape {
         ends.into_iter().flatten().collect()
     }
 
-    /// A hash of these fields of all blocks, in any order.
-    pub(crate) fn summary(&self, fields: u64) -> u64 {
+    /// The distinct values of these fields over all blocks with code, sorted.
+    pub(crate) fn distinct(&self, fields: u64) -> Vec<u64> {
         let with_code = self.nodes.iter().filter(|node| node.hash != 0);
-        with_code.fold(0, |sum, node| sum.wrapping_add(mix(0, node.hash & fields)))
+        let mut hashes: Vec<u64> = with_code.map(|node| node.hash & fields).collect();
+        hashes.sort_unstable();
+        hashes.dedup();
+        hashes
+    }
+
+    /// What a changed function is likely to keep much of.
+    pub(crate) fn features(&self) -> Vec<u64> {
+        self.distinct(!field::EXACT)
     }
 }
 
@@ -252,7 +260,14 @@ fn callees(program: &Program<'_>, graph: &Graph<'_>, block: &Block) -> u64 {
         Target::Outside(target) if !is_guard(it.span) => Some(target),
         _ => None,
     });
-    let targets = calls.iter().filter_map(|it| it.target).chain(tail_calls);
+    let slot = |call: Span| {
+        let operand = program.image.decode(call).next()?.memory?;
+        (operand.kind == FieldKind::Relative).then_some(operand.target)
+    };
+    let called = calls
+        .iter()
+        .filter_map(|it| it.target.or_else(|| slot(it.span)));
+    let targets = called.chain(tail_calls);
     targets.fold(0, |hash, target| {
         let name = symbol_at(program, target).unwrap_or(Cow::Borrowed(""));
         mix_bytes(mix(hash, 1), without_hashes(&name).as_bytes())

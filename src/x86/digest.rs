@@ -9,6 +9,7 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register}
 
 /// In a fixed-address file, values in this range are taken for addresses.
 const ABSOLUTE: std::ops::Range<u64> = 1 << 20..1 << 31;
+const DIRECT_CALL: [u8; 5] = [0xe8, 0, 0, 0, 0];
 
 /// No hash covers padding, direct jumps or addresses. Each is 0 if it covers nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,7 +48,12 @@ pub(crate) fn digest(code: &[u8], is_fixed_address: bool) -> Digest {
         if is_jump || matches!(raw.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) {
             continue;
         }
-        let (mut buffer, stored) = ([0; 16], &code[start..decoder.position()]);
+        let (mut buffer, mut stored) = ([0; 16], &code[start..decoder.position()]);
+        // A call through a GOT slot is the same as one to its stub.
+        if raw.is_call_near_indirect() && raw.is_ip_rel_memory_operand() {
+            stored = &DIRECT_CALL;
+            raw = Decoder::new(64, stored, DecoderOptions::NONE).decode();
+        }
         buffer[..stored.len()].copy_from_slice(stored);
         let fields = decoder.get_constant_offsets(&raw);
         let mut erase = |offset: usize, size: usize| buffer[offset..offset + size].fill(0);

@@ -35,7 +35,10 @@ fn lua_with_clang(dir: &Path) {
         count(dir, "input", &program, &[&training]),
         dir.join("ours"),
     );
-    assert!(rewrite(&program, &input.profile, &ours, &[]).clones > 100);
+    // Clang skips these lines, and branches inside inlined code get no counters.
+    let lines = input.profile.split_inclusive('\n');
+    let uninlined: String = lines.filter(|it| !it.starts_with("@inline")).collect();
+    assert!(rewrite(&program, uninlined, &ours, &[]).clones > 100);
     let mut relink = limited(1800, repository("scripts/corpus.sh"));
     relink
         .arg("lua-relink")
@@ -51,6 +54,22 @@ fn lua_with_clang(dir: &Path) {
     for (side, program) in [("a", &ours), ("b", &theirs)] {
         assert_near(&comparison[side], &count(dir, side, program, &[&training]));
     }
+    let uninlined = &comparison["a"]["metrics"]["taken_branches"];
+
+    rewrite(&program, &input.profile, &ours, &[]);
+    let comparison = diff(&ours, &theirs, Some(&input.path));
+    assert_eq!(
+        comparison["same_layout"], true,
+        "{}",
+        comparison["functions"][0]
+    );
+    assert!(comparison["inlining_blocks"].as_u64() > Some(5));
+    let ratio = comparison["a"]["metrics"]["taken_branches"]
+        .as_f64()
+        .unwrap()
+        / uninlined.as_f64().unwrap();
+    assert!((ratio - 1.0).abs() < 0.02, "{ratio}");
+
     let comparison = diff(&program, &ours, Some(&input.path));
     assert_near(&comparison["a"], &input);
     assert_eq!(comparison["statuses"]["changed"], 0);
@@ -89,26 +108,32 @@ fn blocks(dir: &Path) {
     ]
     .text();
     let (output, other) = (dir.join("output"), dir.join("other"));
-    let profile = "v1\nf _ZN2ns7exampleEi\np 1 3 4\nc 0 1 3.1 4.1 6\nc 2 3 4\n";
+    let profile = "v1\nf _ZN2ns7exampleEi\np 1 3 4\nc 0 1 3.1 4.1 6\nc 2 3 4\n\
+                   g 0:5,1:5 1:5,3.1:5 3.1:5,4.1:5 4.1:5,6:5 6:5\n";
     rewrite(&input, profile, &output, &[]);
+    let show = |name: &str| {
+        let profile = output.with_extension("profile");
+        restitch![
+            "diff",
+            input,
+            output,
+            "--function",
+            name,
+            "--profile",
+            profile
+        ]
+    };
 
-    let text = restitch!["diff", input, output, "--function", "ns::example"].text();
+    let text = show("ns::example").text();
     for wanted in [
         "ns::example(int): reordered",
-        "<block 3.1>",
-        "block 4.1 (clone",
+        "je     <block 2>",
+        "block 4.1 (count 5, clone, jump dropped)",
+        "block 0 (count 5, inverted, jump dropped)",
     ] {
         assert!(text.contains(wanted), "{wanted} in {text}");
     }
-    let mut command = restitch![
-        "diff",
-        input,
-        output,
-        "--function",
-        "_ZN2ns7exampleEi",
-        "--json"
-    ];
-    let comparison: Value = command.outcome().assert_exit(0).json();
+    let comparison: Value = show("_ZN2ns7exampleEi").arg("--json").outcome().json();
     let blocks = comparison["functions"][0]["b"]["blocks"]
         .as_array()
         .unwrap();

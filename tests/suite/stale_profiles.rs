@@ -202,17 +202,16 @@ fn rust_hashes(dir: &Path) {
 
 /// Without names or a map, functions are found by their code, and ids are offsets.
 fn stripped(dir: &Path) {
-    let [old, new] = [("old", ""), ("new", "-fstack-protector-all")].map(|(name, flags)| {
+    let [old, new] = [("old", ""), ("new", "-DNEXT")].map(|(name, flags)| {
         let flags = format!("-fno-basic-block-address-map {flags}");
         build(dir, name, &flags, "-s")
     });
-    let shifted = build(dir, "shifted", "-fno-basic-block-address-map", "-s -no-pie");
-    let profile = count(dir, "old", &old, &[]).profile;
-    let fresh = count(dir, "shifted", &shifted, &[]);
-    let report = assert_mostly_kept(dir, &profile, (&shifted, &fresh), &[]);
-    assert!(report.stale.unwrap().exact_percent > 99.0);
-
-    // What has changed as well as moved is lost, never applied to another function.
-    let report = rewrite(&new, &profile, &dir.join("out"), &[]);
-    assert!(report.stale.unwrap().lost_percent > 99.0);
+    let (profile, fresh) = (count(dir, "old", &old, &[]), count(dir, "new", &new, &[]));
+    let report = assert_mostly_kept(dir, &profile.profile, (&new, &fresh), &[]);
+    let stale = report.stale.unwrap();
+    assert!(
+        stale.exact_percent > 1.0 && stale.loose_percent > 30.0,
+        "{stale:?}"
+    );
+    assert!(diff(&old, &new, None)["statuses"]["changed"].as_u64() > Some(0));
 }

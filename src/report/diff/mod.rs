@@ -128,6 +128,10 @@ fn findings(comparison: &Comparison) -> Vec<String> {
             count(branches.dropped)
         ));
     }
+    if comparison.inlining_blocks > 0 {
+        let blocks = count(comparison.inlining_blocks);
+        lines.push(format!("calls inlined on one side: in {blocks} blocks"));
+    }
     if let (Some(a), Some(b)) = (comparison.a.profile_percent, comparison.b.profile_percent)
         && a.min(b) < 99.95
     {
