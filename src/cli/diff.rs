@@ -56,7 +56,7 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     let files = [a?, b?];
     let load = |side: usize| Program::load(&files[side]).map_err(in_file(side));
     let (a, b) = (console.timings).phase("load", || rayon::join(|| load(0), || load(1)));
-    let programs = [&a?, &b?];
+    let programs = [&a?.with_mapped_blocks(), &b?.with_mapped_blocks()];
 
     let chosen = args.function.as_deref().map(|name| choose(programs, name));
     let chosen = chosen.transpose()?;

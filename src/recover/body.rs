@@ -49,7 +49,7 @@ impl<'data> Body<'data> {
             .map(|record| program.records[record].decode()))
         .filter(|record| {
             body.agrees_with(record)
-                && !(program.is_rewritten && body.jumps_between_middles(record))
+                && !(program.splits_inlined_code && body.jumps_between_middles(record))
         });
         Ok(body)
     }

@@ -72,8 +72,8 @@ pub(crate) struct Program<'data> {
     /// The GOT slot that each PLT stub jumps through.
     pub(crate) plt_slots: FxHashMap<Addr, Addr>,
     entries: FxHashMap<Addr, FunctionIndex>,
-    /// Whether the file is an output of ours.
-    is_rewritten: bool,
+    /// Whether to set aside records whose blocks hold inlined code, as in an output of ours.
+    splits_inlined_code: bool,
     landings: Vec<Addr>,
     /// The sites of USDT probes, sorted.
     probes: Vec<Addr>,
@@ -128,7 +128,7 @@ impl<'data> Program<'data> {
             functions,
             owners,
             entries,
-            is_rewritten: file.section(crate::elf::claims::SECTION_NAME).is_some(),
+            splits_inlined_code: file.section(crate::elf::claims::SECTION_NAME).is_some(),
             landings: Vec::new(),
             probes: runtimes::probe_sites(file),
             dead_ends: FxHashSet::default(),
@@ -142,6 +142,15 @@ impl<'data> Program<'data> {
             || callees::dead_ends(&program),
         );
         Ok(program)
+    }
+
+    /// Makes graphs keep the address map's blocks and ids even where they hold inlined code. Such
+    /// graphs can be compared, but not counted or laid out.
+    pub(crate) fn with_mapped_blocks(self) -> Self {
+        Self {
+            splits_inlined_code: false,
+            ..self
+        }
     }
 
     /// Recovers a function's blocks, or says why it cannot be moved.

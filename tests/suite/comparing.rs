@@ -35,7 +35,7 @@ fn lua_with_clang(dir: &Path) {
         count(dir, "input", &program, &[&training]),
         dir.join("ours"),
     );
-    // Clang skips these lines, and branches inside inlined code get no counters.
+    // Clang skips these lines, so only without them do both sides run the same blocks.
     let lines = input.profile.split_inclusive('\n');
     let uninlined: String = lines.filter(|it| !it.starts_with("@inline")).collect();
     assert!(rewrite(&program, uninlined, &ours, &[]).clones > 100);
