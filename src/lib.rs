@@ -3,6 +3,7 @@
 #[doc(hidden)]
 pub mod cli;
 mod compare;
+mod debug;
 mod elf;
 mod emit;
 mod error;
@@ -25,6 +26,7 @@ mod unwind;
 mod verify;
 mod x86;
 
+pub use debug::DebugInfo;
 pub use error::Error;
 pub use instrument::{InstrumentOptions, instrument};
 pub use layout::LayoutMetrics;

@@ -1,13 +1,14 @@
 //! The main job: apply a sections profile to a binary.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use wildmatch::WildMatch;
 
+use crate::debug::{self, DebugInfo};
 use crate::elf::{Elf, MappedFile};
 use crate::emit::{self, Code};
 use crate::error::{Error, Result};
-use crate::output::{self, Contents, SectionStyle, Staged};
+use crate::output::{self, Contents, Output, SectionStyle, Staged};
 use crate::plan::Plan;
 use crate::profile::Profile;
 use crate::recover::Program;
@@ -28,6 +29,10 @@ pub struct RewriteOptions {
     pub sections: SectionStyle,
     /// Patterns, with `*` and `?`, for the names of functions to leave alone.
     pub skip: Vec<String>,
+    /// What to do with debug information.
+    pub debug_info: DebugInfo,
+    /// The input's separate debug file. The updated one is named like the output, with `.debug` added.
+    pub debug_file: Option<PathBuf>,
     /// Fail on any warning.
     pub strict: bool,
     /// Fail if less than this percentage of the profile's weight is applied.
@@ -39,6 +44,10 @@ pub struct RewriteOptions {
 }
 
 impl RewriteOptions {
+    pub(crate) fn open_debug_file(&self) -> Result<Option<MappedFile>> {
+        self.debug_file.as_deref().map(MappedFile::open).transpose()
+    }
+
     /// Tells whether a name matches one of the `skip` patterns.
     pub(crate) fn skip_filter(&self) -> impl Fn(&str) -> bool + Sync + use<> {
         let patterns: Vec<_> = self.skip.iter().map(|text| WildMatch::new(text)).collect();
@@ -66,7 +75,8 @@ pub(crate) fn rewrite_timed(
     timings: &mut Timings,
 ) -> Result<Summary> {
     let mapped = MappedFile::open(input)?;
-    let file = Elf::parse(mapped.bytes())?;
+    let companion = options.open_debug_file()?;
+    let file = Elf::parse_with(&mapped, companion.as_ref())?;
     let program = timings.phase("load", || Program::load(&file))?;
     rewrite_program(&mapped, &program, profile, output, options, timings)
 }
@@ -103,6 +113,21 @@ pub(crate) fn rewrite_program(
             code.tables_start + code.tables_size,
         )
     })?;
+    let file = program.image.file;
+    let debug = timings.phase("debug information", || match options.debug_info {
+        DebugInfo::Update => {
+            debug::Changes::update(&mapped.path, program, &plan, &code, &redirects.unpatched)
+        }
+        DebugInfo::Strip => Ok(debug::Changes::strip(file)),
+    })?;
+    let companion = file
+        .companion
+        .as_deref()
+        .filter(|_| options.debug_info == DebugInfo::Update);
+    let debug_path = output.with_added_extension("debug");
+    let link = [output::debug_link(
+        debug_path.file_name().unwrap_or_default(),
+    )];
     let contents = Contents {
         program,
         plan: &plan,
@@ -112,11 +137,28 @@ pub(crate) fn rewrite_program(
         text: &text,
         tables: &tables,
         style: options.sections,
-        non_loaded: &[],
-        dropped: &[],
+        non_loaded: if companion.is_some() {
+            &link
+        } else {
+            &debug.sections
+        },
+        dropped: &debug.dropped,
         additions: None,
     };
-    let assembled = timings.phase("assemble", || output::assemble(&contents))?;
+    let mut assembled = timings.phase("assemble", || output::assemble(&contents))?;
+    let mut side_files: Vec<(PathBuf, Output<'_>)> = Vec::new();
+    if let Some(companion) = companion {
+        side_files.push((
+            debug_path,
+            assembled.detach_debug_file(companion, &debug.sections)?,
+        ));
+    }
+    if !debug.package.is_empty() {
+        side_files.push((
+            output.with_added_extension("dwp"),
+            output::package(file, &debug.package),
+        ));
+    }
 
     let mut summary = Summary::new(
         profile,
@@ -129,6 +171,11 @@ pub(crate) fn rewrite_program(
         summary.note_staleness(fit);
     }
     summary.warnings.extend(assembled.notes.iter().cloned());
+    summary.warnings.extend(debug.warnings.iter().cloned());
+    let written = side_files
+        .iter()
+        .map(|(path, _)| format!("wrote debug information to {}", path.display()));
+    summary.notes.extend(written);
     if options.sections == SectionStyle::Auto && options.sections.merges(summary.parts) {
         summary.notes.push(format!(
             "{} parts are merged into three sections; --sections cluster keeps one for each",
@@ -146,7 +193,13 @@ pub(crate) fn rewrite_program(
         let report = timings.phase("verify", || verify(mapped.bytes(), result.bytes()))?;
         report.check()?;
     }
-    staged.commit()?;
+    let stage =
+        |(path, file): &(PathBuf, Output<'_>)| Staged::write(path, None, |out| file.write_to(out));
+    let side_files: Vec<Staged> = side_files.iter().map(stage).collect::<Result<_>>()?;
+    side_files
+        .into_iter()
+        .chain([staged])
+        .try_for_each(Staged::commit)?;
     Ok(summary)
 }
 

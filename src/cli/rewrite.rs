@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Console;
+use crate::debug::DebugInfo;
 use crate::error::{Error, Result};
 use crate::output::SectionStyle;
 use crate::profile::{self, Profile};
@@ -45,6 +46,12 @@ pub(super) struct OptionArgs {
     /// Leave functions alone whose name matches, with * and ?; may be repeated
     #[arg(long, value_name = "PATTERN")]
     skip: Vec<String>,
+    /// What to do with debug information
+    #[arg(long, value_enum, default_value_t)]
+    debug_info: DebugInfo,
+    /// Take symbols and debug information from this file, and write an updated one as OUT.debug
+    #[arg(long, value_name = "FILE")]
+    debug_file: Option<PathBuf>,
     /// Fail if less of the profile's weight is applied
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     min_applied: Option<f64>,
@@ -70,6 +77,8 @@ impl OptionArgs {
                 .unwrap_or_default(),
             sections: self.sections,
             skip: self.skip.clone(),
+            debug_info: self.debug_info,
+            debug_file: self.debug_file.clone(),
             strict: self.strict,
             min_applied: self.min_applied,
             max_growth: self.max_growth,

@@ -21,6 +21,7 @@ pub(crate) struct CompileUnit {
 
 impl<'data> DebugSections<'data> {
     pub(crate) fn load(file: &Elf<'data>) -> Result<Self> {
+        let file = file.debug_holder();
         DwarfSections::load(|id| match file.section(id.name()) {
             Some(section) => file.contents(section),
             None => Ok(Cow::Borrowed(&[][..])),

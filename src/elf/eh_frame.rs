@@ -204,54 +204,69 @@ impl<'data> Frames<'data> {
 
     /// The rows of `fde`, each with the first address at which it holds.
     pub(crate) fn rows(&self, fde: &Fde<'data>) -> gimli::Result<Vec<(Addr, Row<'data>)>> {
-        let mut context = gimli::UnwindContext::new();
-        let mut table = fde.rows(&self.section, &self.bases, &mut context)?;
-        let mut rows: Vec<(Addr, Row)> = Vec::new();
-        let mut rules = Vec::new();
-        while let Some(row) = table.next_row()? {
-            if row.start_address() >= row.end_address().min(fde.end_address()) {
-                continue;
-            }
-            rules.clear();
-            for (register, rule) in row.registers() {
-                rules.push((*register, self.rule(rule)?));
-            }
-            rules.sort_unstable_by_key(|(register, _)| register.0);
-            let converted = Row {
-                cfa: match *row.cfa() {
-                    gimli::CfaRule::RegisterAndOffset { register, offset } => {
-                        Cfa::Offset(register, offset)
-                    }
-                    gimli::CfaRule::Expression(at) => Cfa::Expression(self.expression(&at)?),
-                },
-                rules: match rows.last() {
-                    Some((_, last)) if *last.rules == *rules => last.rules.clone(),
-                    _ => rules.as_slice().into(),
-                },
-                args_size: row.saved_args_size(),
-            };
-            rows.push((Addr(row.start_address()), converted));
+        rows_in(&self.section, &self.bases, fde)
+    }
+}
+
+/// The same for an entry of either `.eh_frame` or `.debug_frame`.
+pub(crate) fn rows_in<'data>(
+    section: &impl UnwindSection<Reader<'data>>,
+    bases: &BaseAddresses,
+    fde: &Fde<'data>,
+) -> gimli::Result<Vec<(Addr, Row<'data>)>> {
+    let mut context = gimli::UnwindContext::new();
+    let mut table = fde.rows(section, bases, &mut context)?;
+    let mut rows: Vec<(Addr, Row)> = Vec::new();
+    let mut rules = Vec::new();
+    while let Some(row) = table.next_row()? {
+        if row.start_address() >= row.end_address().min(fde.end_address()) {
+            continue;
         }
-        Ok(rows)
+        rules.clear();
+        for (register, rule) in row.registers() {
+            rules.push((*register, convert_rule(section, rule)?));
+        }
+        rules.sort_unstable_by_key(|(register, _)| register.0);
+        let converted = Row {
+            cfa: match *row.cfa() {
+                gimli::CfaRule::RegisterAndOffset { register, offset } => {
+                    Cfa::Offset(register, offset)
+                }
+                gimli::CfaRule::Expression(at) => Cfa::Expression(expression(section, &at)?),
+            },
+            rules: match rows.last() {
+                Some((_, last)) if *last.rules == *rules => last.rules.clone(),
+                _ => rules.as_slice().into(),
+            },
+            args_size: row.saved_args_size(),
+        };
+        rows.push((Addr(row.start_address()), converted));
     }
+    Ok(rows)
+}
 
-    fn rule(&self, rule: &gimli::RegisterRule<usize>) -> gimli::Result<Rule<'data>> {
-        use gimli::RegisterRule as Source;
-        Ok(match rule {
-            Source::SameValue => Rule::SameValue,
-            Source::Offset(offset) => Rule::Offset(*offset),
-            Source::ValOffset(offset) => Rule::ValOffset(*offset),
-            Source::Register(register) => Rule::Register(*register),
-            Source::Expression(at) => Rule::Expression(self.expression(at)?),
-            Source::ValExpression(at) => Rule::ValExpression(self.expression(at)?),
-            // No x86-64 instruction yields the last two.
-            Source::Undefined | Source::Architectural | Source::Constant(_) => Rule::Undefined,
-        })
-    }
+fn convert_rule<'data>(
+    section: &impl UnwindSection<Reader<'data>>,
+    rule: &gimli::RegisterRule<usize>,
+) -> gimli::Result<Rule<'data>> {
+    use gimli::RegisterRule as Source;
+    Ok(match rule {
+        Source::SameValue => Rule::SameValue,
+        Source::Offset(offset) => Rule::Offset(*offset),
+        Source::ValOffset(offset) => Rule::ValOffset(*offset),
+        Source::Register(register) => Rule::Register(*register),
+        Source::Expression(at) => Rule::Expression(expression(section, at)?),
+        Source::ValExpression(at) => Rule::ValExpression(expression(section, at)?),
+        // No x86-64 instruction yields the last two.
+        Source::Undefined | Source::Architectural | Source::Constant(_) => Rule::Undefined,
+    })
+}
 
-    fn expression(&self, at: &gimli::UnwindExpression<usize>) -> gimli::Result<&'data [u8]> {
-        Ok(at.get(&self.section)?.0.slice())
-    }
+fn expression<'data>(
+    section: &impl UnwindSection<Reader<'data>>,
+    at: &gimli::UnwindExpression<usize>,
+) -> gimli::Result<&'data [u8]> {
+    Ok(at.get(section)?.0.slice())
 }
 
 /// Where an FDE's language-specific data lies. A stored zero means that it has none.

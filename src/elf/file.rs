@@ -20,6 +20,8 @@ pub(crate) struct Elf<'data> {
     pub(crate) sections: Vec<Section<'data>>,
     pub(crate) segments: Vec<Segment>,
     pub(crate) dynamic: Vec<DynamicEntry>,
+    /// A separate debug file.
+    pub(crate) companion: Option<Box<Self>>,
     pub(super) raw_sections: object::read::elf::SectionTable<'data, FileHeader>,
     loads: Vec<Segment>,
 }
@@ -34,6 +36,14 @@ pub(crate) struct DynamicEntry {
 
 impl<'data> Elf<'data> {
     pub(crate) fn parse(data: &'data [u8]) -> Result<Self> {
+        let mut file = Self::parse_sections(data)?;
+        file.check_ranges()?;
+        file.dynamic = file.read_dynamic();
+        Ok(file)
+    }
+
+    /// For a file whose segments will not be looked into.
+    pub(super) fn parse_sections(data: &'data [u8]) -> Result<Self> {
         let header = read_header(data)?;
         let segments: Vec<Segment> = header
             .program_headers(LE, data)
@@ -59,18 +69,16 @@ impl<'data> Elf<'data> {
             .collect::<object::Result<_>>()
             .map_err(Error::malformed("section headers"))?;
         let loads = segments.iter().copied();
-        let mut file = Self {
+        Ok(Self {
             data,
             header,
             sections,
             loads: loads.filter(|load| load.kind == elf::PT_LOAD).collect(),
             segments,
             dynamic: Vec::new(),
+            companion: None,
             raw_sections,
-        };
-        file.check_ranges()?;
-        file.dynamic = file.read_dynamic();
-        Ok(file)
+        })
     }
 
     fn check_ranges(&self) -> Result<()> {
@@ -161,8 +169,7 @@ impl<'data> Elf<'data> {
     }
 
     pub(crate) fn section(&self, name: &str) -> Option<&Section<'data>> {
-        let name = name.as_bytes();
-        self.sections.iter().find(|section| section.name == name)
+        self.sections.iter().find(|section| section.is_named(name))
     }
 
     pub(crate) fn dynamic_value(&self, tag: DynamicTag) -> Option<u64> {
@@ -210,6 +217,17 @@ impl<'data> Elf<'data> {
     /// A section's contents, decompressed if need be.
     pub(crate) fn contents(&self, section: &Section<'data>) -> Result<Cow<'data, [u8]>> {
         let damaged = |cause| Error::Malformed(format!("{}: {cause}", section.name.escape_ascii()));
+        if section.is_compressed_by_name()
+            && let Some(([b'Z', b'L', b'I', b'B', size @ ..], data)) =
+                section.bytes.split_first_chunk::<12>()
+        {
+            let compressed = object::CompressedData {
+                format: CompressionFormat::Zlib,
+                data,
+                uncompressed_size: u64::from_be_bytes(*size),
+            };
+            return compressed.decompress().map_err(damaged);
+        }
         let raw = &self.raw_sections.iter().as_slice()[section.index];
         let Some((header, offset, compressed_size)) =
             raw.compression(LE, self.data).map_err(damaged)?

@@ -34,6 +34,33 @@ impl Section<'_> {
         self.flags.contains(elf::SHF_ALLOC | elf::SHF_EXECINSTR) && !self.bytes.is_empty()
     }
 
+    /// Whether only debuggers read it.
+    pub(crate) fn is_debug_information(&self) -> bool {
+        let prefixes = [
+            &b".debug_"[..],
+            b".zdebug_",
+            b".gdb_index",
+            b".gnu_debugaltlink",
+        ];
+        !self.is_loaded() && prefixes.iter().any(|prefix| self.name.starts_with(prefix))
+    }
+
+    /// Whether it is `name`, or the compressed form of that.
+    pub(crate) fn is_named(&self, name: &str) -> bool {
+        self.name == name.as_bytes()
+            || self.is_compressed_by_name() && Some(&self.name[2..]) == name.as_bytes().get(1..)
+    }
+
+    /// GNU's older scheme: `.zdebug_info` holds "ZLIB", the size in big-endian order, and a stream.
+    pub(crate) fn is_compressed_by_name(&self) -> bool {
+        self.name.starts_with(b".zdebug_")
+    }
+
+    pub(crate) fn compression(&self) -> Option<&elf::CompressionHeader64<LittleEndian>> {
+        let (header, _) = object::pod::from_bytes(self.bytes).ok()?;
+        self.flags.contains(elf::SHF_COMPRESSED).then_some(header)
+    }
+
     /// Whether it holds the program's own data, as opposed to code or tables for the runtime.
     pub(crate) fn is_program_data(&self) -> bool {
         let unwinding = [&b".eh_frame"[..], b".gcc_except_table"];

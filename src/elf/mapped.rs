@@ -1,7 +1,7 @@
 //! A file mapped into memory.
 
 use std::fs::{File, Permissions};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
 
@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 
 pub(crate) struct MappedFile {
     map: Mmap,
+    pub(crate) path: PathBuf,
     pub(crate) permissions: Permissions,
 }
 
@@ -29,6 +30,7 @@ impl MappedFile {
         let map = unsafe { Mmap::map(&file) }.map_err(Error::io("read", path))?;
         Ok(Self {
             map,
+            path: path.to_owned(),
             permissions: metadata.permissions(),
         })
     }

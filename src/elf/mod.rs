@@ -2,6 +2,7 @@
 
 pub(crate) mod addr_map;
 pub(crate) mod claims;
+mod companion;
 pub(crate) mod dwarf;
 pub(crate) mod eh_frame;
 mod file;
@@ -11,6 +12,7 @@ mod mapped;
 pub(crate) mod relocations;
 pub(crate) mod symbols;
 
+pub(crate) use companion::DEBUG_LINK;
 pub(crate) use file::{DynamicEntry, Elf};
 pub(crate) use headers::{Section, Segment};
 pub(crate) use mapped::MappedFile;

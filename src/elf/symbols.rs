@@ -47,6 +47,17 @@ impl Symbol<'_> {
 
 /// Reads `SHT_SYMTAB` or `SHT_DYNSYM`, null symbol included. Empty if the table is absent.
 pub(crate) fn read<'data>(file: &Elf<'data>, table: SectionType) -> Result<Vec<Symbol<'data>>> {
+    if let (Some(companion), elf::SHT_SYMTAB) = (file.symbols_holder(), table) {
+        let own_index = |section| file.counterpart(section).map_or(usize::MAX, |it| it.index);
+        let own_indices: Vec<usize> = companion.sections.iter().map(own_index).collect();
+        let mut symbols = read(companion, table)?;
+        for symbol in &mut symbols {
+            if let Home::Section(index) = &mut symbol.home {
+                *index = own_indices.get(*index).copied().unwrap_or(usize::MAX);
+            }
+        }
+        return Ok(symbols);
+    }
     let read_all = || -> object::Result<_> {
         let table = file.raw_sections.symbols(LE, file.data, table)?;
         table

@@ -15,6 +15,7 @@ use object::elf;
 
 use self::batches::Emitted;
 use self::runtime::{Runtime, Settings};
+use crate::debug;
 use crate::elf::{COUNTERS_SECTION, Elf, MappedFile, PAGE};
 use crate::emit::Code;
 use crate::error::{Error, Result};
@@ -152,7 +153,8 @@ impl Job<'_> {
             tables: &[],
             style: SectionStyle::Merged,
             non_loaded: &[],
-            dropped: &[],
+            // It would describe the old bodies, which no longer run.
+            dropped: &debug::Changes::strip(program.image.file).dropped,
             additions: Some(Additions {
                 zeroed: (COUNTERS_SECTION, runtime.counters),
                 before_parts: ".restitch.runtime",

@@ -37,7 +37,8 @@ pub(crate) fn optimize(
     timings: &mut Timings,
 ) -> Result<OptimizeSummary> {
     let mapped = MappedFile::open(request.input)?;
-    let file = Elf::parse(mapped.bytes())?;
+    let companion = request.options.open_debug_file()?;
+    let file = Elf::parse_with(&mapped, companion.as_ref())?;
     // Training may take hours, so a path that cannot be written is found out first.
     for path in request.save_profile.into_iter().chain([request.output]) {
         Staged::write(path, None, |_| Ok(()))?;

@@ -11,6 +11,7 @@
 mod address_map;
 mod headroom;
 mod sections;
+mod side_files;
 mod staged;
 mod symbols;
 
@@ -22,6 +23,7 @@ use object::pod::{bytes_of, bytes_of_slice};
 
 pub(crate) use sections::NonLoaded;
 pub use sections::SectionStyle;
+pub(crate) use side_files::{debug_link, package};
 pub(crate) use staged::Staged;
 
 use crate::elf::{Elf, FileHeader, LE, PAGE, Segment, claims};
@@ -67,6 +69,8 @@ pub(crate) struct Additions {
 pub(crate) struct Output<'a> {
     /// In file order. The holes between them are zeros.
     chunks: Vec<(FileOffset, Cow<'a, [u8]>)>,
+    /// The symbol table, if it is to stay in a debug file as the input's did.
+    detached_symbols: Option<symbols::SymbolTable>,
     /// Things to tell the user.
     pub(crate) notes: Vec<String>,
 }
@@ -156,8 +160,12 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
         || symbols::updated(contents, &table, &headroom),
     );
     generated.push(map);
-    generated.extend(symbols.sections);
-    let section_headers = table.finish(contents, generated, symbols.first_global, &mut output);
+    let first_global = symbols.first_global;
+    match file.symbols_holder() {
+        Some(_) => output.detached_symbols = Some(symbols),
+        None => generated.extend(symbols.sections),
+    }
+    let section_headers = table.finish(contents, generated, first_global, &mut output);
     let headers_offset = output.push(bytes_of_slice(&section_headers.headers).to_vec(), 8);
     keep_trailing_data(file, &mut output);
 

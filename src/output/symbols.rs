@@ -86,7 +86,8 @@ pub(super) fn updated<'a>(
         true => (elf::SHT_DYNSYM, &program.image.dynamic_symbols),
         false => (elf::SHT_SYMTAB, &program.image.symbols),
     };
-    let sections = &program.image.file.sections;
+    let file = program.image.file;
+    let sections = &file.symbols_holder().unwrap_or(file).sections;
     let old_names = sections
         .iter()
         .find(|section| section.kind == kind)

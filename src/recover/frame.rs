@@ -85,6 +85,18 @@ impl<'data> Frame<'data> {
         Ok(Some(frame))
     }
 
+    /// A frame that only debuggers know; `None` if its rows would not hold in the new code.
+    pub(crate) fn of_rows(mut rows: Vec<(Addr, Row<'data>)>) -> Option<Self> {
+        rows.sort_by_key(|(start, _)| *start);
+        let can_move = !rows.is_empty() && !rows.iter().any(|(_, row)| depends_on_address(row));
+        can_move.then_some(Self {
+            rows,
+            personality: None,
+            lsda: None,
+            pads: Vec::new(),
+        })
+    }
+
     /// The place in `rows` of the row that holds at `address`.
     pub(crate) fn row_index(&self, address: Addr) -> usize {
         self.rows

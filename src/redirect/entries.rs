@@ -36,7 +36,9 @@ pub(super) fn patch_entries(
     }
     // Hops come second, as a tiny function has the first right to its own padding.
     for (graph, target) in cramped {
-        patcher.hop(graph, target)?;
+        if !patcher.hop(graph, target)? {
+            patcher.redirects.unpatched.push(graph.ranges[0].start);
+        }
     }
     Ok(())
 }
@@ -96,7 +98,7 @@ impl Patcher<'_, '_> {
         Ok(true)
     }
 
-    fn hop(&mut self, graph: &Graph<'_>, target: OutAddr) -> Result<()> {
+    fn hop(&mut self, graph: &Graph<'_>, target: OutAddr) -> Result<bool> {
         let from = self.site(graph) + SHORT_JUMP_SIZE;
         let own = self.program.functions[graph.function].ranges[0].index();
         let nearby =
@@ -126,10 +128,11 @@ impl Patcher<'_, '_> {
                 });
                 self.write_jump(hop, NEAR_JUMP_SIZE, target)?;
                 self.redirects.hops.push(hop);
+                return Ok(true);
             }
             break;
         }
-        Ok(())
+        Ok(false)
     }
 
     fn write_jump(&mut self, span: Span, size: u64, target: OutAddr) -> Result<()> {

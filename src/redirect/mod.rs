@@ -34,6 +34,8 @@ pub(crate) struct Redirects {
     pub(crate) moved_pointers: Vec<Addr>,
     /// The jumps put into padding, which need unwind entries.
     pub(crate) hops: Vec<Span>,
+    /// The old entries that could not be patched, so that their old bodies still run.
+    pub(crate) unpatched: Vec<Addr>,
     pub(crate) claims: Vec<Claim>,
 }
 

@@ -1,0 +1,239 @@
+//! What becomes of each attribute of one entry.
+
+use gimli::{
+    Attribute, AttributeSpecification, AttributeValue, DwAt, DwForm, Format, Range, constants,
+};
+
+use super::buffer::{Table, Target};
+use super::lists::{ListName, Lists};
+use super::moves::{Fragment, Moves};
+use super::scopes::{Extent, ranges_of};
+use super::{Result, Unit};
+use crate::elf::Reader;
+
+/// The offset of a function's own sequence in the line table, which a split function lacks.
+const DW_AT_LLVM_STMT_SEQUENCE: DwAt = DwAt(0x3e0c);
+
+#[derive(Clone, Copy)]
+pub(super) enum Edit {
+    Keep,
+    Drop,
+    /// Always stored in the entry: a slot in `.debug_addr` may have other users.
+    Address(u64),
+    /// `DW_AT_high_pc` for this range.
+    End(Range),
+    /// To the entry that had this offset in the unit. It gets four bytes, as entries move apart.
+    Reference(u64),
+    Offset(DwAt, Target),
+    Index(DwAt, DwForm, u64),
+}
+
+/// An attribute of the entry that is being copied.
+pub(super) struct Slot<'a> {
+    pub(super) specification: AttributeSpecification,
+    pub(super) attribute: Attribute<Reader<'a>>,
+    pub(super) bytes: &'a [u8],
+    pub(super) edit: Edit,
+}
+
+impl Slot<'_> {
+    /// Its name and form after the edit.
+    pub(super) fn shape(&self, version: u16, format: Format) -> Option<AttributeSpecification> {
+        let name = self.attribute.name();
+        let (name, form) = match self.edit {
+            Edit::Keep => return Some(self.specification),
+            Edit::Drop => return None,
+            Edit::Address(_) => (name, constants::DW_FORM_addr),
+            Edit::End(_) if version < 4 => (name, constants::DW_FORM_addr),
+            Edit::End(_) => (name, constants::DW_FORM_data4),
+            Edit::Reference(_) => (name, constants::DW_FORM_ref4),
+            Edit::Offset(name, _) if version >= 4 => (name, constants::DW_FORM_sec_offset),
+            Edit::Offset(name, _) if format == Format::Dwarf32 => (name, constants::DW_FORM_data4),
+            Edit::Offset(name, _) => (name, constants::DW_FORM_data8),
+            Edit::Index(name, form, _) => (name, form),
+        };
+        Some(AttributeSpecification::new(name, form, None))
+    }
+}
+
+impl Edit {
+    fn list(name: DwAt, indexed_form: DwForm, list: ListName) -> Self {
+        match list {
+            ListName::Offset(target) => Self::Offset(name, target),
+            ListName::Index(index) => Self::Index(name, indexed_form, index),
+        }
+    }
+
+    fn ranges(name: DwAt, ranges: &[Range], lists: &mut Lists<'_>) -> Self {
+        Self::list(name, constants::DW_FORM_rnglistx, lists.add_ranges(ranges))
+    }
+}
+
+pub(super) fn for_reference(attribute: &Attribute<Reader<'_>>, entries_move: bool) -> Edit {
+    match attribute.raw_value() {
+        AttributeValue::UnitRef(old) if entries_move => Edit::Reference(old.0 as u64),
+        _ => Edit::Keep,
+    }
+}
+
+/// Whether its form is an address, or the name of a list or table.
+pub(super) fn can_name_code(attribute: &Attribute<Reader<'_>>) -> bool {
+    matches!(
+        attribute.raw_value(),
+        AttributeValue::Addr(_)
+            | AttributeValue::DebugAddrIndex(_)
+            | AttributeValue::SecOffset(_)
+            | AttributeValue::DebugLocListsIndex(_)
+            | AttributeValue::DebugRngListsIndex(_)
+    )
+}
+
+/// A unit keeps its `DW_AT_low_pc`, which is the base of the lists that stay.
+pub(super) fn move_unit(
+    slots: &mut [Slot<'_>],
+    extent: &Extent,
+    moves: &Moves,
+    lists: &mut Lists<'_>,
+) {
+    if !extent.has_moved(moves) {
+        return;
+    }
+    let edit = Edit::ranges(constants::DW_AT_ranges, &moves.code(&extent.ranges), lists);
+    for slot in slots {
+        match slot.attribute.name() {
+            constants::DW_AT_high_pc if extent.is_list => slot.edit = Edit::Drop,
+            constants::DW_AT_high_pc | constants::DW_AT_ranges => slot.edit = edit,
+            _ => {}
+        }
+    }
+}
+
+/// Handles scopes, and the entries that name a single address, such as labels.
+pub(super) fn move_scope<'a>(
+    unit: Unit<'a>,
+    slots: &mut [Slot<'a>],
+    extent: &Extent,
+    moves: &Moves,
+    cuts: &mut Vec<u64>,
+    lists: &mut Lists<'_>,
+) -> Result<()> {
+    let new = extent.has_moved(moves).then(|| extent.follow(moves, cuts));
+    let moved_point = |old: u64| Some(moves.point(old)).filter(|&new| new != old);
+    let only = match new.as_deref() {
+        Some(&[only]) if !extent.is_list => Some(only),
+        None if extent.ranges.is_empty() => extent
+            .low
+            .and_then(moved_point)
+            .map(|at| Range { begin: at, end: at }),
+        _ => None,
+    };
+    for slot in slots {
+        slot.edit = match (slot.attribute.name(), only, &new) {
+            (constants::DW_AT_low_pc, Some(only), _) => Edit::Address(only.begin),
+            (constants::DW_AT_high_pc, Some(only), _) => Edit::End(only),
+            (constants::DW_AT_low_pc, _, Some(_)) => Edit::Drop,
+            (constants::DW_AT_high_pc, _, Some(_)) if extent.is_list => Edit::Drop,
+            (constants::DW_AT_high_pc | constants::DW_AT_ranges, _, Some(new)) => {
+                Edit::ranges(constants::DW_AT_ranges, new, lists)
+            }
+            (constants::DW_AT_entry_pc, ..) => {
+                let start = extent.low.or(extent.ranges.first().map(|it| it.begin));
+                let from_start = || start?.checked_add(slot.attribute.udata_value()?);
+                let old = unit
+                    .attr_address(slot.attribute.value())?
+                    .or_else(from_start);
+                old.and_then(moved_point).map_or(Edit::Keep, Edit::Address)
+            }
+            _ => continue,
+        };
+    }
+    Ok(())
+}
+
+/// Whether an attribute of a call site gives the address behind the call, or that of the call.
+fn is_return_address(name: DwAt) -> Option<bool> {
+    match name {
+        constants::DW_AT_call_return_pc | constants::DW_AT_low_pc => Some(true),
+        constants::DW_AT_call_pc => Some(false),
+        _ => None,
+    }
+}
+
+/// An address inside the instruction that a call site describes.
+pub(super) fn call_in<'a>(unit: Unit<'a>, slots: &[Slot<'a>]) -> Result<Option<u64>> {
+    for slot in slots {
+        if let Some(is_return) = is_return_address(slot.attribute.name()) {
+            let address = unit.attr_address(slot.attribute.value())?;
+            return Ok(address.map(|it| it.saturating_sub(is_return.into())));
+        }
+    }
+    Ok(None)
+}
+
+pub(super) fn move_call<'a>(unit: Unit<'a>, slots: &mut [Slot<'a>], copy: &Fragment) -> Result<()> {
+    for slot in slots {
+        if let Some(is_return) = is_return_address(slot.attribute.name())
+            && let Some(old) = unit.attr_address(slot.attribute.value())?
+        {
+            slot.edit = Edit::Address(if is_return {
+                copy.end_of(old)
+            } else {
+                copy.start_of(old)
+            });
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn move_lines(slots: &mut [Slot<'_>], is_root: bool) {
+    for slot in slots {
+        slot.edit = match slot.attribute.name() {
+            name @ constants::DW_AT_stmt_list if is_root => {
+                Edit::Offset(name, Target::Added(Table::Lines, 0))
+            }
+            DW_AT_LLVM_STMT_SEQUENCE => Edit::Drop,
+            _ => continue,
+        };
+    }
+}
+
+/// Handles location lists, and the range lists that nothing else has.
+pub(super) fn move_lists<'a>(
+    unit: Unit<'a>,
+    slots: &mut [Slot<'a>],
+    moves: &Moves,
+    lists: &mut Lists<'a>,
+) -> Result<()> {
+    let views_slot = slots
+        .iter()
+        .position(|slot| slot.attribute.name() == constants::DW_AT_GNU_locviews);
+    for index in 0..slots.len() {
+        let (name, value) = (
+            slots[index].attribute.name(),
+            slots[index].attribute.value(),
+        );
+        if !matches!(slots[index].edit, Edit::Keep) {
+            continue;
+        }
+        if let Some(list) = unit.attr_locations_offset(value)? {
+            let views_slot = views_slot.filter(|_| name == constants::DW_AT_location);
+            let views = views_slot.map(|at| slots[at].attribute);
+            let views =
+                views.and_then(|it| it.offset_value().or(it.udata_value().map(|it| it as usize)));
+            if let Some(new) = lists.update_locations(list, views, moves)? {
+                slots[index].edit = Edit::list(name, constants::DW_FORM_loclistx, new.list);
+                if let Some((at, views)) = views_slot.zip(new.views) {
+                    slots[at].edit = Edit::Offset(constants::DW_AT_GNU_locviews, views);
+                }
+            }
+        } else if unit.attr_ranges_offset(value)?.is_some() {
+            let old = ranges_of(unit, value)?;
+            if old.iter().any(|&range| moves.touches(range)) {
+                slots[index].edit = Edit::ranges(name, &moves.code(&old), lists);
+            } else if lists.is_indexed() {
+                slots[index].edit = Edit::ranges(name, &old, lists);
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,205 @@
+//! Debug information for the rewritten program.
+//!
+//! DWARF describes a program as *units*, each a tree of entries in `.debug_info` that point into
+//! side tables. A unit with moved code is copied with new addresses (`entries`, `edits`) and adds
+//! to the side tables (`lists`, `lines`, `abbreviations`), whose old contents stay. Then `link`
+//! puts the units together and corrects what refers to them, and `indexes` follow.
+//!
+//! Everything is learned from `moves`. An old body is described only if it can still run.
+
+mod abbreviations;
+mod breakpoints;
+mod buffer;
+mod edits;
+mod entries;
+mod expressions;
+mod frame;
+mod indexes;
+mod lines;
+mod link;
+mod lists;
+mod moves;
+mod package;
+mod scopes;
+mod sections;
+mod units;
+
+use std::path::Path;
+
+use gimli::SectionId;
+use rayon::prelude::*;
+
+use crate::elf::{Elf, Reader, Section};
+use crate::emit::Code;
+use crate::error::Error;
+use crate::ids::Addr;
+use crate::output::NonLoaded;
+use crate::plan::Plan;
+use crate::recover::Program;
+use moves::Moves;
+use package::Package;
+use sections::Sections;
+
+type Unit<'a> = gimli::UnitRef<'a, Reader<'a>>;
+type Result<T, E = Problem> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error(transparent)]
+    Unreadable(#[from] gimli::Error),
+    #[error("an offset no longer fits in its field")]
+    Overflow,
+    #[error("{0}")]
+    Unsupported(&'static str),
+    #[error(transparent)]
+    File(#[from] Error),
+}
+
+/// What to do with debug information.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum DebugInfo {
+    /// Make it describe the new code
+    #[default]
+    Update,
+    /// Leave it out
+    Strip,
+}
+
+/// How the output's debug information differs from the input's.
+#[derive(Default)]
+pub(crate) struct Changes {
+    /// These replace the sections of the same name, in the file that holds them.
+    pub(crate) sections: Vec<NonLoaded>,
+    /// The input's sections to leave out, by index.
+    pub(crate) dropped: Vec<usize>,
+    /// The sections of a `.dwp` file, if there are split units.
+    pub(crate) package: Vec<NonLoaded>,
+    pub(crate) warnings: Vec<String>,
+}
+
+/// Sections that name old addresses, or a file that does, and that cannot be updated.
+const STALE: [(&str, &str); 4] = [
+    (
+        ".gnu_debuglink",
+        "names a debug file that describes the input; pass that file with --debug-file to get an updated one",
+    ),
+    (".gnu_debugdata", "holds symbols for the input"),
+    (
+        ".stab",
+        "describes the input in a format that cannot be updated",
+    ),
+    (".stabstr", "belongs to .stab"),
+];
+
+impl Changes {
+    pub(crate) fn strip(file: &Elf<'_>) -> Self {
+        let is_stale = |section: &Section<'_>| {
+            STALE
+                .iter()
+                .any(|(name, _)| name.as_bytes() == section.name)
+        };
+        let dropped = file
+            .sections
+            .iter()
+            .filter(|it| it.is_debug_information() || is_stale(it) && !it.is_loaded());
+        Self {
+            dropped: dropped.map(|section| section.index).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// `path` is the input's, and `unpatched` the old entries that do not lead to the new code.
+    pub(crate) fn update(
+        path: &Path,
+        program: &Program<'_>,
+        plan: &Plan<'_>,
+        code: &Code,
+        unpatched: &[Addr],
+    ) -> Result<Self, Error> {
+        let file = program.image.file;
+        let mut changes = Self::default();
+        if file.companion.is_some() {
+            changes = Self::strip(file);
+        } else {
+            for (name, why) in STALE {
+                if let Some(section) = file.section(name).filter(|it| !it.is_loaded()) {
+                    changes.dropped.push(section.index);
+                    changes
+                        .warnings
+                        .push(format!("{name} is left out: it {why}"));
+                }
+            }
+        }
+        let holder = file.debug_holder();
+        if holder.sections.iter().any(Section::is_debug_information) {
+            let moves = Moves::new(program, plan, code, unpatched);
+            changes.update_dwarf(path, holder, plan, code, &moves).map_err(|problem| {
+                Error::Unsupported(format!("cannot update the debug information ({problem}); --debug-info strip leaves it out"))
+            })?;
+        }
+        Ok(changes)
+    }
+
+    fn update_dwarf(
+        &mut self,
+        path: &Path,
+        file: &Elf<'_>,
+        plan: &Plan<'_>,
+        code: &Code,
+        moves: &Moves,
+    ) -> Result<()> {
+        let sections = Sections::load(file)?;
+        let dwarf = sections.dwarf();
+        let headers = dwarf.units().collect::<gimli::Result<Vec<_>>>()?;
+        let units = in_order(
+            headers
+                .into_par_iter()
+                .map(|header| Ok(dwarf.unit(header)?)),
+        )?;
+        // Without the split units, the skeletons are still worth updating.
+        let mut unusable = |problem| {
+            self.warnings
+                .push(format!("split debug information cannot be used: {problem}"))
+        };
+        let sources = package::find(path, &dwarf, &units)
+            .map_err(&mut unusable)
+            .unwrap_or_default();
+        let package = Package::read(&sources)
+            .map_err(unusable)
+            .unwrap_or_default();
+
+        let updated = in_order(
+            units
+                .par_iter()
+                .map(|unit| units::update(unit.unit_ref(&dwarf), &sections, &package, moves)),
+        )?;
+        self.warnings.extend(units::describe_missing(&updated));
+        let linked = link::link(&sections, &units, updated)?;
+        let mut new = indexes::update(&sections, &linked.layout, moves)?;
+        new.extend(
+            linked
+                .sections
+                .into_iter()
+                .map(|(id, bytes)| (id.name(), bytes)),
+        );
+        let frames = frame::update(
+            sections.get(SectionId::DebugFrame.name()),
+            plan,
+            code,
+            &mut self.warnings,
+        )?;
+        new.extend(frames.map(|bytes| (SectionId::DebugFrame.name(), bytes)));
+        self.sections = new
+            .into_par_iter()
+            .map(|(name, bytes)| sections.replacement(name, bytes))
+            .collect();
+        self.package = package.write(linked.split_units)?;
+        Ok(())
+    }
+}
+
+/// Collects results so that the error, if there is one, is the same for any number of threads.
+fn in_order<T: Send>(results: impl ParallelIterator<Item = Result<T>>) -> Result<Vec<T>> {
+    results.collect::<Vec<_>>().into_iter().collect()
+}

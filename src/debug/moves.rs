@@ -1,0 +1,416 @@
+//! Where each old address is now, in the forms that DWARF asks for.
+//!
+//! Lists in DWARF mix code that moved with code that did not, so addresses here are plain numbers.
+
+use gimli::Range;
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+
+use crate::emit::{Code, FunctionCode, Label, PartCode, Piece, PieceKind};
+use crate::ids::{Addr, Span};
+use crate::plan::{CopyIndex, FunctionPlan, Plan};
+use crate::recover::{Block, Program};
+
+/// Compilers align functions to this, so a smaller gap between two is padding.
+const FUNCTION_ALIGNMENT: u64 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Role {
+    /// The copy that stands for the old code wherever only one can be named.
+    Primary,
+    /// A clone, or an old body that still runs.
+    Extra,
+    /// An added jump or padding, which borrows the description of one old byte.
+    Filler,
+}
+
+/// Some old code, and one of the places where it is now. `new` is empty for a dropped jump.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Fragment {
+    pub(super) old: Range,
+    pub(super) new: Range,
+    pub(super) role: Role,
+}
+
+impl Fragment {
+    pub(super) fn in_place(range: Range, role: Role) -> Self {
+        Self {
+            old: range,
+            new: range,
+            role,
+        }
+    }
+
+    /// Whether addresses correspond one for one. If not, it is a single instruction or filler.
+    fn is_linear(&self) -> bool {
+        size(self.old) == size(self.new)
+    }
+
+    /// The share of it that comes from `range`, if that has any bytes.
+    pub(super) fn clip(&self, range: Range) -> Option<Self> {
+        let old = Range {
+            begin: self.old.begin.max(range.begin),
+            end: self.old.end.min(range.end),
+        };
+        let is_kept = self.is_linear() || old.begin == self.old.begin;
+        let new = Range {
+            begin: self.start_of(old.begin),
+            end: self.end_of(old.end),
+        };
+        (is_kept && size(old) > 0 && size(new) > 0).then_some(Self {
+            old,
+            new,
+            role: self.role,
+        })
+    }
+
+    /// Where the instruction that started at `old` starts.
+    pub(super) fn start_of(&self, old: u64) -> u64 {
+        match self.is_linear() {
+            true => self.new.begin + old.saturating_sub(self.old.begin),
+            false => self.new.begin,
+        }
+    }
+
+    /// Where the instruction that ended at `old` ends.
+    pub(super) fn end_of(&self, old: u64) -> u64 {
+        if self.is_linear() {
+            self.start_of(old)
+        } else {
+            self.new.end
+        }
+    }
+}
+
+/// Fragments by old address. Clones make them overlap.
+#[derive(Default)]
+struct Fragments {
+    sorted: Vec<Fragment>,
+    /// The highest old end up to each.
+    reach: Vec<u64>,
+}
+
+impl Fragments {
+    fn new(mut sorted: Vec<Fragment>) -> Self {
+        sorted.par_sort_unstable_by_key(|it| (it.old.begin, it.role, it.new, it.old.end));
+        let reach = sorted.iter().scan(0, |reach, it| {
+            *reach = it.old.end.max(*reach);
+            Some(*reach)
+        });
+        Self {
+            reach: reach.collect(),
+            sorted,
+        }
+    }
+
+    fn overlapping(&self, range: Range) -> impl Iterator<Item = &Fragment> {
+        let first = self.reach.partition_point(|&end| end <= range.begin);
+        (self.sorted[first..].iter())
+            .take_while(move |it| it.old.begin < range.end)
+            .filter(move |it| it.old.end > range.begin)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Moves {
+    /// By the code that each new byte comes from: for lines and scopes.
+    by_origin: Fragments,
+    /// By where registers and stack were as they are at each new byte: for variables.
+    by_state: Fragments,
+    /// The old bodies, sorted.
+    vacated: Vec<Range>,
+}
+
+impl Moves {
+    /// `unpatched` are the old entries that do not lead to the new code.
+    pub(super) fn new(
+        program: &Program<'_>,
+        plan: &Plan<'_>,
+        code: &Code,
+        unpatched: &[Addr],
+    ) -> Self {
+        let unpatched: FxHashSet<Addr> = unpatched.iter().copied().collect();
+        let (by_origin, by_state): (Vec<_>, Vec<_>) =
+            (plan.functions.par_iter().zip(&code.functions))
+                .map(|(plan, code)| {
+                    let mut found = Collector::default();
+                    found.function(plan, code);
+                    if unpatched.contains(&plan.graph.ranges[0].start) {
+                        for &span in &plan.graph.ranges {
+                            found.add(Fragment::in_place(range_of(span), Role::Extra), None);
+                        }
+                    }
+                    (found.by_origin, found.by_state)
+                })
+                .unzip();
+        let with_padding = |&span: &Span| {
+            let next = Span::sized(span.end, FUNCTION_ALIGNMENT)
+                .select(&program.ranges, |it| it.span.start);
+            range_of(Span::new(
+                span.start,
+                next.first().map_or(span.end, |it| it.span.start),
+            ))
+        };
+        let old_ranges = plan.functions.iter().flat_map(|it| &it.graph.ranges);
+        Self {
+            by_origin: Fragments::new(by_origin.concat()),
+            by_state: Fragments::new(by_state.concat()),
+            vacated: merged(old_ranges.map(with_padding).collect()),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.vacated.is_empty()
+    }
+
+    fn vacated_in(&self, range: Range) -> impl Iterator<Item = &Range> {
+        let first = self.vacated.partition_point(|it| it.end <= range.begin);
+        self.vacated[first..]
+            .iter()
+            .take_while(move |it| it.begin < range.end)
+    }
+
+    /// Whether any of `range` has moved. Linkers point the ranges of discarded code at 0.
+    pub(super) fn touches(&self, range: Range) -> bool {
+        range.begin != 0 && self.vacated_in(range).next().is_some()
+    }
+
+    /// The stretches of `range` that have not moved.
+    pub(super) fn unmoved(&self, range: Range) -> impl Iterator<Item = Range> {
+        let last = Range {
+            begin: range.end,
+            end: range.end,
+        };
+        let mut begin = range.begin;
+        (self.vacated_in(range).copied().chain([last]))
+            .map(move |gone| Range {
+                begin: std::mem::replace(&mut begin, gone.end),
+                end: gone.begin,
+            })
+            .filter(|&it| size(it) > 0)
+    }
+
+    /// The copies of the stretches of `range` that have moved, by old address.
+    pub(super) fn moved(&self, range: Range) -> impl Iterator<Item = Fragment> {
+        self.by_origin
+            .overlapping(range)
+            .filter_map(move |it| it.clip(range))
+    }
+
+    /// All the code that comes from `ranges`, sorted.
+    pub(super) fn code(&self, ranges: &[Range]) -> Vec<Range> {
+        let real = ranges.iter().filter(|range| range.begin != 0);
+        merged(
+            real.flat_map(|&range| self.image(&self.by_origin, range))
+                .collect(),
+        )
+    }
+
+    /// All the addresses at which registers and stack are as they were in `range`, sorted.
+    pub(super) fn states(&self, range: Range) -> Vec<Range> {
+        merged(self.image(&self.by_state, range).collect())
+    }
+
+    fn image<'a>(&'a self, fragments: &'a Fragments, range: Range) -> impl Iterator<Item = Range> {
+        let moved = fragments
+            .overlapping(range)
+            .filter_map(move |it| it.clip(range));
+        self.unmoved(range).chain(moved.map(|it| it.new))
+    }
+
+    /// Where the primary copy of the instruction at `old` starts. Padding leads to what follows.
+    pub(super) fn point(&self, old: u64) -> u64 {
+        let Some(body) = self.vacated_in(byte_at(old)).next() else {
+            return old;
+        };
+        let mut later = self.by_origin.overlapping(Range {
+            begin: old,
+            end: body.end,
+        });
+        later
+            .find(|it| it.role == Role::Primary)
+            .map_or(old, |it| it.start_of(old))
+    }
+
+    /// Every copy of the instruction that holds `old`, the primary one first.
+    pub(super) fn copies(&self, old: u64) -> Vec<Fragment> {
+        let is_copy = |it: &&Fragment| it.role != Role::Filler && size(it.new) > 0;
+        let mut copies: Vec<_> = self
+            .by_origin
+            .overlapping(byte_at(old))
+            .filter(is_copy)
+            .copied()
+            .collect();
+        copies.sort_by_key(|it| (it.role, it.new));
+        copies
+    }
+}
+
+#[derive(Default)]
+struct Collector {
+    by_origin: Vec<Fragment>,
+    by_state: Vec<Fragment>,
+}
+
+impl Collector {
+    fn function(&mut self, plan: &FunctionPlan<'_>, code: &FunctionCode) {
+        for (placed, part) in plan.parts.iter().zip(&code.parts) {
+            let (mut end, mut last_byte) = (part.address.0, None);
+            for &index in &placed.copies {
+                let block = &plan.graph.blocks[plan.copies[index].block];
+                let role = if plan.copies[index].id.copy == 0 {
+                    Role::Primary
+                } else {
+                    Role::Extra
+                };
+                let mut described = block.span.start.0;
+                for piece in code.pieces_of(index).1 {
+                    let new = new_range(part, piece);
+                    // Padding belongs to the code before it, as it does in a compiler's output.
+                    if end < new.begin {
+                        let old = byte_at(last_byte.unwrap_or(piece.origin.0));
+                        let new = Range {
+                            begin: end,
+                            end: new.begin,
+                        };
+                        self.add(
+                            Fragment {
+                                old,
+                                new,
+                                role: Role::Filler,
+                            },
+                            Some(block.span.start),
+                        );
+                    }
+                    let fragment = match replaced(block, piece) {
+                        Some(old) => Fragment { old, new, role },
+                        None => Fragment {
+                            old: byte_at(piece.origin.0),
+                            new,
+                            role: Role::Filler,
+                        },
+                    };
+                    self.add(
+                        fragment,
+                        (piece.state != piece.origin).then_some(piece.state),
+                    );
+                    if fragment.role != Role::Filler {
+                        described = fragment.old.end;
+                    }
+                    (end, last_byte) = (new.end, Some(fragment.old.end - 1));
+                }
+                if end < part.end().0 && placed.copies.last() == Some(&index) {
+                    let old = byte_at(last_byte.unwrap_or(block.span.start.0));
+                    let new = Range {
+                        begin: end,
+                        end: part.end().0,
+                    };
+                    self.add(
+                        Fragment {
+                            old,
+                            new,
+                            role: Role::Filler,
+                        },
+                        None,
+                    );
+                }
+                if role == Role::Primary && described < block.span.end.0 {
+                    let at = place_of_dropped_jump(plan, code, index);
+                    self.by_origin.push(Fragment {
+                        old: Range {
+                            begin: described,
+                            end: block.span.end.0,
+                        },
+                        new: Range { begin: at, end: at },
+                        role,
+                    });
+                }
+            }
+        }
+    }
+
+    /// `state` is given where it is not the fragment's origin.
+    fn add(&mut self, fragment: Fragment, state: Option<Addr>) {
+        let old = state.map_or(fragment.old, |state| byte_at(state.0));
+        append(&mut self.by_origin, fragment);
+        append(&mut self.by_state, Fragment { old, ..fragment });
+    }
+}
+
+fn append(fragments: &mut Vec<Fragment>, next: Fragment) {
+    match fragments.last_mut() {
+        Some(last)
+            if (last.old.end, last.new.end, last.role)
+                == (next.old.begin, next.new.begin, next.role)
+                && last.is_linear()
+                && next.is_linear() =>
+        {
+            (last.old.end, last.new.end) = (next.old.end, next.new.end);
+        }
+        _ => fragments.push(next),
+    }
+}
+
+/// The old instructions that a piece copies or replaces, if any.
+fn replaced(block: &Block, piece: &Piece) -> Option<Range> {
+    let span = match piece.kind {
+        PieceKind::Copied => Span::sized(piece.origin, piece.size.into()),
+        PieceKind::Branch { .. } => {
+            Span::sized(piece.origin, 1)
+                .select(&block.branches, |it| it.span.start)
+                .first()?
+                .span
+        }
+        _ => return None,
+    };
+    Some(range_of(span))
+}
+
+fn place_of_dropped_jump(plan: &FunctionPlan<'_>, code: &FunctionCode, copy: CopyIndex) -> u64 {
+    match code.pieces_of(copy) {
+        (part, [.., last]) => new_range(part, last).end,
+        _ => {
+            code.address_of(Label::Start(plan.primary(plan.copies[copy].block)))
+                .0
+        }
+    }
+}
+
+fn new_range(part: &PartCode, piece: &Piece) -> Range {
+    let begin = part.address.0 + u64::from(piece.offset);
+    Range {
+        begin,
+        end: begin + u64::from(piece.size),
+    }
+}
+
+fn range_of(span: Span) -> Range {
+    Range {
+        begin: span.start.0,
+        end: span.end.0,
+    }
+}
+
+pub(super) fn byte_at(address: u64) -> Range {
+    Range {
+        begin: address,
+        end: address.saturating_add(1),
+    }
+}
+
+pub(super) fn size(range: Range) -> u64 {
+    range.end.saturating_sub(range.begin)
+}
+
+/// Sorts ranges, and joins those that meet.
+fn merged(mut ranges: Vec<Range>) -> Vec<Range> {
+    ranges.sort_unstable();
+    ranges.dedup_by(|next, last| {
+        let meets = next.begin <= last.end;
+        if meets {
+            last.end = last.end.max(next.end);
+        }
+        meets
+    });
+    ranges
+}

@@ -1,0 +1,255 @@
+//! Debug files, packages, stripping, and what the user is told.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use object::{Object, ObjectSection, ObjectSegment};
+
+use super::debugger::{comparable, gdb, session};
+use super::symbolizer::without_part;
+use super::{assert_same_text, ledger};
+use crate::support::*;
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial("debug_info::a_pair_can_be_made_of_the_output", |dir| {
+            let input = ledger(dir, MAPPED_CLANG, "");
+            let output = shuffle(&input, seed_of("pair"), &dir.join("after"));
+            detach(&output.path, "--strip-all");
+            assert_same_run(&input, &output.path, &[]);
+            assert_same_text(&session(&input, &input), &session(&output.path, &input));
+        }),
+        trial("debug_info::a_debug_file_is_updated", |dir| {
+            let whole = ledger(dir, "gcc -O2 -g", "-gz=zlib");
+            let (profile, expected) = (
+                random_profile(&dump(&whole), seed_of("debug file")),
+                session(&whole, &whole),
+            );
+            for strip in ["--strip-all", "--strip-debug"] {
+                let (input, output) = (dir.join("input"), dir.join("after"));
+                cmd!["cp", whole, input].text();
+                let companion = detach(&input, strip);
+                let report = rewrite(
+                    &input,
+                    &profile,
+                    &output,
+                    &["--debug-file", companion.to_str().unwrap()],
+                );
+                assert_eq!(report.warnings, [""; 0]);
+                assert!(!has_section(&output, ".debug_info"));
+                assert_eq!(
+                    has_section(&output, ".symtab"),
+                    has_section(&input, ".symtab")
+                );
+                let updated = output.with_added_extension("debug");
+                assert_eq!(symbols(&updated)["post.__old"], symbols(&whole)["post"]);
+                assert_same_text(&expected, &session(&output, &whole));
+            }
+        }),
+        trial("debug_info::a_debug_file_is_never_left_stale", |dir| {
+            let input = ledger(dir, MAPPED_CLANG, "");
+            let (profile, output) = (random_profile(&dump(&input), 1), dir.join("after"));
+            let companion = detach(&input, "--strip-debug");
+            let report = rewrite(&input, &profile, &output, &[]);
+            assert!(
+                report.warnings.concat().contains("--debug-file"),
+                "{report:?}"
+            );
+            assert!(!has_section(&output, ".gnu_debuglink"));
+
+            let option = ["--debug-file", companion.to_str().unwrap()];
+            let again = dir.join("again");
+            try_rewrite(&output, &profile, &again, &option)
+                .assert_exit(2)
+                .assert_stderr_has("build ids differ");
+            fs::write(&companion, "text").unwrap();
+            try_rewrite(&input, &profile, &again, &option)
+                .assert_exit(2)
+                .assert_stderr_has("not the input's debug file");
+        }),
+        trial("debug_info::a_package_is_updated", |dir| {
+            let input = ledger(dir, "clang-22 -O2 -g -gsplit-dwarf", "");
+            let expected = session(&input, &input);
+            llvm![
+                "llvm-dwp",
+                "-e",
+                input,
+                "-o",
+                input.with_added_extension("dwp")
+            ]
+            .text();
+            remove_dwo_files(dir);
+            let output = shuffle(&input, seed_of("package"), &dir.join("after"));
+            assert_eq!(output.report.warnings, [""; 0]);
+            assert_same_text(&expected, &session(&output.path, &input));
+        }),
+        trial("debug_info::missing_split_units_are_named", |dir| {
+            let input = ledger(
+                dir,
+                "clang-22 -O2 -g -gsplit-dwarf -fsplit-dwarf-inlining",
+                "",
+            );
+            remove_dwo_files(dir);
+            let output = shuffle(&input, seed_of("missing"), &dir.join("after"));
+            assert!(
+                output
+                    .report
+                    .warnings
+                    .concat()
+                    .contains("first.dwo and 1 more"),
+                "{:?}",
+                output.report
+            );
+            let [before, after] = [&input, &output.path].map(|binary| {
+                let text = comparable(&gdb(binary, "run crash\necho START\\n\nbacktrace"));
+                text.lines()
+                    .map(|line| without_part(line.split(" (").next().unwrap()).to_owned())
+                    .collect::<Vec<_>>()
+            });
+            assert!(before.len() == 5 && before == after, "{before:?} {after:?}");
+            super::symbolizer::assert_same_sources(&output, 150);
+        }),
+        trial("debug_info::the_code_does_not_depend_on_it", |dir| {
+            let input = ledger(dir, "gcc -O2 -g", "");
+            let (profile, bare) = (random_profile(&dump(&input), 1), dir.join("bare"));
+            cmd![
+                "objcopy",
+                "--strip-debug",
+                "--keep-file-symbols",
+                input,
+                bare
+            ]
+            .text();
+            let runs = [
+                (&input, "update", true),
+                (&input, "strip", false),
+                (&bare, "update", false),
+            ];
+            let images = runs.map(|(input, mode, has_dwarf)| {
+                let output = dir.join("out");
+                rewrite(input, &profile, &output, &["--debug-info", mode]);
+                assert_eq!(has_section(&output, ".debug_line"), has_dwarf);
+                let bytes = fs::read(output).unwrap();
+                let file = object::File::parse(&*bytes).unwrap();
+                // The first segment holds the file's header.
+                file.segments()
+                    .skip(1)
+                    .map(|it| it.data().unwrap().to_vec())
+                    .collect::<Vec<_>>()
+            });
+            assert!(images[0] == images[1] && images[0] == images[2]);
+        }),
+        trial("debug_info::damage_gives_a_message", |dir| {
+            let input = ledger(
+                dir,
+                "gcc -O2 -g -gpubnames -fno-asynchronous-unwind-tables",
+                "",
+            );
+            let (profile, bytes) = (random_profile(&dump(&input), 1), fs::read(&input).unwrap());
+            let file = object::File::parse(&*bytes).unwrap();
+            let sections: Vec<_> = file
+                .sections()
+                .filter(|it| it.name().unwrap().starts_with(".debug_"))
+                .collect();
+            let (mut rng, mut refused) = (fastrand::Rng::with_seed(seed_of("damage")), 0);
+            for _ in 0..100 {
+                let (start, size) = rng.choice(&sections).unwrap().file_range().unwrap();
+                let mut damaged = bytes.clone();
+                for _ in 0..rng.u8(1..4) {
+                    damaged[(start + rng.u64(..size)) as usize] =
+                        rng.choice([0, 1, 0x7f, 0xff]).unwrap();
+                }
+                fs::write(&input, damaged).unwrap();
+                let outcome = try_rewrite(&input, &profile, &dir.join("out"), &[]);
+                if !outcome.status.success() {
+                    outcome
+                        .assert_exit(2)
+                        .assert_stderr_has("--debug-info strip");
+                    refused += 1;
+                }
+            }
+            assert!(refused > 0);
+        }),
+        trial("debug_info::perf_finds_the_same_functions", |dir| {
+            let Corpus {
+                program, timing, ..
+            } = corpus("lua");
+            let output = shuffle(&program, seed_of("perf"), &dir.join("after"));
+            let [before, after] =
+                [&program, &output.path].map(|binary| shares(dir, binary, &timing));
+            assert!(before["luaV_execute"] > 15.0, "{before:?}");
+            for (name, share) in &before {
+                let found = after.get(name).copied().unwrap_or(0.0);
+                assert!(
+                    *share < 10.0 || found > share / 3.0,
+                    "{name}: {before:?} {after:?}"
+                );
+            }
+            let is_lost = |name: &str| name.starts_with("0x") || name.ends_with(".__old");
+            let lost: f64 = after
+                .iter()
+                .filter(|(name, _)| is_lost(name))
+                .map(|(_, share)| share)
+                .sum();
+            assert!(lost < 3.0, "{after:?}");
+        }),
+    ]
+}
+
+/// Moves a program's debug information to a file of its own, as a packager does.
+fn detach(binary: &Path, strip: &str) -> PathBuf {
+    let companion = binary.with_added_extension("symbols");
+    cmd!["objcopy", "--only-keep-debug", binary, companion].text();
+    cmd!["strip", strip, binary].text();
+    cmd!["objcopy", "--add-gnu-debuglink", companion, binary].text();
+    companion
+}
+
+fn remove_dwo_files(dir: &Path) {
+    for name in ["first.dwo", "ledger.dwo"] {
+        fs::remove_file(dir.join(name)).unwrap();
+    }
+}
+
+fn has_section(binary: &Path, name: &str) -> bool {
+    let bytes = fs::read(binary).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    file.section_by_name(name).is_some()
+}
+
+/// The percentage of samples that `perf report` gives each function of a program.
+fn shares(dir: &Path, binary: &Path, argument: &Path) -> BTreeMap<String, f64> {
+    let (data, name) = (dir.join("perf.data"), binary.file_name().unwrap());
+    cmd![
+        "perf",
+        "record",
+        "-N",
+        "-e",
+        "cpu-clock:u",
+        "-o",
+        data,
+        binary,
+        argument
+    ]
+    .text();
+    let mut shares = BTreeMap::new();
+    let report = cmd![
+        "perf",
+        "report",
+        "-i",
+        data,
+        "--stdio",
+        "-q",
+        "--sort=symbol",
+        "--dsos",
+        name
+    ]
+    .text();
+    for (share, symbol) in report.lines().filter_map(|line| line.split_once("%  [.] ")) {
+        let symbol = symbol.split_whitespace().next().unwrap();
+        *shares.entry(without_part(symbol).to_owned()).or_default() +=
+            share.trim().parse::<f64>().unwrap();
+    }
+    shares
+}
