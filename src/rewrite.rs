@@ -115,9 +115,16 @@ pub(crate) fn rewrite_program(
     })?;
     let file = program.image.file;
     let debug = timings.phase("debug information", || match options.debug_info {
-        DebugInfo::Update => {
-            debug::Changes::update(&mapped.path, program, &plan, &code, &redirects.unpatched)
-        }
+        DebugInfo::Update => debug::Changes::update(
+            debug::Paths {
+                input: &mapped.path,
+                output,
+            },
+            program,
+            &plan,
+            &code,
+            &redirects.unpatched,
+        ),
         DebugInfo::Strip => Ok(debug::Changes::strip(file)),
     })?;
     let companion = file
@@ -146,19 +153,18 @@ pub(crate) fn rewrite_program(
         additions: None,
     };
     let mut assembled = timings.phase("assemble", || output::assemble(&contents))?;
-    let mut side_files: Vec<(PathBuf, Output<'_>)> = Vec::new();
-    if let Some(companion) = companion {
-        side_files.push((
-            debug_path,
-            assembled.detach_debug_file(companion, &debug.sections)?,
-        ));
-    }
-    if !debug.package.is_empty() {
-        side_files.push((
-            output.with_added_extension("dwp"),
-            output::package(file, &debug.package),
-        ));
-    }
+    let debug_file = companion
+        .map(|it| assembled.detach_debug_file(it, &debug.sections))
+        .transpose()?;
+    let split_files = debug
+        .split_files
+        .iter()
+        .map(|it| (it.path.as_path(), output::relocatable(file, &it.sections)));
+    let side_files: Vec<_> = debug_file
+        .map(|it| (debug_path.as_path(), it))
+        .into_iter()
+        .chain(split_files)
+        .collect();
 
     let mut summary = Summary::new(
         profile,
@@ -172,10 +178,7 @@ pub(crate) fn rewrite_program(
     }
     summary.warnings.extend(assembled.notes.iter().cloned());
     summary.warnings.extend(debug.warnings.iter().cloned());
-    let written = side_files
-        .iter()
-        .map(|(path, _)| format!("wrote debug information to {}", path.display()));
-    summary.notes.extend(written);
+    summary.notes.extend(describe_side_files(&side_files));
     if options.sections == SectionStyle::Auto && options.sections.merges(summary.parts) {
         summary.notes.push(format!(
             "{} parts are merged into three sections; --sections cluster keeps one for each",
@@ -193,14 +196,26 @@ pub(crate) fn rewrite_program(
         let report = timings.phase("verify", || verify(mapped.bytes(), result.bytes()))?;
         report.check()?;
     }
-    let stage =
-        |(path, file): &(PathBuf, Output<'_>)| Staged::write(path, None, |out| file.write_to(out));
-    let side_files: Vec<Staged> = side_files.iter().map(stage).collect::<Result<_>>()?;
-    side_files
-        .into_iter()
-        .chain([staged])
-        .try_for_each(Staged::commit)?;
+    for (path, file) in &side_files {
+        let folder = path.parent().unwrap_or(path);
+        std::fs::create_dir_all(folder).map_err(Error::io("create", folder))?;
+        Staged::write(path, None, |out| file.write_to(out))?.commit()?;
+    }
+    staged.commit()?;
     Ok(summary)
+}
+
+/// Names each file, or the folder of the `.dwo` files.
+fn describe_side_files(files: &[(&Path, Output<'_>)]) -> Vec<String> {
+    let places = files.iter().map(|&(path, _)| match path.parent() {
+        Some(folder) if path.extension().is_some_and(|it| it == "dwo") => folder,
+        _ => path,
+    });
+    let mut notes: Vec<_> = places
+        .map(|it| format!("wrote debug information to {}", it.display()))
+        .collect();
+    notes.dedup();
+    notes
 }
 
 fn check_gates(summary: &Summary, options: &RewriteOptions) -> Result<()> {

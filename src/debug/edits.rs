@@ -1,5 +1,7 @@
 //! What becomes of each attribute of one entry.
 
+use std::path::Path;
+
 use gimli::{
     Attribute, AttributeSpecification, AttributeValue, DwAt, DwForm, Format, Range, constants,
 };
@@ -24,6 +26,8 @@ pub(super) enum Edit {
     End(Range),
     /// To the entry that had this offset in the unit. It gets four bytes, as entries move apart.
     Reference(u64),
+    /// The new path of the unit's `.dwo` file.
+    DwoPath,
     Offset(DwAt, Target),
     Index(DwAt, DwForm, u64),
 }
@@ -46,6 +50,7 @@ impl Slot<'_> {
             Edit::Address(_) => (name, constants::DW_FORM_addr),
             Edit::End(_) if version < 4 => (name, constants::DW_FORM_addr),
             Edit::End(_) => (name, constants::DW_FORM_data4),
+            Edit::DwoPath => (name, constants::DW_FORM_string),
             Edit::Reference(_) => (name, constants::DW_FORM_ref4),
             Edit::Offset(name, _) if version >= 4 => (name, constants::DW_FORM_sec_offset),
             Edit::Offset(name, _) if format == Format::Dwarf32 => (name, constants::DW_FORM_data4),
@@ -98,7 +103,11 @@ pub(super) fn move_unit(
     if !extent.has_moved(moves) {
         return;
     }
-    let edit = Edit::ranges(constants::DW_AT_ranges, &moves.code(&extent.ranges), lists);
+    let edit = Edit::ranges(
+        constants::DW_AT_ranges,
+        &moves.unit_code(&extent.ranges),
+        lists,
+    );
     for slot in slots {
         match slot.attribute.name() {
             constants::DW_AT_high_pc if extent.is_list => slot.edit = Edit::Drop,
@@ -185,13 +194,25 @@ pub(super) fn move_call<'a>(unit: Unit<'a>, slots: &mut [Slot<'a>], copy: &Fragm
     Ok(())
 }
 
-pub(super) fn move_lines(slots: &mut [Slot<'_>], is_root: bool) {
+/// What a unit has that is new, apart from its entries and lists.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Renewed<'a> {
+    pub(super) lines: bool,
+    pub(super) dwo_path: Option<&'a Path>,
+}
+
+pub(super) fn renew(slots: &mut [Slot<'_>], renewed: Renewed<'_>, is_root: bool) {
     for slot in slots {
         slot.edit = match slot.attribute.name() {
-            name @ constants::DW_AT_stmt_list if is_root => {
+            name @ constants::DW_AT_stmt_list if renewed.lines && is_root => {
                 Edit::Offset(name, Target::Added(Table::Lines, 0))
             }
-            DW_AT_LLVM_STMT_SEQUENCE => Edit::Drop,
+            DW_AT_LLVM_STMT_SEQUENCE if renewed.lines => Edit::Drop,
+            constants::DW_AT_dwo_name | constants::DW_AT_GNU_dwo_name
+                if renewed.dwo_path.is_some() =>
+            {
+                Edit::DwoPath
+            }
             _ => continue,
         };
     }

@@ -12,7 +12,7 @@ use gimli::{
 use super::abbreviations::Abbreviations;
 use super::breakpoints::Stop;
 use super::buffer::{Buffer, Field, Link, Shifts, Table, Target};
-use super::edits::{self, Edit, Slot};
+use super::edits::{self, Edit, Renewed, Slot};
 use super::lists::Lists;
 use super::moves::{Fragment, Moves};
 use super::scopes::Extent;
@@ -53,7 +53,7 @@ struct Copier<'a, 'b> {
     moves: &'b Moves,
     no_moves: Moves,
     stops: &'b [Stop],
-    has_new_lines: bool,
+    renewed: Renewed<'b>,
     lists: &'b mut Lists<'a>,
     abbreviations: Abbreviations<'a>,
     out: Buffer,
@@ -70,7 +70,7 @@ pub(super) fn copy<'a>(
     old: &'a [u8],
     moves: &Moves,
     stops: &[Stop],
-    has_new_lines: bool,
+    renewed: Renewed<'_>,
     lists: &mut Lists<'a>,
 ) -> Result<Tree> {
     let mut copier = Copier {
@@ -79,7 +79,7 @@ pub(super) fn copy<'a>(
         moves,
         no_moves: Moves::default(),
         stops,
-        has_new_lines,
+        renewed,
         lists,
         abbreviations: Abbreviations::read(unit)?,
         out: Buffer::default(),
@@ -252,9 +252,7 @@ impl<'a, 'b> Copier<'a, 'b> {
             let rest = &self.stops[self.stops.partition_point(|stop| stop.scope < offset)..];
             opened.stops = &rest[..rest.partition_point(|stop| stop.scope == offset)];
         }
-        if self.has_new_lines {
-            edits::move_lines(&mut self.slots, is_root);
-        }
+        edits::renew(&mut self.slots, self.renewed, is_root);
         edits::move_lists(unit, &mut self.slots, moves, self.lists)
     }
 
@@ -267,6 +265,14 @@ impl<'a, 'b> Copier<'a, 'b> {
             match slot.edit {
                 Edit::Keep => copy_value(out, slot.attribute, slot.bytes, encoding),
                 Edit::Drop => {}
+                Edit::DwoPath => {
+                    let path = self
+                        .renewed
+                        .dwo_path
+                        .map(|it| it.as_os_str().as_encoded_bytes());
+                    out.bytes
+                        .extend(path.unwrap_or_default().iter().chain(&[0]));
+                }
                 Edit::Address(address) => out.number(address, 8),
                 Edit::End(range) if encoding.version < 4 => out.number(range.end, 8),
                 Edit::End(range) => out.number(range.end - range.begin, 4),

@@ -101,7 +101,7 @@ fn address_ranges(old: &[u8], layout: &Layout, moves: &Moves) -> Result<Vec<u8>>
             .resize(start + (out.bytes.len() - start).next_multiple_of(16), 0);
         let ranges: gimli::Result<Vec<_>> =
             header.entries().map(|entry| Ok(entry?.range())).collect();
-        for range in moves.code(&ranges?) {
+        for range in moves.unit_code(&ranges?) {
             out.number(range.begin, 8);
             out.number(size(range), 8);
         }
@@ -283,7 +283,7 @@ fn gdb_index(
             },
             input.read_u32()?,
         );
-        for range in moves.code(&[range]) {
+        for range in moves.unit_code(&[range]) {
             addresses.number(range.begin, 8);
             addresses.number(range.end, 8);
             addresses.number(unit.into(), 4);

@@ -60,6 +60,7 @@ pub(super) fn update(
         runs.extend(
             unmoved
                 .chain(moves.moved(sequence.range))
+                .chain(moves.old_entries(sequence.range))
                 .map(|fragment| (fragment, sequence)),
         );
     }
@@ -80,7 +81,9 @@ pub(super) fn update(
         let position = |it: &PlacedRow| (it.row.file, it.row.line);
         let repeats = |(before, new): (&[PlacedRow], &[PlacedRow])| {
             before.last().zip(new.first()).is_some_and(|(before, new)| {
-                new.row.is_statement && position(before) == position(new)
+                new.row.is_statement
+                    && new.row.address == fragment.new.begin
+                    && position(before) == position(new)
             })
         };
         if !continues || repeats(rows.split_at(first)) {
@@ -221,8 +224,10 @@ fn write(
                 .bytes
                 .extend([0, 9, constants::DW_LNE_set_address.0]);
             writer.out.number(placed.row.address, 8);
+            // GNU addr2line takes the default file of DWARF 5 to be another, so it is always set.
             writer.state = Row {
                 address: placed.row.address,
+                file: u32::MAX,
                 ..initial
             };
         }

@@ -20,11 +20,13 @@ mod link;
 mod lists;
 mod moves;
 mod package;
+mod packing;
 mod scopes;
 mod sections;
+mod split_files;
 mod units;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gimli::SectionId;
 use rayon::prelude::*;
@@ -73,9 +75,21 @@ pub(crate) struct Changes {
     pub(crate) sections: Vec<NonLoaded>,
     /// The input's sections to leave out, by index.
     pub(crate) dropped: Vec<usize>,
-    /// The sections of a `.dwp` file, if there are split units.
-    pub(crate) package: Vec<NonLoaded>,
+    pub(crate) split_files: Vec<SplitFile>,
     pub(crate) warnings: Vec<String>,
+}
+
+/// A `.dwo` file or a package.
+pub(crate) struct SplitFile {
+    pub(crate) path: PathBuf,
+    pub(crate) sections: Vec<NonLoaded>,
+}
+
+/// Split units are found from the one and named after the other.
+#[derive(Clone, Copy)]
+pub(crate) struct Paths<'a> {
+    pub(crate) input: &'a Path,
+    pub(crate) output: &'a Path,
 }
 
 /// Sections that name old addresses, or a file that does, and that cannot be updated.
@@ -109,9 +123,9 @@ impl Changes {
         }
     }
 
-    /// `path` is the input's, and `unpatched` the old entries that do not lead to the new code.
+    /// `unpatched` are the old entries that do not lead to the new code.
     pub(crate) fn update(
-        path: &Path,
+        paths: Paths<'_>,
         program: &Program<'_>,
         plan: &Plan<'_>,
         code: &Code,
@@ -134,7 +148,7 @@ impl Changes {
         let holder = file.debug_holder();
         if holder.sections.iter().any(Section::is_debug_information) {
             let moves = Moves::new(program, plan, code, unpatched);
-            changes.update_dwarf(path, holder, plan, code, &moves).map_err(|problem| {
+            changes.update_dwarf(paths, holder, plan, code, &moves).map_err(|problem| {
                 Error::Unsupported(format!("cannot update the debug information ({problem}); --debug-info strip leaves it out"))
             })?;
         }
@@ -143,7 +157,7 @@ impl Changes {
 
     fn update_dwarf(
         &mut self,
-        path: &Path,
+        paths: Paths<'_>,
         file: &Elf<'_>,
         plan: &Plan<'_>,
         code: &Code,
@@ -162,10 +176,10 @@ impl Changes {
             self.warnings
                 .push(format!("split debug information cannot be used: {problem}"))
         };
-        let sources = package::find(path, &dwarf, &units)
+        let sources = split_files::find(paths.input, &dwarf, &units)
             .map_err(&mut unusable)
             .unwrap_or_default();
-        let package = Package::read(&sources)
+        let package = Package::read(&sources, paths.output)
             .map_err(unusable)
             .unwrap_or_default();
 
@@ -194,7 +208,17 @@ impl Changes {
             .into_par_iter()
             .map(|(name, bytes)| sections.replacement(name, bytes))
             .collect();
-        self.package = package.write(linked.split_units)?;
+        self.split_files = package.write(&linked.split_units, paths.output)?;
+        let stale = paths.output.with_added_extension("dwp");
+        if units.iter().any(|unit| unit.dwo_id.is_some())
+            && stale.exists()
+            && self.split_files.iter().all(|it| it.path != stale)
+        {
+            self.warnings.push(format!(
+                "debuggers will read {}, which was not made for this output; remove it",
+                stale.display()
+            ));
+        }
         Ok(())
     }
 }

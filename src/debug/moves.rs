@@ -117,6 +117,8 @@ pub(super) struct Moves {
     by_origin: Fragments,
     /// By where registers and stack were as they are at each new byte: for variables.
     by_state: Fragments,
+    /// Old bodies that only jump to the new code, each standing for its first byte.
+    old_entries: Fragments,
     /// The old bodies, sorted.
     vacated: Vec<Range>,
 }
@@ -152,7 +154,18 @@ impl Moves {
             ))
         };
         let old_ranges = plan.functions.iter().flat_map(|it| &it.graph.ranges);
+        let patched = plan
+            .functions
+            .iter()
+            .map(|it| it.graph.ranges[0])
+            .filter(|it| !unpatched.contains(&it.start));
+        let as_entry = |span: Span| Fragment {
+            old: byte_at(span.start.0),
+            new: range_of(span),
+            role: Role::Filler,
+        };
         Self {
+            old_entries: Fragments::new(patched.map(as_entry).collect()),
             by_origin: Fragments::new(by_origin.concat()),
             by_state: Fragments::new(by_state.concat()),
             vacated: merged(old_ranges.map(with_padding).collect()),
@@ -195,6 +208,17 @@ impl Moves {
         self.by_origin
             .overlapping(range)
             .filter_map(move |it| it.clip(range))
+    }
+
+    /// The old bodies that start in `range`. A call through a pointer may pass their entries, and a
+    /// debugger steps into a call only if it finds a line there.
+    pub(super) fn old_entries(&self, range: Range) -> impl Iterator<Item = Fragment> {
+        self.old_entries.overlapping(range).copied()
+    }
+
+    /// The code of a unit that had `ranges`, sorted. It keeps them, for the old entries' lines.
+    pub(super) fn unit_code(&self, ranges: &[Range]) -> Vec<Range> {
+        merged([ranges, &self.code(ranges)].concat())
     }
 
     /// All the code that comes from `ranges`, sorted.

@@ -1,16 +1,19 @@
 //! Updating one unit, and the split unit that belongs to it.
 
+use std::path::Path;
+
 use gimli::{Section as _, UnitType, constants};
 
 use super::abbreviations::Abbreviations;
 use super::breakpoints::Stop;
 use super::buffer::{Buffer, Link, Shifts, Target};
+use super::edits::Renewed;
 use super::lists::{AddedLists, Lists};
 use super::moves::Moves;
 use super::package::Package;
 use super::scopes::{self, Extent};
 use super::sections::Sections;
-use super::{Result, Unit, entries, lines};
+use super::{Result, Unit, entries, lines, split_files};
 
 /// A copy of a unit, and what it adds to the side tables. Only its own references are filled in.
 pub(super) struct Copied {
@@ -56,7 +59,7 @@ pub(super) fn update<'a>(
             .and_then(|it| unit.attr_string(it).ok());
         let is_llvm = producer.is_some_and(|it| it.to_string_lossy().contains("clang"));
         let main = (abbreviations.has_outside_references || !is_llvm)
-            .then(|| copy(unit, locations, &Moves::default(), &[], None));
+            .then(|| copy(unit, locations, &Moves::default(), &[], None, None));
         return Ok(Updated {
             main: main.transpose()?,
             ..Updated::default()
@@ -66,7 +69,14 @@ pub(super) fn update<'a>(
     let Some(id) = unit.dwo_id else {
         let (lines, stops) =
             lines::update(unit, &scopes::moved_scopes(unit, moves)?, moves)?.unzip();
-        let main = copy(unit, locations, moves, &stops.unwrap_or_default(), lines)?;
+        let main = copy(
+            unit,
+            locations,
+            moves,
+            &stops.unwrap_or_default(),
+            lines,
+            None,
+        )?;
         return Ok(Updated {
             main: Some(main),
             ..Updated::default()
@@ -75,13 +85,9 @@ pub(super) fn update<'a>(
     let Some(member) = package.compile_unit(id) else {
         let lines = lines::update(unit, &[], moves)?.map(|(lines, _)| lines);
         return Ok(Updated {
-            main: Some(copy(unit, locations, moves, &[], lines)?),
+            main: Some(copy(unit, locations, moves, &[], lines, None)?),
             split: None,
-            missing: Some(
-                super::package::dwo_name(unit)?
-                    .to_string_lossy()
-                    .into_owned(),
-            ),
+            missing: Some(split_files::dwo_name(unit)?.to_string_lossy().into_owned()),
         });
     };
     let mut dwarf = member.dwarf();
@@ -94,12 +100,20 @@ pub(super) fn update<'a>(
     let split = split.unit_ref(&dwarf);
     let (lines, stops) = lines::update(unit, &scopes::moved_scopes(split, moves)?, moves)?.unzip();
     Ok(Updated {
-        main: Some(copy(unit, locations, moves, &[], lines)?),
+        main: Some(copy(
+            unit,
+            locations,
+            moves,
+            &[],
+            lines,
+            package.new_dwo_path(id).as_deref(),
+        )?),
         split: Some(copy(
             split,
             member.part(section),
             moves,
             &stops.unwrap_or_default(),
+            None,
             None,
         )?),
         missing: None,
@@ -112,6 +126,7 @@ fn copy<'a>(
     moves: &Moves,
     stops: &[Stop],
     lines: Option<Buffer>,
+    dwo_path: Option<&Path>,
 ) -> Result<Copied> {
     let mut lists = Lists::new(unit, old_locations);
     let mut tree = entries::copy(
@@ -119,7 +134,10 @@ fn copy<'a>(
         bytes_of(unit.dwarf.debug_info.reader().slice(), &unit.header),
         moves,
         stops,
-        lines.is_some(),
+        Renewed {
+            lines: lines.is_some(),
+            dwo_path,
+        },
         &mut lists,
     )?;
     let is_split = unit.dwarf.file_type == gimli::DwarfFileType::Dwo;

@@ -23,7 +23,7 @@ use object::pod::{bytes_of, bytes_of_slice};
 
 pub(crate) use sections::NonLoaded;
 pub use sections::SectionStyle;
-pub(crate) use side_files::{debug_link, package};
+pub(crate) use side_files::{debug_link, relocatable};
 pub(crate) use staged::Staged;
 
 use crate::elf::{Elf, FileHeader, LE, PAGE, Segment, claims};

@@ -1,4 +1,4 @@
-//! The files beside the output that only debuggers read: a debug file and a DWARF package.
+//! The files beside the output that only debuggers read: a debug file and split DWARF.
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
@@ -27,7 +27,7 @@ pub(crate) fn debug_link(name: &OsStr) -> NonLoaded {
 }
 
 /// A relocatable file that holds just these sections.
-pub(crate) fn package<'a>(input: &Elf<'_>, sections: &'a [NonLoaded]) -> Output<'a> {
+pub(crate) fn relocatable<'a>(input: &Elf<'_>, sections: &'a [NonLoaded]) -> Output<'a> {
     let mut header = *input.header;
     header.e_type.set(LE, elf::ET_REL);
     header.e_entry.set(LE, 0);

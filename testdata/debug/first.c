@@ -1,5 +1,8 @@
 /* A unit to link before another, so that the other's entries move when this one grows. */
 extern volatile long audit;
+#ifdef __cplusplus
+extern "C"
+#endif
 void record(long amount);
 
 static inline long twice(const long *value) {

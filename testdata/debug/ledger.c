@@ -4,6 +4,10 @@
 
 #define APART __attribute__((noinline))
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 struct account {
     long balance;
     int overdrafts;
@@ -83,6 +87,10 @@ APART static long swings(int day) {
     record(day);
     return day % 3 == 2 ? -2 * amount : amount;
 }
+
+#ifdef __cplusplus
+}
+#endif
 
 long (*volatile source)(int) = swings;
 

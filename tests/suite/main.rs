@@ -9,6 +9,7 @@ mod address_maps;
 mod command_line;
 mod comparing;
 mod csmith;
+mod debug_info;
 mod mutants;
 mod oracle;
 mod output_shape;
@@ -26,6 +27,7 @@ fn main() -> std::process::ExitCode {
         // The slowest come first, so that no core idles at the end.
         real_programs::trials(),
         shipped::trials(),
+        debug_info::trials(),
         programs::trials(),
         csmith::trials(),
         stale_profiles::trials(),

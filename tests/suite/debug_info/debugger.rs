@@ -17,7 +17,7 @@ pub fn trials() -> Vec<Trial> {
                     let output = dir.join("after");
                     let report = rewrite(&input, every_block_apart(&dump(&input)), &output, &[]);
                     assert!(report.parts > 30 && report.clones > 10, "{report:?}");
-                    assert_same_text(&session(&input, &input), &session(&output, &input));
+                    Session::record(&input).assert_same_in(&output);
                 },
             ),
             trial(format!("debug_info::core_dump::{name}"), move |dir| {
@@ -52,7 +52,7 @@ pub fn trials() -> Vec<Trial> {
             let first = shuffle(&input, seed_of("first"), &dir.join("first"));
             let second = shuffle(&first.path, seed_of("second"), &dir.join("after"));
             super::assert_no_new_errors(&second);
-            assert_same_text(&session(&input, &input), &session(&second.path, &input));
+            Session::record(&input).assert_same_in(&second.path);
         }),
         trial("debug_info::unmoved_unit_behind_a_moved_one", |dir| {
             // GCC's expressions name entries by their offset in the section.
@@ -60,9 +60,9 @@ pub fn trials() -> Vec<Trial> {
             let output = shuffle_where(&input, 1, &dir.join("after"), |it| {
                 it.name.starts_with("open")
             });
-            let before = session(&input, &input);
-            assert!(before.contains("<synthetic pointer>"), "{before}");
-            assert_same_text(&before, &session(&output.path, &input));
+            let before = Session::record(&input);
+            assert!(before.text.contains("<synthetic pointer>"));
+            before.assert_same_in(&output.path);
         }),
         trial("debug_info::step_into_a_callback", |dir| {
             // In a fixed-address file, pointers lead to the jump at the old entry.
@@ -75,7 +75,7 @@ pub fn trials() -> Vec<Trial> {
                 .0;
             let text = gdb(
                 &output.path,
-                &format!("tbreak ledger.c:{line}\nrun\nstep\necho START\\n\nbacktrace"),
+                &format!("tbreak ledger.c:{line}\nrun\nstep\nstep\necho START\\n\nbacktrace"),
             );
             assert!(comparable(&text).starts_with("#0  swings ("), "{text}");
         }),
@@ -153,7 +153,22 @@ pub fn comparable(text: &str) -> String {
             .filter(|word| !is_address(word))
             .collect::<String>()
     };
-    lines.map(|line| words(line) + "\n").collect()
+    // Of several lines that start at one address, gdb may show any.
+    let innermost = |line: &str| {
+        line.split(" at /")
+            .next()
+            .filter(|_| line.starts_with("#0"))
+            .map(words)
+    };
+    // A pointer may lead to the old entry.
+    lines
+        .map(|line| {
+            innermost(line)
+                .unwrap_or_else(|| words(line))
+                .replace("..old>", ">")
+                + "\n"
+        })
+        .collect()
 }
 
 fn source_lines() -> Vec<(usize, String)> {
@@ -162,29 +177,41 @@ fn source_lines() -> Vec<(usize, String)> {
 }
 
 /// Stops at every line and shows each frame's variables, then stops at functions and finishes them.
-#[track_caller]
-pub fn session(binary: &Path, original: &Path) -> String {
-    let lines = breakable_lines(original);
-    let mut script: String = lines
-        .iter()
-        .map(|line| format!("break ledger.c:{line}\n"))
-        .collect();
-    script += &format!(
-        "commands 1-{}\nsilent\nbacktrace -full\ncontinue\nend\n",
-        lines.len()
-    );
-    script += "echo START\\n\nrun > /dev/null\ndelete\n";
-    for function in ["post", "penalty", "swings", "settle"] {
+pub struct Session {
+    script: String,
+    text: String,
+}
+
+impl Session {
+    #[track_caller]
+    pub fn record(binary: &Path) -> Self {
+        let lines = breakable_lines(binary);
+        let mut script: String = lines
+            .iter()
+            .map(|line| format!("break ledger.c:{line}\n"))
+            .collect();
         script += &format!(
-            "echo BREAK\\n\ntbreak -qualified {function}\nrun > /dev/null\ninfo args\nfinish\n"
+            "commands 1-{}\nsilent\nprintf \"STOP %d\\n\", $_hit_bpnum\nbacktrace -full\ncontinue\nend\n",
+            lines.len()
         );
+        script += "echo START\\n\nrun > /dev/null\ndelete\n";
+        for function in ["post", "penalty", "swings", "settle"] {
+            script += &format!(
+                "echo BREAK\\n\ntbreak -qualified {function}\nrun > /dev/null\ninfo args\nfinish\n"
+            );
+        }
+        let text = comparable(&gdb(binary, &script));
+        assert!(
+            text.matches("#2 ").count() > 100 && text.matches("Value returned").count() >= 3,
+            "{text}"
+        );
+        Self { script, text }
     }
-    let text = comparable(&gdb(binary, &script));
-    assert!(
-        text.matches("#2 ").count() > 100 && text.matches("Value returned").count() >= 3,
-        "{text}"
-    );
-    text
+
+    #[track_caller]
+    pub fn assert_same_in(&self, binary: &Path) {
+        assert_same_text(&self.text, &comparable(&gdb(binary, &self.script)));
+    }
 }
 
 /// The lines of `ledger.c` on which gdb stops, other than at a jump, which a new layout may drop.

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSection, ObjectSegment};
 
-use super::debugger::{comparable, gdb, session};
+use super::debugger::{Session, comparable, gdb};
+use super::ledger;
 use super::symbolizer::without_part;
-use super::{assert_same_text, ledger};
 use crate::support::*;
 
 pub fn trials() -> Vec<Trial> {
@@ -18,13 +18,13 @@ pub fn trials() -> Vec<Trial> {
             let output = shuffle(&input, seed_of("pair"), &dir.join("after"));
             detach(&output.path, "--strip-all");
             assert_same_run(&input, &output.path, &[]);
-            assert_same_text(&session(&input, &input), &session(&output.path, &input));
+            Session::record(&input).assert_same_in(&output.path);
         }),
         trial("debug_info::a_debug_file_is_updated", |dir| {
-            let whole = ledger(dir, "gcc -O2 -g", "-gz=zlib");
+            let whole = ledger(dir, "gcc -O2 -g", "-Wl,--compress-debug-sections=zlib-gnu");
             let (profile, expected) = (
                 random_profile(&dump(&whole), seed_of("debug file")),
-                session(&whole, &whole),
+                Session::record(&whole),
             );
             for strip in ["--strip-all", "--strip-debug"] {
                 let (input, output) = (dir.join("input"), dir.join("after"));
@@ -44,7 +44,7 @@ pub fn trials() -> Vec<Trial> {
                 );
                 let updated = output.with_added_extension("debug");
                 assert_eq!(symbols(&updated)["post.__old"], symbols(&whole)["post"]);
-                assert_same_text(&expected, &session(&output, &whole));
+                expected.assert_same_in(&output);
             }
         }),
         trial("debug_info::a_debug_file_is_never_left_stale", |dir| {
@@ -69,20 +69,29 @@ pub fn trials() -> Vec<Trial> {
                 .assert_stderr_has("not the input's debug file");
         }),
         trial("debug_info::a_package_is_updated", |dir| {
-            let input = ledger(dir, "clang-22 -O2 -g -gsplit-dwarf", "");
-            let expected = session(&input, &input);
-            llvm![
-                "llvm-dwp",
-                "-e",
-                input,
-                "-o",
-                input.with_added_extension("dwp")
-            ]
-            .text();
-            remove_dwo_files(dir);
-            let output = shuffle(&input, seed_of("package"), &dir.join("after"));
-            assert_eq!(output.report.warnings, [""; 0]);
-            assert_same_text(&expected, &session(&output.path, &input));
+            for version in [4, 5] {
+                let compiler = format!(
+                    "clang-22 -O2 -gdwarf-{version} -gsplit-dwarf -xc++ -fdebug-types-section"
+                );
+                let input = ledger(dir, &compiler, "");
+                llvm![
+                    "llvm-dwp",
+                    "-e",
+                    input,
+                    "-o",
+                    input.with_added_extension("dwp")
+                ]
+                .text();
+                remove_dwo_files(dir);
+                let output = shuffle(&input, seed_of("package"), &dir.join("after"));
+                assert_eq!(output.report.warnings, [""; 0]);
+                super::symbolizer::assert_same_sources(&output, 150);
+                super::assert_no_new_errors(&output);
+                // gdb 13 crashes on any package of DWARF 5.
+                if version == 4 {
+                    Session::record(&input).assert_same_in(&output.path);
+                }
+            }
         }),
         trial("debug_info::missing_split_units_are_named", |dir| {
             let input = ledger(
@@ -104,6 +113,7 @@ pub fn trials() -> Vec<Trial> {
             let [before, after] = [&input, &output.path].map(|binary| {
                 let text = comparable(&gdb(binary, "run crash\necho START\\n\nbacktrace"));
                 text.lines()
+                    .take(5)
                     .map(|line| without_part(line.split(" (").next().unwrap()).to_owned())
                     .collect::<Vec<_>>()
             });

@@ -48,22 +48,14 @@ const BUILDS: &[(&str, &str, &str)] = &[
         MAPPED_CLANG,
         "-fuse-ld=lld -Wl,--compress-debug-sections=zstd",
     ),
-    (
-        "clang_split",
-        "clang-22 -O2 -g -gsplit-dwarf -xc++ -fdebug-types-section",
-        "",
-    ),
+    ("clang_split", "clang-22 -O2 -g -gsplit-dwarf -xc++", ""),
     (
         "clang_split_dwarf4",
         "clang-22 -O2 -gdwarf-4 -gsplit-dwarf",
         "",
     ),
     ("gcc", "gcc -O2 -g", ""),
-    (
-        "gcc_dwarf3",
-        "gcc -O2 -gdwarf-3",
-        "-Wl,--compress-debug-sections=zlib-gnu",
-    ),
+    ("gcc_dwarf3", "gcc -O2 -gdwarf-3 -gstrict-dwarf", ""),
     (
         "gcc_dwarf4_zlib",
         "gcc -O2 -gdwarf-4 -fdebug-types-section",
@@ -76,7 +68,11 @@ const BUILDS: &[(&str, &str, &str)] = &[
         "",
     ),
     ("gcc_split", "gcc -O2 -g -gsplit-dwarf", ""),
-    ("gcc_split_dwarf4", "gcc -O2 -gdwarf-4 -gsplit-dwarf", ""),
+    (
+        "gcc_split_dwarf4",
+        "gcc -O2 -gdwarf-4 -gsplit-dwarf -fdebug-types-section",
+        "",
+    ),
 ];
 
 pub fn trials() -> Vec<Trial> {
@@ -111,12 +107,18 @@ pub fn trials() -> Vec<Trial> {
             assert_no_new_errors(&output);
         }),
     ];
-    for (name, compiler) in [("clang", MAPPED_CLANG), ("gcc", "g++ -O2 -g")] {
+    for (name, compiler) in [
+        ("clang", MAPPED_CLANG),
+        ("gcc", "g++ -O2 -g"),
+        ("gcc_dwarf4", "g++ -O2 -gdwarf-4 -gstrict-dwarf"),
+    ] {
         trials.push(trial(format!("debug_info::cpp_by_{name}"), move |dir| {
             let input = compile(dir, "corpus/exceptions.cpp", compiler, "");
             let output = shuffle(&input, seed_of(name), &dir.join("out"));
             symbolizer::assert_same_sources(&output, 3000);
-            assert_no_new_errors(&output);
+            if can_be_verified(compiler) {
+                assert_no_new_errors(&output);
+            }
         }));
     }
     for &(name, compiler, link_flags) in BUILDS {
@@ -128,17 +130,19 @@ pub fn trials() -> Vec<Trial> {
                 compressed_sections(&output.path),
                 compressed_sections(&input)
             );
-            let expected = debugger::session(&input, &input);
+            let expected = debugger::Session::record(&input);
             symbolizer::assert_same_sources(&output, 150);
-            assert_no_new_errors(&output);
-            // The output has a package of its own.
+            if can_be_verified(compiler) {
+                assert_no_new_errors(&output);
+            }
+            // The output has its own.
             for file in files_in(dir)
                 .iter()
                 .filter(|it| it.extension().is_some_and(|it| it == "dwo"))
             {
                 fs::remove_file(file).unwrap();
             }
-            assert_same_text(&expected, &debugger::session(&output.path, &input));
+            expected.assert_same_in(&output.path);
         }));
     }
     trials.extend(debugger::trials());
@@ -161,6 +165,11 @@ fn ledger(dir: &Path, compiler: &str, link_flags: &str) -> PathBuf {
         &format!("{driver} {link_flags}"),
         &dir.join("start"),
     )
+}
+
+/// LLVM's verifier never ends on a call site in a lexical block, which only GCC writes.
+fn can_be_verified(compiler: &str) -> bool {
+    compiler.starts_with("clang") || compiler.contains("-gstrict-dwarf")
 }
 
 /// Each compressed section, with its format.

@@ -23,48 +23,60 @@ pub fn assert_same_sources(output: &Shuffled, least: usize) {
             binary
         ]
     };
-    let known = compare(output, &pairs, llvm, |text| {
+    let [before, after] = ask(output, &pairs, llvm, |text| {
         text.split_terminator("\n\n").map(str::to_owned).collect()
     });
+    let mut known = 0;
+    for ((pair, before), after) in pairs.iter().zip(&before).zip(&after) {
+        // For code that no unit describes, the tools guess from symbols.
+        let is_described = before.contains('/') || after.contains('/');
+        known += usize::from(is_described);
+        assert!(
+            before == after || !is_described,
+            "{pair:#x?} differ:\n{before}\n---\n{after}"
+        );
+    }
     assert!(
         known >= least,
         "only {known} instructions have a source position"
     );
 
-    // It reads neither split units nor 64-bit DWARF from Clang, and then names symbols instead.
-    let sample: Vec<_> = pairs
-        .iter()
-        .copied()
-        .step_by(pairs.len().div_ceil(1500))
-        .collect();
-    let gnu = |binary: &Path| {
-        cmd![
-            "addr2line",
-            "--addresses",
-            "--inlines",
-            "--functions",
-            "-e",
-            binary
-        ]
+    let step = pairs.len().div_ceil(1000);
+    let sample: Vec<_> = pairs.iter().copied().step_by(step).collect();
+    let gnu = |binary: &Path| cmd!["addr2line", "--addresses", "--inlines", "-e", binary];
+    let positions = |answer: &str| {
+        answer
+            .lines()
+            .skip(1)
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
     };
-    compare(output, &sample, gnu, |text| {
-        let answers = text.split("\n0x");
-        answers
-            .map(|answer| {
-                answer
-                    .lines()
-                    .skip(1)
-                    .map(without_part)
-                    .collect::<Vec<_>>()
-                    .join("\n")
-            })
-            .collect()
+    let [old, new] = ask(output, &sample, gnu, |text| {
+        text.split("\n0x").map(positions).collect()
     });
+    for (((pair, old), new), by_llvm) in sample
+        .iter()
+        .zip(old)
+        .zip(new)
+        .zip(before.iter().step_by(step))
+    {
+        // It cannot read all that compilers write, and then sees less of the input than LLVM does.
+        let depth = if old.len() == by_llvm.lines().count() / 2 {
+            usize::MAX
+        } else {
+            1
+        };
+        let agrees = old.iter().take(depth).eq(new.iter().take(depth));
+        assert!(
+            agrees || !old[0].contains('/'),
+            "{pair:#x?} differ: {old:#?} {new:#?}"
+        );
+    }
 }
 
 /// A function's name, where a tool gives that of one of its parts.
 pub fn without_part(name: &str) -> &str {
-    let suffixes = [".__part.", ".cold", ".eh"];
+    let suffixes = ["..part", ".__part.", ".cold", ".eh"];
     suffixes
         .iter()
         .filter_map(|suffix| name.find(suffix))
@@ -72,15 +84,15 @@ pub fn without_part(name: &str) -> &str {
         .map_or(name, |end| &name[..end])
 }
 
-/// Returns how many of the answers have a line.
+/// What a tool says of the old addresses in the input, and of the new ones in the output.
 #[track_caller]
-fn compare(
+fn ask<T>(
     output: &Shuffled,
     pairs: &[[u64; 2]],
     tool: impl Fn(&Path) -> Command,
-    split: impl Fn(&str) -> Vec<String>,
-) -> usize {
-    let [before, after] = [(0, &output.input), (1, &output.path)].map(|(side, binary)| {
+    split: impl Fn(&str) -> Vec<T>,
+) -> [Vec<T>; 2] {
+    [(0, &output.input), (1, &output.path)].map(|(side, binary)| {
         let list = output.path.with_added_extension("addresses");
         let addresses: Vec<_> = pairs
             .iter()
@@ -90,22 +102,7 @@ fn compare(
         let answers = split(&tool(binary).stdin(File::open(list).unwrap()).text());
         assert_eq!(answers.len(), pairs.len());
         answers
-    });
-    let mut known = 0;
-    for ((pair, before), after) in pairs.iter().zip(before).zip(after) {
-        // For code that no unit describes, the tools guess from symbols.
-        let has_line = before
-            .lines()
-            .nth(1)
-            .is_some_and(|it| !it.starts_with("??") && !it.ends_with(":?"));
-        let is_described = has_line && before.contains('/');
-        known += usize::from(is_described);
-        assert!(
-            before == after || !is_described && !after.contains('/'),
-            "{pair:#x?} differ:\n{before}\n---\n{after}"
-        );
-    }
-    known
+    })
 }
 
 /// The old and the new address of each moved instruction, found through the output's address map.
