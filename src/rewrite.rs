@@ -178,6 +178,7 @@ pub(crate) fn rewrite_program(
     }
     summary.warnings.extend(assembled.notes.iter().cloned());
     summary.warnings.extend(debug.warnings.iter().cloned());
+    summary.notes.extend(debug.notes.iter().cloned());
     summary.notes.extend(describe_side_files(&side_files));
     if options.sections == SectionStyle::Auto && options.sections.merges(summary.parts) {
         summary.notes.push(format!(

@@ -77,6 +77,7 @@ pub(crate) struct Changes {
     pub(crate) dropped: Vec<usize>,
     pub(crate) split_files: Vec<SplitFile>,
     pub(crate) warnings: Vec<String>,
+    pub(crate) notes: Vec<String>,
 }
 
 /// A `.dwo` file or a package.
@@ -147,6 +148,7 @@ impl Changes {
         }
         let holder = file.debug_holder();
         if holder.sections.iter().any(Section::is_debug_information) {
+            changes.notes.extend(describe_inlining(plan));
             let moves = Moves::new(program, plan, code, unpatched);
             changes.update_dwarf(paths, holder, plan, code, &moves).map_err(|problem| {
                 Error::Unsupported(format!("cannot update the debug information ({problem}); --debug-info strip leaves it out"))
@@ -221,6 +223,17 @@ impl Changes {
         }
         Ok(())
     }
+}
+
+fn describe_inlining(plan: &Plan<'_>) -> Option<String> {
+    let callers = plan
+        .functions
+        .iter()
+        .filter(|it| it.first_inlined < it.copies.len());
+    let count = callers.count();
+    (count > 0).then(|| format!(
+        "debug information shows the leaf functions inlined into {count} functions as their calls, with no frames or breakpoints of their own"
+    ))
 }
 
 /// Collects results so that the error, if there is one, is the same for any number of threads.

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use crate::emit::{Code, FunctionCode, Label, PartCode, Piece, PieceKind};
 use crate::ids::{Addr, Span};
 use crate::plan::{CopyIndex, FunctionPlan, Plan};
-use crate::recover::{Block, Program};
+use crate::recover::{Block, Graph, Program};
 
 /// Compilers align functions to this, so a smaller gap between two is padding.
 const FUNCTION_ALIGNMENT: u64 = 16;
@@ -274,82 +274,101 @@ impl Moves {
 struct Collector {
     by_origin: Vec<Fragment>,
     by_state: Vec<Fragment>,
+    /// How far the current part is described.
+    end: u64,
+    /// The old byte that the last new one comes from.
+    last_byte: Option<u64>,
+    /// A jump or an inlined call that has just been left out.
+    dropped: Option<(Range, Role)>,
 }
 
 impl Collector {
     fn function(&mut self, plan: &FunctionPlan<'_>, code: &FunctionCode) {
         for (placed, part) in plan.parts.iter().zip(&code.parts) {
-            let (mut end, mut last_byte) = (part.address.0, None);
+            (self.end, self.last_byte, self.dropped) = (part.address.0, None, None);
             for &index in &placed.copies {
-                let block = &plan.graph.blocks[plan.copies[index].block];
-                let role = if plan.copies[index].id.copy == 0 {
-                    Role::Primary
-                } else {
-                    Role::Extra
-                };
-                let mut described = block.span.start.0;
-                for piece in code.pieces_of(index).1 {
-                    let new = new_range(part, piece);
-                    // Padding belongs to the code before it, as it does in a compiler's output.
-                    if end < new.begin {
-                        let old = byte_at(last_byte.unwrap_or(piece.origin.0));
-                        let new = Range {
-                            begin: end,
-                            end: new.begin,
-                        };
-                        self.add(
-                            Fragment {
-                                old,
-                                new,
-                                role: Role::Filler,
-                            },
-                            Some(block.span.start),
-                        );
-                    }
-                    let fragment = match replaced(block, piece) {
-                        Some(old) => Fragment { old, new, role },
-                        None => Fragment {
-                            old: byte_at(piece.origin.0),
-                            new,
-                            role: Role::Filler,
-                        },
-                    };
-                    self.add(
-                        fragment,
-                        (piece.state != piece.origin).then_some(piece.state),
-                    );
-                    if fragment.role != Role::Filler {
-                        described = fragment.old.end;
-                    }
-                    (end, last_byte) = (new.end, Some(fragment.old.end - 1));
-                }
-                if end < part.end().0 && placed.copies.last() == Some(&index) {
-                    let old = byte_at(last_byte.unwrap_or(block.span.start.0));
-                    let new = Range {
-                        begin: end,
-                        end: part.end().0,
-                    };
-                    self.add(
-                        Fragment {
-                            old,
-                            new,
-                            role: Role::Filler,
-                        },
-                        None,
-                    );
-                }
-                if role == Role::Primary && described < block.span.end.0 {
-                    let at = place_of_dropped_jump(plan, code, index);
-                    self.by_origin.push(Fragment {
-                        old: Range {
-                            begin: described,
-                            end: block.span.end.0,
-                        },
-                        new: Range { begin: at, end: at },
-                        role,
-                    });
-                }
+                self.copy(plan, code, index);
             }
+            self.pad_to(part.end().0, plan.graph.ranges[0].start);
+        }
+    }
+
+    fn copy(&mut self, plan: &FunctionPlan<'_>, code: &FunctionCode, index: CopyIndex) {
+        let (graph, copy) = (&plan.graph, &plan.copies[index]);
+        let (block, (part, pieces)) = (&graph.blocks[copy.block], code.pieces_of(index));
+        let role = if copy.id.copy == 0 {
+            Role::Primary
+        } else {
+            Role::Extra
+        };
+        // An inlined leaf has no scope of its own. It is shown as its call, while that is under way.
+        let in_call = block
+            .inlined_at
+            .map(|call| call_at(graph, call).map_or(call, |it| it.end - 1));
+        let mut described = block.span.start.0;
+        for piece in pieces {
+            let new = new_range(part, piece);
+            self.pad_to(new.begin, in_call.unwrap_or(block.span.start));
+            let filler = |old: Addr| Fragment {
+                old: byte_at(old.0),
+                new,
+                role: Role::Filler,
+            };
+            let (fragment, state) =
+                match (in_call, self.dropped.take()) {
+                    (Some(call), Some((old, role))) if old.end == call.0 + 1 => {
+                        (Fragment { old, new, role }, in_call)
+                    }
+                    (Some(call), _) => (filler(call), None),
+                    (None, _) => (
+                        replaced(graph, block, piece)
+                            .map_or(filler(piece.origin), |old| Fragment { old, new, role }),
+                        (piece.state != piece.origin).then_some(piece.state),
+                    ),
+                };
+            self.add(fragment, state);
+            if fragment.role != Role::Filler {
+                described = fragment.old.end;
+            }
+            (self.end, self.last_byte) = (new.end, Some(fragment.old.end - 1));
+        }
+        if in_call.is_none() && described < block.span.end.0 {
+            let old = Range {
+                begin: described,
+                end: block.span.end.0,
+            };
+            self.dropped = Some((old, role));
+            let at = match pieces.last() {
+                Some(last) => new_range(part, last).end,
+                None => {
+                    code.address_of(Label::Start(copy.pruned_to.unwrap_or(index)))
+                        .0
+                }
+            };
+            self.by_origin.push(Fragment {
+                old,
+                new: Range { begin: at, end: at },
+                role,
+            });
+        }
+    }
+
+    /// Padding belongs to the code before it, as it does in a compiler's output.
+    fn pad_to(&mut self, address: u64, state: Addr) {
+        if self.end < address {
+            let old = byte_at(self.last_byte.unwrap_or(state.0));
+            let new = Range {
+                begin: self.end,
+                end: address,
+            };
+            self.add(
+                Fragment {
+                    old,
+                    new,
+                    role: Role::Filler,
+                },
+                Some(state),
+            );
         }
     }
 
@@ -376,7 +395,7 @@ fn append(fragments: &mut Vec<Fragment>, next: Fragment) {
 }
 
 /// The old instructions that a piece copies or replaces, if any.
-fn replaced(block: &Block, piece: &Piece) -> Option<Range> {
+fn replaced(graph: &Graph<'_>, block: &Block, piece: &Piece) -> Option<Range> {
     let span = match piece.kind {
         PieceKind::Copied => Span::sized(piece.origin, piece.size.into()),
         PieceKind::Branch { .. } => {
@@ -385,19 +404,15 @@ fn replaced(block: &Block, piece: &Piece) -> Option<Range> {
                 .first()?
                 .span
         }
+        PieceKind::SlotCall(_) => call_at(graph, piece.origin)?,
         _ => return None,
     };
     Some(range_of(span))
 }
 
-fn place_of_dropped_jump(plan: &FunctionPlan<'_>, code: &FunctionCode, copy: CopyIndex) -> u64 {
-    match code.pieces_of(copy) {
-        (part, [.., last]) => new_range(part, last).end,
-        _ => {
-            code.address_of(Label::Start(plan.primary(plan.copies[copy].block)))
-                .0
-        }
-    }
+fn call_at(graph: &Graph<'_>, start: Addr) -> Option<Span> {
+    let calls = Span::sized(start, 1).select(&graph.calls, |call| call.span.start);
+    calls.first().map(|call| call.span)
 }
 
 fn new_range(part: &PartCode, piece: &Piece) -> Range {

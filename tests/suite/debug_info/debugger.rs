@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use super::{assert_same_text, ledger};
+use super::{assert_same_text, ledger, shuffle, shuffle_where};
 use crate::support::*;
 
 pub fn trials() -> Vec<Trial> {
@@ -47,6 +47,27 @@ pub fn trials() -> Vec<Trial> {
         ]);
     }
     trials.extend([
+        trial("debug_info::an_inlined_leaf_is_shown_as_its_call", |dir| {
+            let (input, output) = (ledger(dir, MAPPED_CLANG, ""), dir.join("after"));
+            let profile = "v1\nf penalty\nc 0\n@inline.1 0 record\n";
+            let outcome = try_rewrite(&input, profile, &output, &[]);
+            assert!(
+                outcome.assert_exit(0).stdout.contains("as their calls"),
+                "{outcome}"
+            );
+            let [before, after] = [(&input, "up"), (&output, "frame")].map(|(binary, caller)| {
+                comparable(&gdb(
+                    binary,
+                    &format!("run crash\n{caller}\necho START\\n\ninfo line\nup\ninfo locals"),
+                ))
+            });
+            assert!(before.contains("strikes = 1"), "{before}");
+            assert_eq!(
+                before.split(" starts").next(),
+                after.split(" starts").next()
+            );
+            assert!(after.contains("strikes = 1"), "{after}");
+        }),
         trial("debug_info::a_second_rewrite", |dir| {
             let input = ledger(dir, MAPPED_CLANG, "");
             let first = shuffle(&input, seed_of("first"), &dir.join("first"));

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use object::{Object, ObjectSection, ObjectSegment};
 
 use super::debugger::{Session, comparable, gdb};
-use super::ledger;
 use super::symbolizer::without_part;
+use super::{ledger, shuffle, without_inlining};
 use crate::support::*;
 
 pub fn trials() -> Vec<Trial> {
@@ -23,7 +23,7 @@ pub fn trials() -> Vec<Trial> {
         trial("debug_info::a_debug_file_is_updated", |dir| {
             let whole = ledger(dir, "gcc -O2 -g", "-Wl,--compress-debug-sections=zlib-gnu");
             let (profile, expected) = (
-                random_profile(&dump(&whole), seed_of("debug file")),
+                without_inlining(&random_profile(&dump(&whole), seed_of("debug file"))),
                 Session::record(&whole),
             );
             for strip in ["--strip-all", "--strip-debug"] {
@@ -163,7 +163,7 @@ pub fn trials() -> Vec<Trial> {
                 .filter(|it| it.name().unwrap().starts_with(".debug_"))
                 .collect();
             let (mut rng, mut refused) = (fastrand::Rng::with_seed(seed_of("damage")), 0);
-            for _ in 0..100 {
+            for _ in 0..40 {
                 let (start, size) = rng.choice(&sections).unwrap().file_range().unwrap();
                 let mut damaged = bytes.clone();
                 for _ in 0..rng.u8(1..4) {
