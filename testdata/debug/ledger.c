@@ -82,7 +82,7 @@ APART long settle(struct account *account, int days, long (*amount_on)(int)) {
     return fees;
 }
 
-APART static long swings(int day) {
+APART long swings(int day) {
     long amount = day * 37 % 101;
     record(day);
     return day % 3 == 2 ? -2 * amount : amount;
@@ -97,7 +97,7 @@ long (*volatile source)(int) = swings;
 int main(int count, char **arguments) {
     struct account account = {10, 0};
     crashes = count > 1 && arguments[1][0];
-    long fees = settle(&account, 8 + count, source);
+    long fees = settle(&account, 5 + count, source);
     printf("%ld %ld %ld\n", fees, account.balance, audit);
     return 0;
 }

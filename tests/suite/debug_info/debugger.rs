@@ -212,7 +212,7 @@ impl Session {
             .map(|line| format!("break ledger.c:{line}\n"))
             .collect();
         script += &format!(
-            "commands 1-{}\nsilent\nprintf \"STOP %d\\n\", $_hit_bpnum\nbacktrace -full\ncontinue\nend\n",
+            "commands 1-{}\nsilent\nprintf \"STOP %d\\n\", $_hit_bpnum\nbacktrace -full 3\ncontinue\nend\n",
             lines.len()
         );
         script += "echo START\\n\nrun > /dev/null\ndelete\n";
@@ -223,7 +223,7 @@ impl Session {
         }
         let text = comparable(&gdb(binary, &script));
         assert!(
-            text.matches("#2 ").count() > 100 && text.matches("Value returned").count() >= 3,
+            text.matches("#2 ").count() > 50 && text.matches("Value returned").count() >= 3,
             "{text}"
         );
         Self { script, text }

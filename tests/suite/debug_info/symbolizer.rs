@@ -67,6 +67,9 @@ pub fn assert_same_sources(output: &Shuffled, least: usize) {
             1
         };
         let agrees = old.iter().take(depth).eq(new.iter().take(depth));
+        // It also takes the wrong file for the start of a DWARF 5 sequence that names none.
+        let is_as_llvm = by_llvm.contains(&format!("{}:", new[0].split(" (").next().unwrap()));
+        let agrees = agrees || is_as_llvm && old.iter().skip(1).eq(new.iter().skip(1));
         assert!(
             agrees || !old[0].contains('/'),
             "{pair:#x?} differ: {old:#?} {new:#?}"
