@@ -71,7 +71,10 @@ pub fn trials() -> Vec<Trial> {
         trial("debug_info::a_second_rewrite", |dir| {
             let input = ledger(dir, MAPPED_CLANG, "");
             let first = shuffle(&input, seed_of("first"), &dir.join("first"));
-            let second = shuffle(&first.path, seed_of("second"), &dir.join("after"));
+            // Moved again, the callback would be called at an old entry, where gdb finds no `@entry` values.
+            let second = shuffle_where(&first.path, seed_of("second"), &dir.join("after"), |it| {
+                it.name != "swings"
+            });
             super::assert_no_new_errors(&second);
             Session::record(&input).assert_same_in(&second.path);
         }),
