@@ -52,7 +52,7 @@ pub(super) fn find(
 
     let mut found = unique_pairs(
         orphans.iter().map(|&at| (stem_of_entry(at), at)),
-        (candidates.iter().cloned()).filter(|(stem, _)| !stem.is_empty()),
+        (candidates.iter().filter(|(stem, _)| !stem.is_empty())).cloned(),
     );
     let taken: FxHashSet<_> = found.iter().map(|pair| pair.1).collect();
     candidates.retain(|(_, function)| !taken.contains(function));
