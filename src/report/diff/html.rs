@@ -15,7 +15,7 @@ use crate::compare::{Comparison, FunctionDiff, Placed, PlacedBlock};
 
 /// The page has the instructions of this many bytes of code, and this many blocks and edges.
 pub(crate) const LISTED_BYTES: u64 = 600_000;
-const DRAWN_ITEMS: usize = 800_000;
+const DRAWN_ITEMS: usize = 300_000;
 
 const MARKUP: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
