@@ -4,10 +4,13 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use indicatif::ProgressBar;
 use serde::Serialize;
+use signal_hook::consts::SIGINT;
 
 use super::SharedArgs;
 use crate::error::{Error, Result};
@@ -97,7 +100,12 @@ impl Console {
             if json {
                 command.stdout(io::stderr());
             }
-            progress.suspend(|| command.status())
+            // Ctrl-C is for the program, as in a shell: it is how a server's training ends.
+            let is_over = Arc::new(AtomicBool::new(false));
+            signal_hook::flag::register_conditional_default(SIGINT, is_over.clone())?;
+            let status = progress.suspend(|| command.status());
+            is_over.store(true, Ordering::SeqCst);
+            status
         }
     }
 

@@ -179,7 +179,7 @@ impl Lowering<'_, '_> {
             .filter(|probe| probe.at <= span.end)
         {
             self.plain_bytes(block, Span::new(span.start, probe.at));
-            let size = probe.code.outline(&probes.links).bytes.len() as u64;
+            let size = probe.code.size(&probes.links);
             self.push(
                 PieceKind::Probe(self.probes.start as u32),
                 size,

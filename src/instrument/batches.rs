@@ -20,8 +20,8 @@ use crate::redirect::Redirects;
 use crate::unwind::{self, NewFde, Placed};
 use crate::x86::probe::{COUNTER_SIZE, ProbeCode};
 
-/// How much old code makes a batch.
-const BATCH_BYTES: u64 = 512 << 10;
+/// How much old code makes a batch: little enough for its graphs to stay in the cache.
+const BATCH_BYTES: u64 = 128 << 10;
 
 /// All that is kept of the batches.
 pub(super) struct Emitted<'data> {
@@ -65,41 +65,72 @@ pub(super) fn emit_all<'data>(
         transfers: Vec::new(),
     };
     let calls = Calls::survey(program);
-    let mut rest = functions;
-    while !rest.is_empty() {
+    let plan = |&function: &FunctionIndex| (function, plan_function(program, &calls, function));
+    let mut planned = Vec::new();
+    // The next batch is planned meanwhile, so that no thread waits for the steps that are serial.
+    for batch in batches(program, functions).chain([&[][..]]) {
+        let plans = emitted.number_counters(program, runtime, planned)?;
+        let result;
+        (result, planned) = rayon::join(
+            || emitted.emit(program, plans),
+            || batch.par_iter().map(plan).collect(),
+        );
+        result?;
+    }
+    emitted.link()?;
+    Ok(emitted)
+}
+
+fn batches<'a>(
+    program: &'a Program<'_>,
+    mut rest: &'a [FunctionIndex],
+) -> impl Iterator<Item = &'a [FunctionIndex]> {
+    std::iter::from_fn(move || {
         let mut size = 0;
         let has_room = |&&function: &&FunctionIndex| {
             let own: u64 = program.spans(function).map(|span| span.size()).sum();
             size += own;
             size - own < BATCH_BYTES
         };
-        let batch;
-        (batch, rest) = rest.split_at(rest.iter().take_while(has_room).count());
-        let plan = emitted.plan(program, &calls, runtime, batch)?;
-        emitted.emit(program, plan)?;
-    }
-    emitted.link()?;
-    Ok(emitted)
+        let count = rest.iter().take_while(has_room).count();
+        rest.split_off(..count).filter(|batch| !batch.is_empty())
+    })
+}
+
+struct Planned<'data> {
+    plan: FunctionPlan<'data>,
+    counters: u64,
+    checksum: u32,
+}
+
+fn plan_function<'data>(
+    program: &Program<'data>,
+    calls: &Calls,
+    function: FunctionIndex,
+) -> Result<Planned<'data>, Skip> {
+    let graph = program.graph(function)?;
+    let network = Network::new(&program.image, &graph);
+    Ok(Planned {
+        plan: function::plan(program, calls, graph, &network)?,
+        counters: network.counters,
+        checksum: network.checksum(),
+    })
 }
 
 impl<'data> Emitted<'data> {
-    fn plan(
+    fn number_counters(
         &mut self,
         program: &Program<'data>,
-        calls: &Calls,
         runtime: &Runtime,
-        batch: &[FunctionIndex],
+        batch: Vec<(FunctionIndex, Result<Planned<'data>, Skip>)>,
     ) -> Result<Plan<'data>> {
-        let plan = |&function: &FunctionIndex| {
-            let graph = program.graph(function)?;
-            let network = Network::new(&program.image, &graph);
-            let plan = function::plan(program, calls, graph, &network)?;
-            Ok((plan, network.counters, network.checksum()))
-        };
-        let planned: Vec<Result<_, Skip>> = batch.par_iter().map(plan).collect();
         let mut functions = Vec::with_capacity(batch.len());
-        for (&function, planned) in batch.iter().zip(planned) {
-            let (mut plan, counters, checksum) = match planned {
+        for (function, planned) in batch {
+            let Planned {
+                mut plan,
+                counters,
+                checksum,
+            } = match planned {
                 Ok(planned) => planned,
                 Err(reason) => {
                     self.skipped.push((function, reason));
@@ -124,6 +155,9 @@ impl<'data> Emitted<'data> {
     }
 
     fn emit(&mut self, program: &Program<'data>, mut plan: Plan<'data>) -> Result<()> {
+        if plan.functions.is_empty() {
+            return Ok(());
+        }
         let mut code = Code::arrange(&plan, self.text.end());
         // Until `link`, every call goes to the old entry.
         code.entries.clear();

@@ -56,7 +56,12 @@ impl Calls {
                         target = Some(Addr(slot.0));
                     }
                     Some(operand) => {
-                        let code = ProbeCode::CallTarget { operand, site };
+                        let is_tail_call = tail_call == Some((span, None));
+                        let code = ProbeCode::CallTarget {
+                            operand,
+                            site,
+                            is_tail_call,
+                        };
                         probes.push(Probe::new(copy, site, site, code));
                     }
                     None => {}
@@ -73,7 +78,9 @@ impl Calls {
 /// A jump that leaves with another stack, as `longjmp` does, may go where the red zone is in use.
 fn indirect_tail_call(program: &Program<'_>, graph: &Graph<'_>, block: BlockIndex) -> Option<Span> {
     let block = &graph.blocks[block];
-    if !block.leaves || block.has_indirect_jump {
+    let ends_in_branch =
+        (block.branches.last()).is_some_and(|last| last.span.end == block.span.end);
+    if !block.leaves || block.has_indirect_jump || ends_in_branch {
         return None;
     }
     let last = program.image.decode(block.span).last()?;

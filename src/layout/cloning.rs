@@ -148,7 +148,7 @@ impl Cloner<'_> {
         let mut shares: SmallVec<[u64; 2]> = (seen.iter().zip(&available))
             .map(|(&seen, &available)| scale(count, seen, total).min(available))
             .collect();
-        let mut unplaced = count - sum(&shares);
+        let mut unplaced = count.saturating_sub(sum(&shares));
         let mut spare = sum(&available).saturating_sub(sum(&shares));
         for (share, available) in shares.iter_mut().zip(available) {
             let room = available - *share;

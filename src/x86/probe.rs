@@ -28,6 +28,7 @@ pub(crate) enum ProbeCode {
     CallTarget {
         operand: Operand,
         site: Addr,
+        is_tail_call: bool,
     },
     /// Counts which of `doors` places, a counter's size apart, a jump goes to.
     JumpTarget {
@@ -104,6 +105,15 @@ impl ProbeCode {
         !matches!(self, Self::Count { live, .. } if !live.are_changed_by_increment())
     }
 
+    pub(crate) fn size(self, links: &Links) -> u64 {
+        const INCREMENT_SIZE: u64 = 7;
+        match self.uses_stack() {
+            true => self.outline(links).bytes.len() as u64,
+            // Nearly every probe is this one.
+            false => INCREMENT_SIZE + u64::from(links.is_atomic),
+        }
+    }
+
     /// Its instructions, with no meaning in their addresses.
     pub(crate) fn outline(self, links: &Links) -> Assembly {
         self.assemble(OutAddr(0), links, OutAddr(0))
@@ -135,16 +145,13 @@ impl ProbeCode {
                     code.unless_attached(links, |code| code.call(links.attach));
                 });
             }),
-            // Neither flags nor the red zone outlive a call.
-            Self::CallTarget { operand, site } => {
-                code.instruction(0xff, 6, operand, 0); // push
-                code.deepen(8);
-                code.bytes.push(0x68); // push
-                code.word((site - links.image) as i32);
-                code.deepen(8);
-                code.call(links.record_call);
-                code.deepen(-16);
-            }
+            // Unwind rows still look in the red zone for the registers that an epilogue popped.
+            Self::CallTarget {
+                operand,
+                site,
+                is_tail_call: true,
+            } => code.below_red_zone(|code| code.record_call(operand, site, links)),
+            Self::CallTarget { operand, site, .. } => code.record_call(operand, site, links),
             Self::JumpTarget {
                 operand,
                 first_counter,
@@ -164,6 +171,17 @@ impl ProbeCode {
 }
 
 impl Assembly {
+    /// Changes the flags, which do not pass into a call.
+    fn record_call(&mut self, target: Operand, site: Addr, links: &Links) {
+        self.instruction(0xff, 6, target, 0); // push
+        self.deepen(8);
+        self.bytes.push(0x68); // push
+        self.word((site - links.image) as i32);
+        self.deepen(8);
+        self.call(links.record_call);
+        self.deepen(-16);
+    }
+
     /// Counts the door that `rcx` points at, if it is one. Changes `rax`, `rcx` and the flags.
     fn count_door(&mut self, first_door: OutAddr, doors: u32, counters: Operand, links: &Links) {
         const JAE: u8 = 0x73;

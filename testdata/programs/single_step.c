@@ -10,7 +10,7 @@
 #include "common.h"
 
 LOCAL long step_through(long (*)(long), long), remembers(long), by_expression(long), tiny(long),
-    early_loop(long), counted_loop(long), wrong_on_purpose(long);
+    early_loop(long), counted_loop(long), keeps_flags(long), wrong_on_purpose(long);
 LOCAL unsigned long stack_at_call;
 
 ASSEMBLY(R"(
@@ -29,7 +29,7 @@ function step_through
   pushf
   orw $0x100, (%rsp)
   popf
-  call *%rsi
+  call go_on
   movq $0, stack_at_call(%rip)
   pushf
   andw $~0x100, (%rsp)
@@ -39,6 +39,11 @@ function step_through
   .endr
   ret
 finish step_through
+
+# Apart, so that what instrumentation adds to an indirect call is stepped through as well.
+function go_on
+  jmp *%rsi
+finish go_on
 
 function remembers
   save %rbx
@@ -126,6 +131,16 @@ function counted_loop
   ret
 finish counted_loop
 
+# A counter here needs the stack, to save the flags.
+function keeps_flags
+  mov $0, %eax
+  cmp $3, %rdi
+  jl 1f
+  mov $256, %eax
+1:sete %al
+  ret
+finish keeps_flags
+
 function wrong_on_purpose
   mov %rbx, %rax
   xor %ebx, %ebx
@@ -158,6 +173,20 @@ NOINLINE static long variable_frame(long n) {
   return n & 2 ? buffer[n] : many_registers(buffer[0] + 3);
 }
 
+NOINLINE static long jumps_and_calls(long n) {
+  static const void *const labels[] = {&&halve, &&call};
+  long (*callee)(long) = OPAQUE(&note);
+  goto *labels[n & 1];
+halve:
+  if (n == 0)
+    return callee(n);
+  n /= 2;
+  goto *labels[n & 1];
+call:
+  callee(n--);
+  goto *labels[OPAQUE(n) & 1];
+}
+
 static long steps, lost;
 
 static _Unwind_Reason_Code look_for_caller(struct _Unwind_Context *frame, void *found) {
@@ -180,7 +209,8 @@ static void on_step(int number) {
 
 int main(void) {
   signal(SIGTRAP, on_step);
-  long (*const functions[])(long) = {remembers, by_expression, tiny, early_loop, counted_loop, many_registers, variable_frame};
+  long (*const functions[])(long) = {remembers, by_expression, tiny, early_loop, counted_loop,
+                                     keeps_flags, many_registers, variable_frame, jumps_and_calls};
   for (int function = 0; function < COUNT(functions); function++)
     SWEEP(0, 7, step_through(functions[function], i));
   long lost_by_accident = lost;

@@ -10,6 +10,7 @@ mod command_line;
 mod comparing;
 mod csmith;
 mod debug_info;
+mod instrumentation;
 mod mutants;
 mod oracle;
 mod output_shape;
@@ -28,6 +29,7 @@ fn main() -> std::process::ExitCode {
         real_programs::trials(),
         shipped::trials(),
         debug_info::trials(),
+        instrumentation::trials(),
         programs::trials(),
         csmith::trials(),
         stale_profiles::trials(),

@@ -36,7 +36,7 @@ impl Partition {
     }
 }
 
-/// For each arc, whether it needs a counter. One that costs nothing has one anyway.
+/// For each arc, whether it needs a counter. One whose cost is zero gets one in any case.
 pub(super) fn choose_counted(vertices: usize, arcs: &[Arc], costs: &[f32]) -> Vec<bool> {
     // The bits of positive floats sort as their values do.
     let mut dearest_first: Vec<u64> = (costs.iter().zip(0..))
@@ -75,7 +75,8 @@ pub(super) fn solve(vertices: usize, arcs: &[Arc], counts: &[Option<u64>]) -> Ve
             }
         }
     }
-    for mut leaf in 0..vertices {
+    for first in 0..vertices {
+        let mut leaf = first;
         while leaf != OUTSIDE && state[leaf].unknown_arcs == 1 {
             let Vertex {
                 surplus, unknown, ..

@@ -1,4 +1,5 @@
-//! The programs of `testdata/programs`, each built in several ways, shuffled, poisoned and run.
+//! The programs of `testdata/programs`, each built in several ways, shuffled, poisoned, instrumented
+//! and run.
 
 mod declaration;
 mod expectations;
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use declaration::{Build, Declaration};
 
+use crate::instrumentation::instrument;
 use crate::support::*;
 
 pub fn trials() -> Vec<Trial> {
@@ -75,6 +77,15 @@ fn check(dir: &Path, declaration: &Declaration, build: &Build, seed: u64) {
 
     run(&output).assert_same_as(&expected);
     run(&poisoned).assert_same_as(&expected);
+
+    // The C library is the same in every static build, and takes long to instrument.
+    if !build.mode.starts_with("static") || seed.is_multiple_of(16) {
+        let options: &[&str] = if seed & 16 == 0 { &[] } else { &["--atomic"] };
+        for Linked { name, .. } in files.iter().filter(|file| !file.objects.is_empty()) {
+            instrument(&input.join(name), &output.join(name), options);
+        }
+        run(&output).assert_same_as(&expected);
+    }
 }
 
 fn link_all(dir: &Path, declaration: &Declaration, build: &Build) -> Vec<Linked> {

@@ -114,7 +114,11 @@ impl Network {
                 network.arcs.push(Arc { from, to });
                 costs.push(cost);
             };
-            let cost = runs * network.flags_cost(block);
+            // With two copies of a block in the tree, one stray frame could be counted in both.
+            let cost = match node < blocks.len() {
+                true => runs * network.flags_cost(block),
+                false => 0.0,
+            };
             add(
                 &mut network,
                 Passage::Body(node),
@@ -331,3 +335,6 @@ fn live_flags(blocks: &[Block], traits: &[Traits], predecessors: &Predecessors) 
     }
     live
 }
+
+#[cfg(test)]
+mod tests;
