@@ -1,4 +1,25 @@
 //! A post-link optimiser for x86-64 ELF.
+//!
+//! The library does the jobs of the `restitch` command: [`instrument`] makes a binary that counts
+//! its branches, [`make_profile`] turns counts or samples into a [`Profile`], and [`rewrite`]
+//! applies one.
+//!
+//! ```
+//! use std::path::Path;
+//!
+//! let text = std::fs::read("testdata/sample/sample.profile")?;
+//! let profile = restitch::Profile::parse(&text, "sample.profile")?;
+//! let mut options = restitch::RewriteOptions::default();
+//! options.verify = true;
+//!
+//! let folder = tempfile::tempdir()?;
+//! let (input, output) = (Path::new("testdata/sample/sample"), folder.path().join("sample"));
+//! let summary = restitch::rewrite(input, &profile, &output, &options)?;
+//! assert_eq!((summary.rewritten, summary.clones), (1, 2));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![warn(missing_docs)]
 
 #[doc(hidden)]
 pub mod cli;
@@ -20,6 +41,7 @@ mod recover;
 mod redirect;
 mod report;
 mod rewrite;
+mod scratch;
 mod stale;
 mod timings;
 mod unwind;

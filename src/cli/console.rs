@@ -62,20 +62,25 @@ impl Console {
             #[serde(flatten)]
             result: &'a T,
         }
+        self.print(|out| match self.json {
+            true => {
+                serde_json::to_writer(
+                    &mut *out,
+                    &Versioned {
+                        schema: JSON_SCHEMA,
+                        result,
+                    },
+                )?;
+                writeln!(out)
+            }
+            false => out.write_all(printable(result).as_bytes()),
+        })
+    }
+
+    pub(super) fn print(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         self.progress.finish_and_clear();
         let mut out = BufWriter::new(io::stdout().lock());
-        let written = match self.json {
-            true => serde_json::to_writer(
-                &mut out,
-                &Versioned {
-                    schema: JSON_SCHEMA,
-                    result,
-                },
-            )
-            .map_err(io::Error::from)
-            .and_then(|()| writeln!(out)),
-            false => out.write_all(printable(result).as_bytes()),
-        };
+        let written = write(&mut out);
         match written.and_then(|()| out.flush()) {
             // A reader such as `head` has all that it wants.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -4,6 +4,7 @@ mod console;
 mod diff;
 mod dump;
 mod instrument;
+mod manual;
 mod optimize;
 mod profile;
 mod rewrite;
@@ -14,10 +15,18 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::error::{Error, Result};
+use crate::scratch;
 use console::Console;
+
+/// What shells report for a command that Ctrl-C ended.
+const INTERRUPTED: i32 = 130;
 
 #[derive(Parser)]
 #[command(name = "restitch", version, about)]
+#[command(
+    after_help = "Example:\n  restitch optimize app -o app.fast -- {} typical.input\n\n\
+    Exit status: 0 done, 1 a check failed, 2 bad usage or input"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -61,11 +70,17 @@ enum Command {
     Dump(dump::Args),
     /// Compare the layouts of two builds of a program
     Diff(diff::Args),
+    /// Print a completion script for a shell
+    Completions(manual::CompletionArgs),
+    /// Print the manual page
+    Man(manual::ManArgs),
 }
 
 /// Runs the `restitch` command.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    // Without the handler, an interrupt only leaves temporary files behind.
+    let _ = ctrlc::try_set_handler(|| scratch::remove_all_and(|| std::process::exit(INTERRUPTED)));
     let mut console = Console::new(&cli.shared);
     let result = set_threads(cli.shared.threads).and_then(|()| match cli.command {
         Command::Rewrite(args) => rewrite::run(&args, &mut console),
@@ -75,6 +90,8 @@ pub fn main() -> ExitCode {
         Command::Verify(args) => verify::run(&args, &mut console),
         Command::Diff(args) => diff::run(&args, &mut console),
         Command::Dump(args) => dump::run(&args, &mut console),
+        Command::Completions(args) => manual::completions(&args, &console),
+        Command::Man(args) => manual::man(&args, &console),
     });
     console.finish(result.as_ref().err());
     match result {

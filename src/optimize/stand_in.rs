@@ -13,13 +13,14 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use crate::error::{Error, Result};
+use crate::scratch::Scratch;
 
 /// How many `..` a path from the input's folder may have.
 const LEVELS_ABOVE: usize = 3;
 
 /// Dropping it removes it all.
 pub(super) struct StandIn {
-    root: TempDir,
+    root: Scratch<TempDir>,
     /// The mirror of the folder that really holds the input.
     pub(super) folder: PathBuf,
     /// Where the instrumented file goes.
@@ -41,7 +42,7 @@ impl StandIn {
     }
 
     fn mirror(input: &Path, real: &Path, soname: Option<&[u8]>) -> io::Result<Self> {
-        let root = tempfile::Builder::new().prefix("restitch-").tempdir()?;
+        let root = Scratch::new(|| tempfile::Builder::new().prefix("restitch-").tempdir())?;
         let folders: Vec<&Path> = real.ancestors().skip(1).take(LEVELS_ABOVE + 1).collect();
         let top = folders.last().copied().unwrap_or(real);
         let base = root.path().join("files");

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result};
+use crate::scratch::Scratch;
 
 /// A complete file that is not yet in place. Dropping it removes it.
 pub(crate) struct Staged {
-    file: NamedTempFile,
+    file: Scratch<NamedTempFile>,
     target: PathBuf,
 }
 
@@ -34,10 +35,12 @@ impl Staged {
             let folder = target
                 .parent()
                 .filter(|folder| !folder.as_os_str().is_empty());
-            let file = tempfile::Builder::new()
-                .prefix(".restitch-")
-                .permissions(Permissions::from_mode(0o666))
-                .tempfile_in(folder.unwrap_or(Path::new(".")))?;
+            let file = Scratch::new(|| {
+                tempfile::Builder::new()
+                    .prefix(".restitch-")
+                    .permissions(Permissions::from_mode(0o666))
+                    .tempfile_in(folder.unwrap_or(Path::new(".")))
+            })?;
             let mut writer = BufWriter::new(file.as_file());
             contents(&mut writer)?;
             writer.flush()?;
@@ -59,6 +62,7 @@ impl Staged {
     pub(crate) fn commit(self) -> Result<()> {
         let persisted = self
             .file
+            .inner
             .persist(&self.target)
             .map_err(|failure| failure.error);
         persisted

@@ -319,6 +319,7 @@ impl<'data> Plan<'data> {
             }
         }
         refuse_profile_for_lost_map(&functions, &outcome.declined)?;
+        refuse_excessive_growth(&functions)?;
         let order = order::arrange(program, &functions, symbol_order, &mut outcome.warnings);
         Ok((Self { functions, order }, outcome))
     }
@@ -345,6 +346,23 @@ fn graph_for<'data>(
         }
     }
     Ok(graph)
+}
+
+/// Refuses before anything is emitted what could not be reached by 32-bit branches afterwards.
+fn refuse_excessive_growth(functions: &[FunctionPlan<'_>]) -> Result<()> {
+    const MAX_NEW_CODE: u64 = 1 << 30;
+    let size = |plan: &FunctionPlan<'_>| -> u64 {
+        plan.copies
+            .iter()
+            .map(|copy| plan.graph.blocks[copy.block].span.size())
+            .sum()
+    };
+    if functions.par_iter().map(size).sum::<u64>() > MAX_NEW_CODE {
+        return Err(Error::Unsupported(
+            "the profile asks for more than 1 GiB of new code; clone fewer paths or move fewer functions".into(),
+        ));
+    }
+    Ok(())
 }
 
 /// Functions of one block take any profile, so they say nothing about whose ids it uses.

@@ -9,6 +9,7 @@ mod address_maps;
 mod command_line;
 mod comparing;
 mod csmith;
+mod damage;
 mod debug_info;
 mod instrumentation;
 mod mutants;
@@ -42,6 +43,7 @@ fn main() -> std::process::ExitCode {
         output_shape::trials(),
         command_line::trials(),
         refusals::trials(),
+        damage::trials(),
         sweep::trials(),
     ];
     support::run_trials(areas.into_iter().flatten().collect())

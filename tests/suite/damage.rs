@@ -1,0 +1,127 @@
+//! Damaged input and interrupted work: a clear error, never a panic, a hang or a stray file.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use fastrand::Rng;
+use object::read::elf::{FileHeader, SectionHeader};
+
+use crate::support::*;
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial("damage::binaries", binaries),
+        trial("damage::interrupt", interrupt),
+        trial("damage::closed_pipe", closed_pipe),
+        trial("damage::manual_and_completions", manual_and_completions),
+    ]
+}
+
+/// The file's headers and each of its sections, so that small tables are hit as often as code.
+fn regions(bytes: &[u8]) -> Vec<(usize, usize)> {
+    let endian = object::LittleEndian;
+    let header = object::elf::FileHeader64::parse(bytes).unwrap();
+    let sections = header.section_headers(endian, bytes).unwrap();
+    let tables = [
+        (0, 64 + 56 * u64::from(header.e_phnum(endian))),
+        (header.e_shoff(endian), 64 * sections.len() as u64),
+    ];
+    let contents = sections.iter().filter_map(|it| it.file_range(endian));
+    let all = contents.chain(tables).chain(tables).filter(|it| it.1 > 0);
+    all.map(|(start, size)| (start as usize, size as usize))
+        .collect()
+}
+
+/// `$RESTITCH_DAMAGE_CASES` makes a longer campaign of it.
+fn binaries(dir: &Path) {
+    let cases = std::env::var("RESTITCH_DAMAGE_CASES").map_or(150, |text| text.parse().unwrap());
+    let input = compile(
+        dir,
+        "programs/exception_specifications.cpp",
+        &format!("{MAPPED_CLANG} -std=gnu++14 -Wno-deprecated"),
+        "",
+    );
+    let (profile, damaged) = (dir.join("profile"), dir.join("damaged"));
+    fs::write(
+        &profile,
+        random_extended_profile(&dump(&input), 1, |_| true),
+    )
+    .unwrap();
+    let original = fs::read(&input).unwrap();
+    let (regions, mut rng) = (regions(&original), Rng::with_seed(seed_of("damage")));
+    let mut refused = 0;
+    for _ in 0..cases {
+        let mut bytes = original.clone();
+        let (start, size) = *rng.choice(&regions).unwrap();
+        for _ in 0..rng.u8(1..6) {
+            let byte = &mut bytes[start + rng.usize(..size)];
+            let choices = [0, 0xff, 0x80, *byte ^ 1 << rng.u8(..8), rng.u8(..)];
+            *byte = rng.choice(choices).unwrap();
+        }
+        fs::write(&damaged, bytes).unwrap();
+        let outcome = restitch![
+            "rewrite",
+            damaged,
+            "--profile",
+            profile,
+            "--verify",
+            "-o",
+            dir.join("out")
+        ]
+        .outcome();
+        match outcome.status.code() {
+            Some(0) => {}
+            Some(1 | 2) if outcome.stderr.contains("error: ") => refused += 1,
+            _ => panic!("{outcome}"),
+        }
+    }
+    assert!(
+        refused > 0 && refused < cases,
+        "{refused} of {cases} were refused"
+    );
+}
+
+fn interrupt(dir: &Path) {
+    let folder = dir.join("work");
+    fs::create_dir(&folder).unwrap();
+    // The training command interrupts its parent, as Ctrl-C would, and waits for it to go.
+    let training = "kill -INT $PPID; while kill -0 $PPID 2>/dev/null; do sleep 0.05; done";
+    let mut command = Command::new("env");
+    command.arg("--default-signal").arg(restitch_path());
+    command.arg("optimize").arg(testdata("sample/sample"));
+    command.args(["-o", "out", "--"]);
+    command.args(["sh", "-c", training, "{}"]);
+    let status = command
+        .current_dir(&folder)
+        .env("TMPDIR", &folder)
+        .stderr(Stdio::null())
+        .status();
+    assert_eq!(status.unwrap().code(), Some(130));
+    assert_eq!(files_in(&folder), [Path::new(""); 0]);
+}
+
+fn closed_pipe(_: &Path) {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = Command::new(restitch_path());
+    command
+        .arg("dump")
+        .arg(testdata("sample/sample"))
+        .stdout(writer);
+    let output = command.output().unwrap();
+    assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
+}
+
+fn manual_and_completions(_: &Path) {
+    for (words, expected) in [
+        (["man", "rewrite"], "symbol\\-order"),
+        (["completions", "bash"], "--save-profile"),
+    ] {
+        let outcome = restitch![words[0], words[1]].outcome();
+        assert!(
+            outcome.assert_exit(0).stdout.contains(expected),
+            "{outcome}"
+        );
+    }
+}
