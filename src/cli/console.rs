@@ -4,15 +4,12 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use indicatif::ProgressBar;
 use serde::Serialize;
-use signal_hook::consts::SIGINT;
 
-use super::SharedArgs;
+use super::{SharedArgs, interrupt};
 use crate::error::{Error, Result};
 use crate::timings::Timings;
 
@@ -105,12 +102,7 @@ impl Console {
             if json {
                 command.stdout(io::stderr());
             }
-            // Ctrl-C is for the program, as in a shell: it is how a server's training ends.
-            let is_over = Arc::new(AtomicBool::new(false));
-            signal_hook::flag::register_conditional_default(SIGINT, is_over.clone())?;
-            let status = progress.suspend(|| command.status());
-            is_over.store(true, Ordering::SeqCst);
-            status
+            interrupt::ignoring_ctrl_c(|| progress.suspend(|| command.status()))
         }
     }
 

@@ -4,6 +4,7 @@ mod console;
 mod diff;
 mod dump;
 mod instrument;
+mod interrupt;
 mod manual;
 mod optimize;
 mod profile;
@@ -15,11 +16,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::error::{Error, Result};
-use crate::scratch;
 use console::Console;
-
-/// What shells report for a command that Ctrl-C ended.
-const INTERRUPTED: i32 = 130;
 
 #[derive(Parser)]
 #[command(name = "restitch", version, about)]
@@ -79,8 +76,7 @@ enum Command {
 /// Runs the `restitch` command.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    // Without the handler, an interrupt only leaves temporary files behind.
-    let _ = ctrlc::try_set_handler(|| scratch::remove_all_and(|| std::process::exit(INTERRUPTED)));
+    interrupt::watch();
     let mut console = Console::new(&cli.shared);
     let result = set_threads(cli.shared.threads).and_then(|()| match cli.command {
         Command::Rewrite(args) => rewrite::run(&args, &mut console),

@@ -13,7 +13,7 @@ pub(crate) mod relocations;
 pub(crate) mod symbols;
 
 pub(crate) use companion::DEBUG_LINK;
-pub(crate) use file::{DynamicEntry, Elf};
+pub(crate) use file::Elf;
 pub(crate) use headers::{Section, Segment};
 pub(crate) use mapped::MappedFile;
 

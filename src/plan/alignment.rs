@@ -14,11 +14,11 @@ const ROUNDS_PER_CALL: u64 = 2;
 pub(super) fn align(
     program: &Program<'_>,
     graph: &Graph<'_>,
-    copies: &mut Vec<BlockCopy>,
+    copies: &mut [BlockCopy],
     parts: &[Part],
 ) {
     let entry = CopyIndex::original(Graph::ENTRY);
-    let calls = copies[entry].count.unwrap_or(0);
+    let calls = copies[entry.index()].count.unwrap_or(0);
     let mut places = vec![(0, 0); copies.len()];
     for (number, part) in parts.iter().enumerate() {
         for (rank, &copy) in part.copies.iter().enumerate() {
@@ -31,15 +31,15 @@ pub(super) fn align(
             .copies
             .iter()
             .copied()
-            .filter(|&copy| copies[copy].pruned_to.is_none())
+            .filter(|&copy| copies[copy.index()].pruned_to.is_none())
             .collect();
         let mut back_edges: Vec<(CopyIndex, Option<u64>)> = Vec::new();
         for &from in &live {
             let is_backward =
                 |to: CopyIndex| places[to].0 == places[from].0 && places[to].1 <= places[from].1;
-            if !graph.blocks[copies[from].block].has_indirect_jump {
+            if !graph.blocks[copies[from.index()].block].has_indirect_jump {
                 back_edges.extend(
-                    copies[from]
+                    copies[from.index()]
                         .edges
                         .iter()
                         .filter(|edge| is_backward(edge.to))
@@ -52,7 +52,7 @@ pub(super) fn align(
             let head = edges[0].0;
             let rank = live.partition_point(|&copy| places[copy].1 < places[head].1);
             let falling_in = rank.checked_sub(1).and_then(|previous| {
-                copies[live[previous]]
+                copies[live[previous].index()]
                     .edges
                     .iter()
                     .find(|edge| edge.to == head)?
@@ -69,17 +69,17 @@ pub(super) fn align(
                 }
                 // With nothing measured, the compiler's choice stands.
                 None => {
-                    copies[head].count.is_none()
-                        && copies[head].id.copy == 0
-                        && was_aligned(graph, &copies[head])
+                    copies[head.index()].count.is_none()
+                        && copies[head.index()].id.copy == 0
+                        && was_aligned(graph, &copies[head.index()])
                 }
             };
-            if is_worth_it && !graph.blocks[copies[head].block].span.is_empty() {
-                copies[head].alignment = USUAL;
+            if is_worth_it && !graph.blocks[copies[head.index()].block].span.is_empty() {
+                copies[head.index()].alignment = USUAL;
             }
         }
     }
-    copies[entry].alignment = entry_alignment(program, graph.ranges[0].start);
+    copies[entry.index()].alignment = entry_alignment(program, graph.ranges[0].start);
 }
 
 fn was_aligned(graph: &Graph<'_>, copy: &BlockCopy) -> bool {

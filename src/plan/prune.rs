@@ -5,9 +5,9 @@ use crate::recover::{Block, Graph};
 
 /// Turns every edge into such a block to where it leads. The copy there takes the highest count
 /// of those that it now stands for, so that the order of visiting cannot matter.
-pub(super) fn prune(blocks: &[Block], copies: &mut Vec<BlockCopy>, parts: &[Part]) {
+pub(super) fn prune(blocks: &[Block], copies: &mut [BlockCopy], parts: &[Part]) {
     let forward = |index: CopyIndex| {
-        let copy = &copies[index];
+        let copy = &copies[index.index()];
         let block = &blocks[copy.block.index()];
         let has_own_address = copy.id.copy == 0
             && (copy.block == Graph::ENTRY || block.is_landing_pad || block.is_label);
@@ -28,7 +28,9 @@ pub(super) fn prune(blocks: &[Block], copies: &mut Vec<BlockCopy>, parts: &[Part
     for start in (0..copies.len()).map(CopyIndex::new) {
         let mut walk = Vec::new();
         let mut at = start;
-        while let (Some(further), None, false) = (next[at], copies[at].pruned_to, on_walk[at]) {
+        while let (Some(further), None, false) =
+            (next[at], copies[at.index()].pruned_to, on_walk[at])
+        {
             on_walk[at] = true;
             walk.push(at);
             at = further;
@@ -37,10 +39,10 @@ pub(super) fn prune(blocks: &[Block], copies: &mut Vec<BlockCopy>, parts: &[Part
         if let Some(cycle) = walk.iter().position(|&visited| visited == at) {
             walk.drain(cycle..).for_each(|member| next[member] = None);
         }
-        let end = copies[at].pruned_to.unwrap_or(at);
+        let end = copies[at.index()].pruned_to.unwrap_or(at);
         for pruned in walk {
-            copies[pruned].pruned_to = Some(end);
-            copies[end].count = copies[end].count.max(copies[pruned].count);
+            copies[pruned.index()].pruned_to = Some(end);
+            copies[end.index()].count = copies[end.index()].count.max(copies[pruned.index()].count);
         }
     }
 

@@ -52,7 +52,8 @@ fn successors_of(copies: &[BlockCopy], id: &str) -> String {
 #[test]
 fn paths_apply_in_order_to_the_graph_that_earlier_ones_left() {
     let graph = blocks(&[&[1, 2], &[3], &[3], &[4, 5], &[5], &[]], &[]);
-    let cases: [(&str, usize, &[(&str, &str)]); 6] = [
+    type Successors = &'static [(&'static str, &'static str)];
+    let cases: [(&str, usize, Successors); 6] = [
         (
             "p 1 3\np 2 3 4",
             0,

@@ -119,7 +119,7 @@ pub(super) fn number_by_offset(blocks: &mut [Block], ranges: &[Span]) {
     // An empty block shares its offset with the next, so it gets a number past the function's end.
     let mut spare = ranges.iter().map(|range| range.size() as u32).sum::<u32>()..;
     for (index, block) in blocks.iter_mut().enumerate() {
-        let is_spare = block.span.is_empty() && index > 0 || index > 0 && offset(block) == 0;
+        let is_spare = index > 0 && (block.span.is_empty() || offset(block) == 0);
         block.id = BlockId(if is_spare {
             spare.next().unwrap_or_default()
         } else {

@@ -1,6 +1,7 @@
 //! Damaged input and interrupted work: a clear error, never a panic, a hang or a stray file.
 
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -85,8 +86,8 @@ fn binaries(dir: &Path) {
 fn interrupt(dir: &Path) {
     let folder = dir.join("work");
     fs::create_dir(&folder).unwrap();
-    // The training command interrupts its parent, as Ctrl-C would, and waits for it to go.
-    let training = "kill -INT $PPID; while kill -0 $PPID 2>/dev/null; do sleep 0.05; done";
+    // The training command stops its parent, and waits for it to go.
+    let training = "kill -TERM $PPID; while kill -0 $PPID 2>/dev/null; do sleep 0.05; done";
     let mut command = Command::new("env");
     command.arg("--default-signal").arg(restitch_path());
     command.arg("optimize").arg(testdata("sample/sample"));
@@ -97,8 +98,8 @@ fn interrupt(dir: &Path) {
         .env("TMPDIR", &folder)
         .stderr(Stdio::null())
         .status();
-    assert_eq!(status.unwrap().code(), Some(130));
-    assert_eq!(files_in(&folder), [Path::new(""); 0]);
+    assert_eq!(status.unwrap().signal(), Some(15));
+    assert!(files_in(&folder).is_empty());
 }
 
 fn closed_pipe(_: &Path) {
