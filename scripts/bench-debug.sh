@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Times updating debug information: SQLite beside llvm-bolt, then ever larger programs.
 #
-#   scripts/bench-debug.sh [ROUNDS [COPIES...]]      5 rounds, and 4 8 16 32 copies, by default
+#   scripts/bench-debug.sh [ROUNDS [COPIES...]]      5 rounds, and 5 10 20 40 copies, by default
 #
 # Both tools reverse the blocks of every function. A large program is SQLite linked in many times, with each
 # copy's symbols made local; its functions named sqlite3* move, or only main. Figures are medians.
@@ -10,7 +10,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 rounds=${1:-5}
 sizes=("${@:2}")
-((${#sizes[@]})) || sizes=(4 8 16 32)
+((${#sizes[@]})) || sizes=(5 10 20 40)
 llvm=$(llvm-config-22 --bindir)
 for tool in "$llvm/llvm-bolt" /usr/bin/time; do
     [[ -x $tool ]] || { echo "$tool is missing: install bolt-22 and time" >&2 && exit 2; }
@@ -32,6 +32,8 @@ measure() {
 
 median() { cut -d ' ' -f "$2" "$work/$1.runs" | sort -g | sed -n "$(((rounds + 1) / 2))p"; }
 
+verify_errors() { "$llvm/llvm-dwarfdump" --verify "$1" 2>&1 | grep -c '^error:' || true; }
+
 dwarf_megabytes() { size -A "$1" | awk '/^\.debug_/ { sum += $2 } END { print sum / 1e6 }'; }
 
 sqlite=$(scripts/corpus.sh sqlite-relocs)
@@ -49,11 +51,11 @@ done
 printf '%-10s %8s %8s %9s %9s %14s\n' '' 'wall s' 'CPU s' 'peak MiB' 'DWARF MB' 'verify errors'
 for name in restitch llvm-bolt; do
     "$work/$name" testdata/corpus/train.sql | cmp - <("$sqlite" testdata/corpus/train.sql)
-    errors=$("$llvm/llvm-dwarfdump" --verify --error-display=details "$work/$name" 2>&1 | grep -c '^error:' || true)
     printf '%-10s %8.3f %8.2f %9.1f %9.1f %14d\n' "$name" "$(median "$name" 1)" "$(median "$name" 2)" \
-        "$(median "$name" 3)" "$(dwarf_megabytes "$work/$name")" "$errors"
+        "$(median "$name" 3)" "$(dwarf_megabytes "$work/$name")" "$(verify_errors "$work/$name")"
 done | tee "$work/table"
 awk 'NR == 1 { wall = $2 } NR == 2 { printf "restitch is %.1f times as fast\n", $2 / wall }' "$work/table"
+echo "the input has $(verify_errors "$sqlite") verify errors"
 
 # A profile's entry applies to every static function of its name, and so to every copy.
 objects=("$(dirname "$(dirname "$sqlite")")"/sqlite-objects-*/sqlite3.c.o)

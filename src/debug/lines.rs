@@ -45,15 +45,26 @@ struct Sequence {
 /// The new table, and the places that need a scope of their own for breakpoints to work.
 pub(super) fn update(
     unit: Unit<'_>,
-    scopes: &[(Range, UnitOffset)],
+    scopes: impl FnOnce() -> Result<Vec<(Range, UnitOffset)>> + Send,
     moves: &Moves,
 ) -> Result<Option<(Buffer, Vec<Stop>)>> {
     let Some(program) = &unit.line_program else {
         return Ok(None);
     };
-    let sequences = read(program.clone())?;
+    let (placed, scopes) = rayon::join(
+        || read(program.clone()).map(|old| place_all(&old, moves)),
+        scopes,
+    );
+    let (mut rows, end) = placed?;
+    let stops = breakpoints::preserve(&mut rows, &scopes?);
+    let section = unit.dwarf.debug_line.reader().slice();
+    Ok(Some((write(program.header(), section, &rows, end)?, stops)))
+}
+
+/// The new rows in order, and where the last sequence ends.
+fn place_all(sequences: &[Sequence], moves: &Moves) -> (Vec<PlacedRow>, u64) {
     let mut runs = Vec::new();
-    for sequence in &sequences {
+    for sequence in sequences {
         let unmoved = moves
             .unmoved(sequence.range)
             .map(|range| Fragment::in_place(range, Role::Primary));
@@ -66,7 +77,10 @@ pub(super) fn update(
     }
     runs.sort_by_key(|(fragment, _)| fragment.new.begin);
 
-    let (mut rows, mut end) = (Vec::new(), 0);
+    let (mut rows, mut end) = (
+        Vec::with_capacity(sequences.iter().map(|it| it.rows.len()).sum::<usize>() + runs.len()),
+        0,
+    );
     let mut last_row = None;
     for (fragment, sequence) in runs {
         let first = rows.len();
@@ -91,9 +105,7 @@ pub(super) fn update(
         }
         end = fragment.new.end;
     }
-    let stops = breakpoints::preserve(&mut rows, scopes);
-    let section = unit.dwarf.debug_line.reader().slice();
-    Ok(Some((write(program.header(), section, &rows, end)?, stops)))
+    (rows, end)
 }
 
 fn read(program: gimli::IncompleteLineProgram<Reader<'_>>) -> Result<Vec<Sequence>> {

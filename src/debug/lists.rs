@@ -330,7 +330,9 @@ impl<'a> Lists<'a> {
 
 /// Adds an entry for each stretch of code that `range` has become.
 fn follow<'a>(location: Location<'a>, range: Range, moves: &Moves, out: &mut Vec<Location<'a>>) {
-    let (begin, end) = (moves.point(range.begin), moves.point(range.end));
+    let needs_points = size(range) == 0 || location.views != [0, 0];
+    let [begin, end] =
+        [range.begin, range.end].map(|old| if needs_points { moves.point(old) } else { old });
     if size(range) == 0 {
         out.push(Location {
             range: Some(Range { begin, end }),

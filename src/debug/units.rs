@@ -68,7 +68,7 @@ pub(super) fn update<'a>(
 
     let Some(id) = unit.dwo_id else {
         let (lines, stops) =
-            lines::update(unit, &scopes::moved_scopes(unit, moves)?, moves)?.unzip();
+            lines::update(unit, || scopes::moved_scopes(unit, moves), moves)?.unzip();
         let main = copy(
             unit,
             locations,
@@ -83,7 +83,7 @@ pub(super) fn update<'a>(
         });
     };
     let Some(member) = package.compile_unit(id) else {
-        let lines = lines::update(unit, &[], moves)?.map(|(lines, _)| lines);
+        let lines = lines::update(unit, || Ok(Vec::new()), moves)?.map(|(lines, _)| lines);
         return Ok(Updated {
             main: Some(copy(unit, locations, moves, &[], lines, None)?),
             split: None,
@@ -98,7 +98,7 @@ pub(super) fn update<'a>(
         split.rnglists_base = unit.rnglists_base;
     }
     let split = split.unit_ref(&dwarf);
-    let (lines, stops) = lines::update(unit, &scopes::moved_scopes(split, moves)?, moves)?.unzip();
+    let (lines, stops) = lines::update(unit, || scopes::moved_scopes(split, moves), moves)?.unzip();
     Ok(Updated {
         main: Some(copy(
             unit,
