@@ -214,7 +214,8 @@ fn move_flow(
     let arriving = u128::from(arriving).min(count);
     let (moved, turned_back, looping) = match self_loop {
         Some(_) if arriving > 0 => {
-            let moved = (arriving * count).div_ceil(count + arriving);
+            // Each run of the clone follows one of the original, and uses the edge at most twice.
+            let moved = (arriving * count / (count + arriving)).max(arriving.div_ceil(2));
             (moved, arriving - moved, arriving)
         }
         _ => (arriving, 0, 0),
