@@ -18,12 +18,13 @@ pub fn make_profile(
     input: &Path,
     data: &[impl AsRef<Path>],
 ) -> Result<(Profile, LayoutSummary), Error> {
-    make_profile_timed(input, data, &mut Timings::default())
+    make_profile_timed(input, data, false, &mut Timings::default())
 }
 
 pub(crate) fn make_profile_timed(
     input: &Path,
     data: &[impl AsRef<Path>],
+    inlines: bool,
     timings: &mut Timings,
 ) -> Result<(Profile, LayoutSummary)> {
     let mapped = MappedFile::open(input)?;
@@ -35,17 +36,18 @@ pub(crate) fn make_profile_timed(
             .map(|path| read(path.as_ref()))
             .collect::<Result<_>>()
     })?;
-    profile_program(&program, sources, timings)
+    profile_program(&program, sources, inlines, timings)
 }
 
 /// The same, for a program that is already loaded and measurements that are already read.
 pub(crate) fn profile_program(
     program: &Program<'_>,
     sources: Vec<Measurements>,
+    inlines: bool,
     timings: &mut Timings,
 ) -> Result<(Profile, LayoutSummary)> {
     let sources = Measurements::merge(sources);
-    let mut layout = timings.phase("lay out", || layout::lay_out(program, &sources))?;
+    let mut layout = timings.phase("lay out", || layout::lay_out(program, &sources, inlines))?;
     if layout.profile.functions.is_empty() {
         return Err(Error::Mismatch(
             "no function that can be moved was seen to run; measure a run that uses this binary"

@@ -41,6 +41,8 @@ pub struct RewriteOptions {
     pub max_growth: Option<f64>,
     /// Fail unless the result can be shown to do what the input does.
     pub verify: bool,
+    /// The process ends after this job, so freeing every block's memory would only cost time.
+    pub(crate) is_last_job: bool,
 }
 
 impl RewriteOptions {
@@ -64,21 +66,11 @@ pub fn rewrite(
     output: &Path,
     options: &RewriteOptions,
 ) -> Result<Summary, Error> {
-    rewrite_timed(input, profile, output, options, &mut Timings::default())
-}
-
-pub(crate) fn rewrite_timed(
-    input: &Path,
-    profile: &Profile,
-    output: &Path,
-    options: &RewriteOptions,
-    timings: &mut Timings,
-) -> Result<Summary> {
     let mapped = MappedFile::open(input)?;
     let companion = options.open_debug_file()?;
     let file = Elf::parse_with(&mapped, companion.as_ref())?;
-    let program = timings.phase("load", || Program::load(&file))?;
-    rewrite_program(&mapped, &program, profile, output, options, timings)
+    let (program, mut timings) = (Program::load(&file)?, Timings::default());
+    rewrite_program(&mapped, &program, profile, output, options, &mut timings)
 }
 
 /// The pipeline, for a program that is already loaded.
@@ -203,6 +195,9 @@ pub(crate) fn rewrite_program(
         Staged::write(path, None, |out| file.write_to(out))?.commit()?;
     }
     staged.commit()?;
+    if options.is_last_job {
+        std::mem::forget((plan, code));
+    }
     Ok(summary)
 }
 

@@ -28,6 +28,9 @@ pub(super) struct Args {
     /// Count exactly when threads run the same code at once; slower
     #[arg(long)]
     atomic: bool,
+    /// Also inline hot calls to small leaf functions; debuggers then see no frame for them
+    #[arg(long)]
+    inline: bool,
     #[command(flatten)]
     options: OptionArgs,
     /// The training command, in which {} is an instrumented copy of IN and {dir} its folder
@@ -50,6 +53,7 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
         save_profile: args.save_profile.as_deref(),
         command: &args.command,
         atomic: args.atomic,
+        inlines: args.inline,
         options: args.options.read()?,
     };
     let summary = optimize(&request, console.runner(), &mut console.timings)?;

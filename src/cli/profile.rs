@@ -22,11 +22,15 @@ pub(super) struct Args {
     /// Where to write the sections profile
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    /// Also inline hot calls to small leaf functions; debuggers then see no frame for them
+    #[arg(long)]
+    inline: bool,
 }
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     refuse_to_overwrite(&args.output, args.data.iter().chain([&args.input]))?;
-    let (profile, summary) = make_profile_timed(&args.input, &args.data, &mut console.timings)?;
+    let (profile, summary) =
+        make_profile_timed(&args.input, &args.data, args.inline, &mut console.timings)?;
     console
         .timings
         .phase("write", || save(&profile, &args.output))?;

@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::Console;
 use crate::debug::DebugInfo;
+use crate::elf::{Elf, MappedFile};
 use crate::error::{Error, Result};
 use crate::output::SectionStyle;
 use crate::profile::{self, Profile};
+use crate::recover::Program;
 use crate::report::Summary;
-use crate::rewrite::{RewriteOptions, rewrite_timed};
+use crate::rewrite::{RewriteOptions, rewrite_program};
 
 #[derive(clap::Args)]
 #[command(
@@ -69,6 +71,7 @@ impl OptionArgs {
             )?)
         };
         Ok(RewriteOptions {
+            is_last_job: true,
             symbol_order: self
                 .symbol_order
                 .as_deref()
@@ -89,17 +92,22 @@ impl OptionArgs {
 }
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
-    let profile = console
-        .timings
-        .phase("read the profile", || read_profile(&args.profile))?;
-    let summary = rewrite_timed(
-        &args.input,
+    let options = RewriteOptions {
+        verify: args.verify,
+        ..args.options.read()?
+    };
+    let mapped = MappedFile::open(&args.input)?;
+    let companion = options.open_debug_file()?;
+    let file = Elf::parse_with(&mapped, companion.as_ref())?;
+    let load = || rayon::join(|| read_profile(&args.profile), || Program::load(&file));
+    let (profile, program) = console.timings.phase("load", load);
+    let (profile, program) = (profile?, program?);
+    let summary = rewrite_program(
+        &mapped,
+        &program,
         &profile,
         &args.output,
-        &RewriteOptions {
-            verify: args.verify,
-            ..args.options.read()?
-        },
+        &options,
         &mut console.timings,
     )?;
     print_warnings(&summary, console);

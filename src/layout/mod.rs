@@ -48,7 +48,12 @@ pub(crate) struct Layout {
     pub(crate) after: LayoutMetrics,
 }
 
-pub(crate) fn lay_out(program: &Program, sources: &[Measurements]) -> Result<Layout> {
+/// With `inlines`, the profile also asks for hot calls to leaf functions to be inlined.
+pub(crate) fn lay_out(
+    program: &Program,
+    sources: &[Measurements],
+    inlines: bool,
+) -> Result<Layout> {
     let blend = Blend::new(sources);
     let functions = blend.functions();
     let (measured, cards): (Vec<_>, Vec<_>) = functions
@@ -71,7 +76,7 @@ pub(crate) fn lay_out(program: &Program, sources: &[Measurements]) -> Result<Lay
     let ordered = in_placement_order(&arranged);
 
     let namer = Namer::new(program, &functions)?;
-    let leaves = calls::Leaves::find(program, &arranged);
+    let leaves = calls::Leaves::find(program, if inlines { &arranged } else { &[] });
     let entry = |function: &&Arranged| {
         let inlined = function
             .measured

@@ -27,6 +27,7 @@ pub(crate) struct Request<'a> {
     /// The training command and its arguments, with `{}` and `{dir}` still in them.
     pub(crate) command: &'a [OsString],
     pub(crate) atomic: bool,
+    pub(crate) inlines: bool,
     pub(crate) options: RewriteOptions,
 }
 
@@ -63,7 +64,8 @@ pub(crate) fn optimize(
     let measurements = timings.phase("read the counts", || read_counts(&program, &stand_in))?;
     drop(stand_in);
 
-    let (profile, layout) = profile_program(&program, vec![measurements], timings)?;
+    let (profile, layout) =
+        profile_program(&program, vec![measurements], request.inlines, timings)?;
     // Saved first, so that a failed check does not cost another training run.
     if let Some(path) = request.save_profile {
         Staged::write(path, None, |out| write!(out, "{profile}"))?.commit()?;

@@ -240,7 +240,7 @@ impl Linker<'_, '_> {
                     let is_tail_call = map_flags.is_some_and(|flags| flags & flag::TAIL_CALL != 0);
                     let target = match is_tail_call && address == self.body.entry {
                         true => Target::Outside(address),
-                        false => graph.target_at(address),
+                        false => graph.target_from(index, address),
                     };
                     // Clang jumps to a range's end for what it holds unreachable.
                     let is_unreachable =

@@ -185,6 +185,15 @@ impl Graph<'_> {
         self.blocks[block].span.contains(address).then_some(block)
     }
 
+    /// Like `target_at`, but quick for the common jump to one of the next few blocks.
+    pub(super) fn target_from(&self, from: BlockIndex, address: Addr) -> Target {
+        let mut near = self.blocks.iter().enumerate().skip(from.index()).take(4);
+        match near.find(|(_, block)| block.span.start == address && !block.span.is_empty()) {
+            Some((index, _)) => Target::Block(BlockIndex::new(index)),
+            None => self.target_at(address),
+        }
+    }
+
     /// What a jump to `address` reaches. One into padding reaches the block behind it.
     pub(crate) fn target_at(&self, address: Addr) -> Target {
         if let Some(block) = self.block_at(address) {

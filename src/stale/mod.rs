@@ -263,7 +263,7 @@ fn lay_out(
         functions: counts.into_iter().flatten().collect(),
         ..Measurements::new(Evidence::Exact)
     };
-    let profile = layout::lay_out(program, &[measurements])?.profile;
+    let profile = layout::lay_out(program, &[measurements], false)?.profile;
     if profile.functions.is_empty() {
         return Ok(FxHashMap::default());
     }

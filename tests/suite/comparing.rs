@@ -35,10 +35,7 @@ fn lua_with_clang(dir: &Path) {
         count(dir, "input", &program, &[&training]),
         dir.join("ours"),
     );
-    // Clang skips these lines, so only without them do both sides run the same blocks.
-    let lines = input.profile.split_inclusive('\n');
-    let uninlined: String = lines.filter(|it| !it.starts_with("@inline")).collect();
-    assert!(rewrite(&program, uninlined, &ours, &[]).clones > 100);
+    assert!(rewrite(&program, &input.profile, &ours, &[]).clones > 100);
     let mut relink = limited(1800, repository("scripts/corpus.sh"));
     relink
         .arg("lua-relink")
@@ -56,7 +53,9 @@ fn lua_with_clang(dir: &Path) {
     }
     let uninlined = &comparison["a"]["metrics"]["taken_branches"];
 
-    rewrite(&program, &input.profile, &ours, &[]);
+    let (counts, inlining) = (dir.join("input.counts"), dir.join("inlining.profile"));
+    restitch!["profile", program, counts, "--inline", "-o", inlining].text();
+    rewrite(&program, std::fs::read(inlining).unwrap(), &ours, &[]);
     let comparison = diff(&ours, &theirs, Some(&input.path));
     assert_eq!(
         comparison["same_layout"], true,
