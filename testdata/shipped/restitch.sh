@@ -1,8 +1,9 @@
 # shellcheck shell=bash disable=SC2154
 # Takes Lua through every step.
 "$file" instrument "$lua" -o instrumented -q
-RESTITCH_COUNTS=counts ./instrumented "$corpus/train.lua" >/dev/null
-"$file" profile "$lua" "$PWD/counts" -o profile -q
+# Lua seeds its hashes anew in each run, so all runs share the counts of the first.
+[[ -e ../counts ]] || RESTITCH_COUNTS=../counts ./instrumented "$corpus/train.lua" >/dev/null
+"$file" profile "$lua" ../counts -o profile -q
 "$file" rewrite "$lua" --profile profile -o output --json
 "$file" verify "$lua" output --json
 "$file" dump output --function luaV_execute
