@@ -11,38 +11,15 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 rounds=${1:-5}
 sizes=("${@:2}")
 ((${#sizes[@]})) || sizes=(5 10 20 40)
-llvm=$(llvm-config-22 --bindir)
-for tool in "$llvm/llvm-bolt" /usr/bin/time; do
-    [[ -x $tool ]] || { echo "$tool is missing: install bolt-22 and time" >&2 && exit 2; }
-done
-if [[ -z ${RESTITCH_BIN-} ]]; then
-    cargo build --quiet --release
-    RESTITCH_BIN=$PWD/target/release/restitch
-fi
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-
-# measure NAME COMMAND...: appends the wall seconds, processor seconds and peak MiB to NAME.runs.
-measure() {
-    local name=$1 start=$EPOCHREALTIME
-    shift
-    /usr/bin/time -f '%U %S %M' -o "$work/usage" "$@" >"$work/$name.log" 2>&1 || { cat "$work/$name.log" >&2 && exit 1; }
-    awk -v start="$start" -v end="$EPOCHREALTIME" '{ print end - start, $1 + $2, $3 / 1024 }' "$work/usage" >>"$work/$name.runs"
-}
-
-median() { cut -d ' ' -f "$2" "$work/$1.runs" | sort -g | sed -n "$(((rounds + 1) / 2))p"; }
+# shellcheck source=scripts/bench-common.sh
+source scripts/bench-common.sh
 
 verify_errors() { "$llvm/llvm-dwarfdump" --verify "$1" 2>&1 | grep -c '^error:' || true; }
 
 dwarf_megabytes() { size -A "$1" | awk '/^\.debug_/ { sum += $2 } END { print sum / 1e6 }'; }
 
 sqlite=$(scripts/corpus.sh sqlite-relocs)
-"$llvm/llvm-readobj" --bb-addr-map "$sqlite" | awk '
-    function flush() { if (name && !seen[name]++) print "f " name "\nc 0" ids; ids = "" }
-    BEGIN { print "v1" }
-    $1 == "Name:" { flush(); name = $2 }
-    $1 == "ID:" && $2 != 0 { ids = " " $2 ids }
-    END { flush() }' >"$work/profile"
+reversing_profile "$sqlite" >"$work/profile"
 
 for ((round = 0; round < rounds; round++)); do
     measure restitch "$RESTITCH_BIN" rewrite "$sqlite" --profile "$work/profile" -o "$work/restitch"
