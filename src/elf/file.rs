@@ -259,6 +259,12 @@ impl<'data> Elf<'data> {
             .map(|note| (note.name(), note.n_type(LE).0, note.desc()))
     }
 
+    /// The build id as a profile gives it, in lower-case hexadecimal.
+    pub(crate) fn build_id_text(&self) -> Option<String> {
+        let bytes = self.build_id()?.iter();
+        Some(bytes.map(|byte| format!("{byte:02x}")).collect())
+    }
+
     pub(crate) fn build_id(&self) -> Option<&'data [u8]> {
         self.notes()
             .find(|&(owner, kind, _)| owner == b"GNU" && kind == elf::NT_GNU_BUILD_ID.0)

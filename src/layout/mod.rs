@@ -97,16 +97,14 @@ pub(crate) fn lay_out(
             ..function.to_profile(|callee| namer.unique_name(callee))
         }
     };
-    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
     Ok(Layout {
         profile: Profile {
             functions: ordered.par_iter().map(entry).collect(),
             build_id: program
                 .image
                 .file
-                .build_id()
-                .filter(|id| !id.is_empty())
-                .map(hex),
+                .build_id_text()
+                .filter(|id| !id.is_empty()),
             bypasses_plt: true,
             ..Profile::default()
         },

@@ -20,8 +20,7 @@ pub(crate) fn match_functions<'profile>(
     } else {
         Vec::new()
     };
-    let build_id: Option<String> = (program.image.file.build_id())
-        .map(|id| id.iter().map(|byte| format!("{byte:02x}")).collect());
+    let build_id = program.image.file.build_id_text();
     if let (Some(measured), Some(own)) = (&profile.build_id, &build_id)
         && measured != own
     {

@@ -71,8 +71,7 @@ fn entry_functions(program: &Program<'_>, made: &Profile) -> Result<Vec<Option<F
 }
 
 pub(crate) fn was_measured_on(program: &Program<'_>, profile: &Profile) -> bool {
-    let hex = |id: &[u8]| id.iter().map(|b| format!("{b:02x}")).collect::<String>();
-    profile.build_id.is_some() && profile.build_id == program.image.file.build_id().map(hex)
+    profile.build_id.is_some() && profile.build_id == program.image.file.build_id_text()
 }
 
 /// The profile with this binary's names for functions that were renamed, and how many were.
