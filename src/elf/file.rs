@@ -144,6 +144,11 @@ impl<'data> Elf<'data> {
         self.header.e_type.get(LE) == elf::ET_EXEC
     }
 
+    /// Whether the file shows that it is an output of ours. Some `strip`s remove the sign.
+    pub(crate) fn is_rewritten(&self) -> bool {
+        self.section(super::claims::SECTION_NAME).is_some()
+    }
+
     pub(crate) fn refuse_instrumented(&self) -> Result<()> {
         match self.section(COUNTERS_SECTION) {
             None => Ok(()),

@@ -128,7 +128,7 @@ impl<'data> Program<'data> {
             functions,
             owners,
             entries,
-            splits_inlined_code: file.section(crate::elf::claims::SECTION_NAME).is_some(),
+            splits_inlined_code: file.is_rewritten(),
             landings: Vec::new(),
             probes: runtimes::probe_sites(file),
             dead_ends: FxHashSet::default(),

@@ -120,10 +120,11 @@ fn own_obstacle(program: &Program<'_>, function: &Function) -> Option<Skip> {
             matches!(first.flow, Flow::Branch(None, _)) && first.end() < entry.span.end
         })
         && code.all(|rest| rest.flow == Flow::Breakpoint);
-    if entry
-        .names
-        .iter()
-        .any(|name| name.ends_with(OLD_BODY_SUFFIX))
+    if entry.is_outgrown
+        || entry
+            .names
+            .iter()
+            .any(|name| name.ends_with(OLD_BODY_SUFFIX))
     {
         Some(Skip::OldBody)
     } else if function

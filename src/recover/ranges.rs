@@ -10,6 +10,8 @@ use crate::elf::dwarf::DebugSections;
 use crate::elf::symbols::Symbol;
 use crate::error::Result;
 use crate::ids::{Addr, Span, index_type};
+use crate::x86::encode::NEAR_JUMP_SIZE;
+use crate::x86::{ENDBR64, Flow};
 
 index_type! {
     /// A code range, in address order.
@@ -23,6 +25,8 @@ pub(crate) struct CodeRange<'data> {
     pub(crate) names: Vec<Cow<'data, str>>,
     /// Whether another function starts inside it.
     pub(super) overlaps: bool,
+    /// Whether it was lengthened to hold an entry patch.
+    pub(super) is_outgrown: bool,
 }
 
 /// The ranges that unwind entries, symbols, the address map and DWARF vouch for.
@@ -68,10 +72,35 @@ pub(super) fn find<'data>(
                 span,
                 names: names_at(span.start, &symbols, &described),
                 overlaps: false,
+                is_outgrown: false,
             }),
         }
     }
+    cover_entry_patches(image, &mut ranges);
     Ok(ranges)
+}
+
+/// In an output of ours, the jump at a tiny function's entry may reach into the padding behind it.
+/// Cut in two, its displacement would be read as other instructions.
+fn cover_entry_patches(image: &Image<'_>, ranges: &mut [CodeRange<'_>]) {
+    const LONGEST: u64 = ENDBR64.len() as u64 + NEAR_JUMP_SIZE;
+    let mut next_start = Addr(u64::MAX);
+    for range in ranges.iter_mut().rev() {
+        let span = range.span;
+        if span.size() < LONGEST
+            && let Some(section) = image.code_section_at(span.start)
+        {
+            let end = (span.start + LONGEST).min(next_start).min(section.span.end);
+            let mut code = image.decode(Span::new(span.start, end));
+            if let Some(last) = code.find(|instruction| instruction.end() >= span.end)
+                && matches!(last.flow, Flow::Branch(None, _))
+            {
+                range.span.end = last.end();
+                range.is_outgrown = last.end() > span.end;
+            }
+        }
+        next_start = span.start;
+    }
 }
 
 fn names_code(symbol: &Symbol<'_>) -> bool {

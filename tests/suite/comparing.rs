@@ -12,6 +12,7 @@ pub fn trials() -> Vec<Trial> {
     vec![
         trial("comparing::lua_with_clang", lua_with_clang),
         trial("comparing::exceptions", exceptions),
+        trial("comparing::tiny_functions", tiny_functions),
         trial("comparing::blocks", blocks),
         trial("comparing::fail_if_worse", fail_if_worse),
         trial("comparing::rewrite_gates", rewrite_gates),
@@ -93,6 +94,23 @@ fn exceptions(dir: &Path) {
             json!([])
         );
     }
+}
+
+/// An entry patch that is longer than its function is still read as one jump.
+fn tiny_functions(dir: &Path) {
+    let input = compile(dir, "inputs/tiny_functions.c", "clang-22 -O2", "");
+    let is_tiny = |function: &Function| function.name.starts_with("tiny_");
+    let once = shuffle_where(&input, seed_of("tiny"), &dir.join("once"), is_tiny);
+    let comparison = diff(&input, &once.path, None);
+    for status in ["changed", "added", "removed"] {
+        assert_eq!(comparison["statuses"][status], 0, "{status}");
+    }
+
+    cmd!["strip", once.path].text();
+    let twice = shuffle(&once.path, seed_of("stripped"), &dir.join("twice"));
+    let reasons = twice.dump.functions.iter().flat_map(|it| &it.skipped);
+    assert_eq!(reasons.filter(|it| it.contains("entries")).count(), 0);
+    assert_same_run(&input, &twice.path, &[]);
 }
 
 fn blocks(dir: &Path) {
