@@ -5,16 +5,16 @@ use std::borrow::Cow;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
+use super::alike::is_laid_out_alike;
 use super::inlining::Inlining;
 use super::placed::{BranchChange, Placed, PlacedBlock};
 use super::traffic;
 use crate::elf::symbols::OLD_BODY_SUFFIX;
-use crate::ids::Span;
 use crate::layout::Scorecard;
 use crate::measure::saturating_sum;
 use crate::profile::{BlockId, FunctionProfile};
 use crate::recover::{Call, FunctionIndex, Graph, Program, Skip};
-use crate::stale::{Shape, layout_hash, match_blocks};
+use crate::stale::{Shape, match_blocks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -95,13 +95,10 @@ impl FunctionDiff {
         wants_blocks: bool,
     ) -> Self {
         let present = [0, 1].map(|side| Some((programs[side], functions[side]?)));
-        let hash = |(program, function): (&Program<'_>, _)| {
-            layout_hash(program, &program.spans(function).collect::<Vec<Span>>())
-        };
         let mut status = match present {
             [None, _] => Status::Added,
             [_, None] => Status::Removed,
-            [Some(a), Some(b)] if hash(a) == hash(b) => Status::Same,
+            [Some(a), Some(b)] if is_laid_out_alike([a, b]) => Status::Same,
             _ => Status::Changed,
         };
         let mut placed = present.map(|it| it.map(|it| Placed::without_blocks(it.0, it.1)));

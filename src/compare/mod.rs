@@ -3,6 +3,7 @@
 //! `pairing` finds each function on both sides, `function` compares its blocks, and `traffic` puts
 //! a profile's counts on them. Nothing here assumes that either side is a rewrite of the other.
 
+mod alike;
 mod function;
 mod inlining;
 mod listing;
