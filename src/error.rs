@@ -50,6 +50,17 @@ impl Error {
         }
     }
 
+    /// Says which file a complaint about "the file" means.
+    pub(crate) fn in_file(self, path: &Path) -> Self {
+        let named = |message| format!("{}: {message}", path.display());
+        match self {
+            Self::Malformed(message) => Self::Malformed(named(message)),
+            Self::Unsupported(message) => Self::Unsupported(named(message)),
+            Self::Mismatch(message) => Self::Mismatch(named(message)),
+            other => other,
+        }
+    }
+
     /// For `map_err` on a parser's result; `what` names the structure being read.
     pub(crate) fn malformed<E: Display>(what: &str) -> impl FnOnce(E) -> Self {
         move |cause| Self::Malformed(format!("{what}: {cause}"))

@@ -1,28 +1,40 @@
 //! A post-link optimiser for x86-64 ELF.
 //!
-//! The library does the jobs of the `restitch` command: [`instrument`] makes a binary that counts
-//! its branches, [`make_profile`] turns counts or samples into a [`Profile`], and [`rewrite`]
-//! applies one.
+//! The library does the main jobs of the `restitch` command:
+//!
+//! | Function | Does |
+//! |---|---|
+//! | [`instrument()`] | makes a copy of a binary that counts its branches |
+//! | [`make_profile()`] | turns counts or samples into a [`Profile`] |
+//! | [`rewrite()`] | applies a profile |
+//! | [`verify()`] | checks a rewritten binary against its input |
+//!
+//! None of them prints, and all work on [rayon](https://docs.rs/rayon)'s current thread pool.
+//! [`Profile`] also reads, writes and answers questions about a sections profile.
 //!
 //! ```
-//! use std::path::Path;
+//! use std::{path::Path, process::Command};
 //!
-//! let text = std::fs::read("testdata/sample/sample.profile")?;
-//! let profile = restitch::Profile::parse(&text, "sample.profile")?;
-//! let mut options = restitch::RewriteOptions::default();
-//! options.verify = true;
-//!
+//! let app = Path::new("testdata/sample/sample");
 //! let folder = tempfile::tempdir()?;
-//! let (input, output) = (Path::new("testdata/sample/sample"), folder.path().join("sample"));
-//! let summary = restitch::rewrite(input, &profile, &output, &options)?;
-//! assert_eq!((summary.rewritten, summary.clones), (1, 2));
+//! let [counting, fast] = ["counting", "fast"].map(|name| folder.path().join(name));
+//!
+//! let instrumented = restitch::instrument(app, &counting, &Default::default())?;
+//! let trained = Command::new(&counting).output()?;
+//! let (profile, layout) = restitch::make_profile(app, &[instrumented.counts_file])?;
+//! assert!(layout.after.taken_branches < layout.before.taken_branches);
+//!
+//! let mut options = restitch::RewriteOptions::default();
+//! options.min_applied = Some(90.0);
+//! println!("{}", restitch::rewrite(app, &profile, &fast, &options)?);
+//! restitch::verify(app, &fast)?;
+//! assert_eq!(Command::new(&fast).output()?, trained);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 #![warn(missing_docs)]
 
-#[doc(hidden)]
-pub mod cli;
+mod cli;
 mod compare;
 mod debug;
 mod elf;
@@ -42,12 +54,14 @@ mod redirect;
 mod report;
 mod rewrite;
 mod scratch;
+mod skip_list;
 mod stale;
 mod timings;
 mod unwind;
 mod verify;
 mod x86;
 
+pub use cli::run_command_line;
 pub use debug::DebugInfo;
 pub use error::Error;
 pub use instrument::{InstrumentOptions, instrument};
@@ -55,5 +69,6 @@ pub use layout::LayoutMetrics;
 pub use make_profile::make_profile;
 pub use output::SectionStyle;
 pub use profile::{BlockId, CopyId, Profile, ProfileError};
-pub use report::{InstrumentSummary, LayoutSummary, Skipped, Staleness, Summary, Uncounted};
+pub use report::{InstrumentSummary, LayoutSummary, RewriteSummary, Skipped, Staleness, Uncounted};
 pub use rewrite::{RewriteOptions, rewrite};
+pub use verify::verify;

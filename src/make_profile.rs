@@ -6,6 +6,7 @@ use crate::elf::{Elf, MappedFile};
 use crate::error::{Error, Result};
 use crate::layout;
 use crate::measure::{self, Measurements};
+use crate::output::Staged;
 use crate::profile::Profile;
 use crate::recover::Program;
 use crate::report::LayoutSummary;
@@ -28,7 +29,7 @@ pub(crate) fn make_profile_timed(
     timings: &mut Timings,
 ) -> Result<(Profile, LayoutSummary)> {
     let mapped = MappedFile::open(input)?;
-    let file = Elf::parse(mapped.bytes())?;
+    let file = Elf::open(&mapped)?;
     let program = timings.phase("load", || Program::load(&file))?;
     let read = |path: &Path| measure::read(&program, input, path);
     let sources = timings.phase("read the measurements", || {
@@ -61,4 +62,8 @@ pub(crate) fn profile_program(
         .collect();
     let summary = LayoutSummary::new(&layout, warnings);
     Ok((layout.profile, summary))
+}
+
+pub(crate) fn save_profile(profile: &Profile, path: &Path) -> Result<()> {
+    Staged::write(path, None, |out| write!(out, "{profile}"))?.commit()
 }

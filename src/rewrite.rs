@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use wildmatch::WildMatch;
-
 use crate::debug::{self, DebugInfo};
 use crate::elf::{Elf, MappedFile};
 use crate::emit::{self, Code};
@@ -13,11 +11,12 @@ use crate::plan::Plan;
 use crate::profile::Profile;
 use crate::recover::Program;
 use crate::redirect::Redirects;
-use crate::report::Summary;
+use crate::report::RewriteSummary;
+use crate::skip_list::SkipList;
 use crate::stale;
 use crate::timings::Timings;
 use crate::unwind::Unwinding;
-use crate::verify::verify;
+use crate::verify;
 
 /// How to rewrite. Start from `default()` and set what you need.
 #[derive(Clone, Debug, Default)]
@@ -27,7 +26,7 @@ pub struct RewriteOptions {
     pub symbol_order: Vec<String>,
     /// How the new code is divided into sections.
     pub sections: SectionStyle,
-    /// Patterns, with `*` and `?`, for the names of functions to leave alone.
+    /// Patterns, with `*` and `?`, for the mangled or demangled names of functions to leave alone.
     pub skip: Vec<String>,
     /// What to do with debug information.
     pub debug_info: DebugInfo,
@@ -49,12 +48,6 @@ impl RewriteOptions {
     pub(crate) fn open_debug_file(&self) -> Result<Option<MappedFile>> {
         self.debug_file.as_deref().map(MappedFile::open).transpose()
     }
-
-    /// Tells whether a name matches one of the `skip` patterns.
-    pub(crate) fn skip_filter(&self) -> impl Fn(&str) -> bool + Sync + use<> {
-        let patterns: Vec<_> = self.skip.iter().map(|text| WildMatch::new(text)).collect();
-        move |name| patterns.iter().any(|pattern| pattern.matches(name))
-    }
 }
 
 /// Applies `profile` to the binary at `input`, and writes the result to `output`.
@@ -65,7 +58,7 @@ pub fn rewrite(
     profile: &Profile,
     output: &Path,
     options: &RewriteOptions,
-) -> Result<Summary, Error> {
+) -> Result<RewriteSummary, Error> {
     let mapped = MappedFile::open(input)?;
     let companion = options.open_debug_file()?;
     let file = Elf::parse_with(&mapped, companion.as_ref())?;
@@ -81,8 +74,9 @@ pub(crate) fn rewrite_program(
     output: &Path,
     options: &RewriteOptions,
     timings: &mut Timings,
-) -> Result<Summary> {
-    let is_skipped = options.skip_filter();
+) -> Result<RewriteSummary> {
+    let skips = SkipList::new(&options.skip);
+    let is_skipped = |function| skips.has(program, function);
     let (profile, fit) = timings.phase("match", || stale::adapt(program, profile))?;
     let profile = &*profile;
     let (plan, outcome) = timings.phase("recover and plan", || {
@@ -158,7 +152,7 @@ pub(crate) fn rewrite_program(
         .chain(split_files)
         .collect();
 
-    let mut summary = Summary::new(
+    let mut summary = RewriteSummary::new(
         profile,
         &plan,
         &outcome,
@@ -168,6 +162,7 @@ pub(crate) fn rewrite_program(
     if let Some(fit) = &fit {
         summary.note_staleness(fit);
     }
+    summary.warnings.extend(skips.idle_patterns(program));
     summary.warnings.extend(assembled.notes.iter().cloned());
     summary.warnings.extend(debug.warnings.iter().cloned());
     summary.notes.extend(debug.notes.iter().cloned());
@@ -186,8 +181,14 @@ pub(crate) fn rewrite_program(
     })?;
     if options.verify {
         let result = MappedFile::open(staged.path())?;
-        let report = timings.phase("verify", || verify(mapped.bytes(), result.bytes()))?;
-        report.check()?;
+        let (input, result) = (Elf::open(mapped)?, Elf::open(&result)?);
+        let report = timings.phase("verify", || verify::examine(&input, &result))?;
+        report.check().map_err(|difference| {
+            Error::CheckFailed(format!(
+                "{difference}\n  nothing was written; if a function is named above, leave it alone with --skip"
+            ))
+        })?;
+        summary.verified = true;
     }
     for (path, file) in &side_files {
         let folder = path.parent().unwrap_or(path);
@@ -214,7 +215,7 @@ fn describe_side_files(files: &[(&Path, Output<'_>)]) -> Vec<String> {
     notes
 }
 
-fn check_gates(summary: &Summary, options: &RewriteOptions) -> Result<()> {
+fn check_gates(summary: &RewriteSummary, options: &RewriteOptions) -> Result<()> {
     let growth = summary.growth_percent();
     let failure = if options.strict && !summary.warnings.is_empty() {
         format!(

@@ -106,8 +106,10 @@ impl Console {
         }
     }
 
-    pub(super) fn warn(&self, message: impl Display) {
-        self.note(format_args!("warning: {message}"));
+    pub(super) fn warn(&self, warnings: &[String]) {
+        for warning in warnings {
+            self.note(format_args!("warning: {warning}"));
+        }
     }
 
     pub(super) fn note(&self, message: impl Display) {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::Console;
-use super::profile::refuse_to_overwrite;
-use super::rewrite::{percentage, read_profile};
+use super::files::{read_profile, refuse_to_overwrite};
+use super::values::percentage;
 use crate::compare::Comparison;
 use crate::elf::{Elf, MappedFile};
 use crate::error::{Error, Result};
@@ -44,17 +44,14 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
         refuse_to_overwrite(page, [&args.a, &args.b].into_iter().chain(&args.profile))?;
     }
     let profile = args.profile.as_deref().map(read_profile).transpose()?;
-    let warnings = profile.iter().flat_map(|profile| profile.warnings());
-    warnings.for_each(|warning| console.warn(warning));
+    if let Some(profile) = &profile {
+        console.warn(profile.warnings());
+    }
     let paths = [&args.a, &args.b].map(|path| path.display().to_string());
-    let in_file = |side: usize| {
-        let path = &paths[side];
-        move |cause| Error::Unsupported(format!("{path}: {cause}"))
-    };
     let mapped = [MappedFile::open(&args.a)?, MappedFile::open(&args.b)?];
-    let [a, b] = [0, 1].map(|side| Elf::parse(mapped[side].bytes()).map_err(in_file(side)));
-    let files = [a?, b?];
-    let load = |side: usize| Program::load(&files[side]).map_err(in_file(side));
+    let files = [Elf::open(&mapped[0])?, Elf::open(&mapped[1])?];
+    let load =
+        |side: usize| Program::load(&files[side]).map_err(|it| it.in_file(&mapped[side].path));
     let (a, b) = (console.timings).phase("load", || rayon::join(|| load(0), || load(1)));
     let programs = [&a?.with_mapped_blocks(), &b?.with_mapped_blocks()];
 

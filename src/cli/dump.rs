@@ -21,7 +21,7 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     let mapped = MappedFile::open(&args.binary)?;
-    let file = Elf::parse(mapped.bytes())?;
+    let file = Elf::open(&mapped)?;
     let program = console.timings.phase("load", || Program::load(&file))?;
     let dump = console
         .timings

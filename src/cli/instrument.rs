@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::Console;
+use super::files::refuse_to_overwrite;
 use crate::error::Result;
 use crate::instrument::{InstrumentOptions, instrument_timed};
 use crate::report::Uncounted;
@@ -14,7 +15,15 @@ Each run of OUT adds to the file that $RESTITCH_COUNTS names, or else to OUT.cou
 Example:
   restitch instrument app -o app.counting
   ./app.counting workload
-  restitch profile app app.counting.counts -o app.profile")]
+  restitch profile app app.counting.counts -o app.profile
+  restitch rewrite app --profile app.profile -o app.fast --verify
+
+Where something else starts the program, put the copy in its place:
+  mv build/app app.plain
+  restitch instrument app.plain -o build/app
+  ctest --test-dir build
+  restitch profile app.plain build/app.counts -o app.profile
+  restitch rewrite app.plain --profile app.profile -o build/app --verify")]
 pub(super) struct Args {
     /// A linked program or shared library
     #[arg(value_name = "IN")]
@@ -28,13 +37,13 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
+    // The counts are of use only with the input.
+    refuse_to_overwrite(&args.output, [&args.input])?;
     let options = InstrumentOptions {
         atomic: args.atomic,
     };
     let summary = instrument_timed(&args.input, &args.output, &options, &mut console.timings)?;
-    for warning in &summary.warnings {
-        console.warn(warning);
-    }
+    console.warn(&summary.warnings);
     print_uncounted(&summary.skipped, console);
     console.summary(&summary)
 }

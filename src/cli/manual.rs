@@ -1,9 +1,11 @@
 //! `restitch completions` and `restitch man`, for packagers.
 
-use std::io::Write;
+use std::io;
 
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 use clap_complete::Shell;
+use clap_mangen::Man;
+use clap_mangen::roff::{Roff, roman};
 
 use super::{Cli, Console};
 use crate::error::Result;
@@ -13,14 +15,8 @@ use crate::error::Result;
     after_help = "Example:\n  restitch completions bash > ~/.local/share/bash-completion/completions/restitch"
 )]
 pub(super) struct CompletionArgs {
+    /// The shell that will read it
     shell: Shell,
-}
-
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  restitch man > ~/.local/share/man/man1/restitch.1")]
-pub(super) struct ManArgs {
-    /// Print the page for this command
-    command: Option<String>,
 }
 
 pub(super) fn completions(args: &CompletionArgs, console: &Console) -> Result<()> {
@@ -29,16 +25,37 @@ pub(super) fn completions(args: &CompletionArgs, console: &Console) -> Result<()
     console.print(|out| out.write_all(&script))
 }
 
-pub(super) fn man(args: &ManArgs, console: &Console) -> Result<()> {
-    let mut root = Cli::command().disable_help_subcommand(true);
-    root.build();
-    let page = match &args.command {
-        Some(name) => root.find_subcommand(name).cloned().ok_or_else(|| {
-            crate::Error::Mismatch(format!(
-                "there is no command {name}; `restitch --help` lists them"
-            ))
-        })?,
-        None => root,
-    };
-    console.print(|out: &mut dyn Write| clap_mangen::Man::new(page).render(out))
+/// One page for all commands, so that one file is all there is to install.
+pub(super) fn man(console: &Console) -> Result<()> {
+    let root = Cli::command();
+    console.print(|out| {
+        let page = Man::new(root.clone());
+        page.render_title(out)?;
+        page.render_name_section(out)?;
+        out.write_all(describe(&root)?.as_bytes())?;
+        for command in root.get_subcommands() {
+            let name = format!("restitch {}", command.get_name());
+            let about = command.get_about().unwrap_or_default().to_string();
+            let mut heading = Roff::new();
+            heading
+                .control("SH", [&*name.to_uppercase()])
+                .text([roman(about)]);
+            heading.to_writer(out)?;
+            let sections = describe(&command.clone().bin_name(name))?;
+            out.write_all(sections.replace("\n.SH ", "\n.SS ").as_bytes())?;
+        }
+        Ok(())
+    })
+}
+
+fn describe(command: &Command) -> io::Result<String> {
+    let (page, mut text) = (Man::new(command.clone()), Vec::new());
+    page.render_synopsis_section(&mut text)?;
+    page.render_options_section(&mut text)?;
+    // Examples must keep their lines.
+    let examples = command.get_after_help().unwrap_or_default().to_string();
+    let mut unfilled = Roff::new();
+    unfilled.control("PP", []).control("nf", []);
+    unfilled.text([roman(examples)]).control("fi", []);
+    Ok(String::from_utf8_lossy(&text).into_owned() + &unfilled.render())
 }

@@ -3,12 +3,14 @@
 mod console;
 mod diff;
 mod dump;
+mod files;
 mod instrument;
 mod interrupt;
 mod manual;
 mod optimize;
 mod profile;
 mod rewrite;
+mod values;
 mod verify;
 
 use std::process::ExitCode;
@@ -53,14 +55,14 @@ struct SharedArgs {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Apply a sections profile to a binary
-    Rewrite(rewrite::Args),
     /// Train a binary on a command, and rewrite it for that workload
     Optimize(optimize::Args),
     /// Make a copy of a binary that counts its branches as it runs
     Instrument(instrument::Args),
     /// Make a sections profile from counts or samples
     Profile(profile::Args),
+    /// Apply a sections profile to a binary
+    Rewrite(rewrite::Args),
     /// Check that a rewritten binary does what its input does, without running either
     Verify(verify::Args),
     /// Show a binary's functions, parts, blocks and edges
@@ -70,11 +72,14 @@ enum Command {
     /// Print a completion script for a shell
     Completions(manual::CompletionArgs),
     /// Print the manual page
-    Man(manual::ManArgs),
+    #[command(after_help = "Example:\n  restitch man > restitch.1 && man -l restitch.1")]
+    Man,
 }
 
-/// Runs the `restitch` command.
-pub fn main() -> ExitCode {
+/// Acts as the `restitch` command, on the arguments of this process.
+///
+/// Call it at most once, from `main`: it sets signal handlers and the global thread pool.
+pub fn run_command_line() -> ExitCode {
     let cli = Cli::parse();
     interrupt::watch();
     let mut console = Console::new(&cli.shared);
@@ -87,7 +92,7 @@ pub fn main() -> ExitCode {
         Command::Diff(args) => diff::run(&args, &mut console),
         Command::Dump(args) => dump::run(&args, &mut console),
         Command::Completions(args) => manual::completions(&args, &console),
-        Command::Man(args) => manual::man(&args, &console),
+        Command::Man => manual::man(&console),
     });
     console.finish(result.as_ref().err());
     match result {

@@ -4,16 +4,17 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::Console;
+use super::files::refuse_to_overwrite;
 use super::instrument::print_uncounted;
-use super::profile::refuse_to_overwrite;
 use super::rewrite::{OptionArgs, print_warnings};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::optimize::{Request, optimize};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   restitch optimize app -o app.fast -- {} workload
+  restitch optimize app -o app.fast -- sh -c '{} first && {} second >/dev/null'
   restitch optimize libx.so -o libx.fast.so -- env LD_LIBRARY_PATH={dir} ./host workload")]
 pub(super) struct Args {
     /// A linked program or shared library
@@ -39,13 +40,12 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
+    refuse_to_overwrite(&args.output, args.options.inputs())?;
     if let Some(profile) = &args.save_profile {
-        refuse_to_overwrite(profile, [&args.input, &args.output])?;
-        if std::path::absolute(profile).ok() == std::path::absolute(&args.output).ok() {
-            return Err(Error::Mismatch(
-                "--save-profile and --output name the same file".into(),
-            ));
-        }
+        refuse_to_overwrite(
+            profile,
+            args.options.inputs().chain([&args.input, &args.output]),
+        )?;
     }
     let request = Request {
         input: &args.input,
@@ -57,9 +57,7 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
         options: args.options.read()?,
     };
     let summary = optimize(&request, console.runner(), &mut console.timings)?;
-    for warning in &summary.layout.warnings {
-        console.warn(warning);
-    }
+    console.warn(&summary.layout.warnings);
     print_uncounted(&summary.uncounted, console);
     print_warnings(&summary.rewrite, console);
     console.summary(&summary)

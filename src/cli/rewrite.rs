@@ -1,15 +1,15 @@
 //! `restitch rewrite`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::Console;
+use super::files::{read_profile, read_symbol_order, refuse_to_overwrite};
+use super::{Console, values};
 use crate::debug::DebugInfo;
 use crate::elf::{Elf, MappedFile};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::output::SectionStyle;
-use crate::profile::{self, Profile};
 use crate::recover::Program;
-use crate::report::Summary;
+use crate::report::RewriteSummary;
 use crate::rewrite::{RewriteOptions, rewrite_program};
 
 #[derive(clap::Args)]
@@ -40,44 +40,39 @@ pub(super) struct OptionArgs {
     #[arg(long, value_name = "FILE")]
     symbol_order: Option<PathBuf>,
     /// How to divide the new code into sections
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, value_name = "STYLE", value_parser = values::section_style(), default_value = "auto")]
     sections: SectionStyle,
     /// Fail on any warning
     #[arg(long)]
     strict: bool,
-    /// Leave functions alone whose name matches, with * and ?; may be repeated
+    /// Leave functions alone whose name (mangled or demangled) matches, with * and ?; may be repeated
     #[arg(long, value_name = "PATTERN")]
     skip: Vec<String>,
     /// What to do with debug information
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, value_name = "ACTION", value_parser = values::debug_info(), default_value = "update")]
     debug_info: DebugInfo,
     /// Take symbols and debug information from this file, and write an updated one as OUT.debug
     #[arg(long, value_name = "FILE")]
     debug_file: Option<PathBuf>,
     /// Fail if less of the profile's weight is applied
-    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    #[arg(long, value_name = "PERCENT", value_parser = values::share)]
     min_applied: Option<f64>,
     /// Fail if the file grows by more
-    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    #[arg(long, value_name = "PERCENT", value_parser = values::percentage)]
     max_growth: Option<f64>,
 }
 
 impl OptionArgs {
+    /// The files that these options name.
+    pub(super) fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.symbol_order.iter().chain(&self.debug_file)
+    }
+
     pub(super) fn read(&self) -> Result<RewriteOptions> {
-        let read_order = |path: &Path| {
-            Ok::<_, Error>(profile::parse_symbol_order(
-                &read(path)?,
-                &path.to_string_lossy(),
-            )?)
-        };
+        let symbol_order = self.symbol_order.as_deref().map(read_symbol_order);
         Ok(RewriteOptions {
             is_last_job: true,
-            symbol_order: self
-                .symbol_order
-                .as_deref()
-                .map(read_order)
-                .transpose()?
-                .unwrap_or_default(),
+            symbol_order: symbol_order.transpose()?.unwrap_or_default(),
             sections: self.sections,
             skip: self.skip.clone(),
             debug_info: self.debug_info,
@@ -92,6 +87,7 @@ impl OptionArgs {
 }
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
+    refuse_to_overwrite(&args.output, args.options.inputs().chain([&args.profile]))?;
     let options = RewriteOptions {
         verify: args.verify,
         ..args.options.read()?
@@ -114,32 +110,12 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     console.summary(&summary)
 }
 
-pub(super) fn print_warnings(summary: &Summary, console: &Console) {
-    summary
-        .warnings
-        .iter()
-        .for_each(|warning| console.warn(warning));
+pub(super) fn print_warnings(summary: &RewriteSummary, console: &Console) {
+    console.warn(&summary.warnings);
     for skipped in summary.skipped.iter().filter(|_| console.verbose) {
         console.note(format_args!(
             "skipped {} as {}",
             skipped.function, skipped.reason
         ));
     }
-}
-
-pub(super) fn read_profile(path: &Path) -> Result<Profile> {
-    Ok(Profile::parse(&read(path)?, &path.to_string_lossy())?)
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(Error::io("read", path))
-}
-
-pub(super) fn percentage(text: &str) -> Result<f64, String> {
-    let number = text
-        .trim_end_matches('%')
-        .parse()
-        .ok()
-        .filter(|number: &f64| number.is_finite() && *number >= 0.0);
-    number.ok_or_else(|| "expected a percentage, such as 95 or 12.5".into())
 }

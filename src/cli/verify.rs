@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use super::Console;
-use crate::elf::MappedFile;
-use crate::error::Result;
-use crate::verify::verify;
+use crate::error::{Error, Result};
+use crate::verify::examine_files;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  restitch verify app app.fast")]
@@ -19,11 +18,12 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
-    let input = MappedFile::open(&args.input)?;
-    let output = MappedFile::open(&args.output)?;
-    let report = console
-        .timings
-        .phase("verify", || verify(input.bytes(), output.bytes()))?;
+    let examine = || examine_files(&args.input, &args.output);
+    let report = console.timings.phase("verify", examine)?;
     console.summary(&report)?;
-    report.check()
+    report.check().map_err(|difference| {
+        Error::CheckFailed(format!(
+            "{difference}\n  IN must come first, and be the very file that OUT was rewritten from"
+        ))
+    })
 }

@@ -11,7 +11,6 @@ use super::placed::{BranchChange, Placed, PlacedBlock};
 use super::traffic;
 use crate::elf::symbols::OLD_BODY_SUFFIX;
 use crate::layout::Scorecard;
-use crate::measure::saturating_sum;
 use crate::profile::{BlockId, FunctionProfile};
 use crate::recover::{Call, FunctionIndex, Graph, Program, Skip};
 use crate::stale::{Shape, match_blocks};
@@ -153,7 +152,7 @@ impl FunctionDiff {
         Self {
             name: name.unwrap_or_default().into(),
             status,
-            weight: entry.map_or(0, total_weight),
+            weight: entry.map_or(0, FunctionProfile::weight),
             moved_blocks: match (status, &a) {
                 (Status::Reordered | Status::Changed, Some(a)) => moved_blocks(&a.blocks, blocks),
                 _ => 0,
@@ -191,10 +190,6 @@ impl FunctionDiff {
             size_a.abs_diff(size_b),
         )
     }
-}
-
-pub(super) fn total_weight(entry: &FunctionProfile) -> u64 {
-    saturating_sum(entry.block_counts.values().copied())
 }
 
 impl<'a, 'data> Side<'a, 'data> {
@@ -317,7 +312,7 @@ fn add_counts(
         let Some(side) = &mut sides[at] else { continue };
         let is_first = at == order[0];
         if is_first && fits[at] && !entry.edge_counts.is_empty() {
-            counts = Some((Cow::Borrowed(entry), total_weight(entry)));
+            counts = Some((Cow::Borrowed(entry), entry.weight()));
         } else if counts.is_none() || !has_same_ids {
             let shapes = Shape::then_and_now(side.program, &side.graph, entry)
                 .map(|(then, now)| (then, now.with_map_ids(&side.graph)))

@@ -29,7 +29,6 @@ use crate::plan::{Refusal, Warnings, match_functions};
 use crate::profile::{FunctionProfile, Profile};
 use crate::recover::{FunctionIndex, Program};
 use crate::stale;
-use function::total_weight;
 use listing::Lister;
 use pairing::{Pair, is_leftover, pair_functions};
 
@@ -233,7 +232,7 @@ fn assign_entries<'a>(
     pairs: &[Pair],
     profile: &'a Profile,
 ) -> Result<(FxHashMap<Pair, &'a FunctionProfile>, Vec<Skipped>)> {
-    if profile.functions.iter().all(|it| total_weight(it) == 0) {
+    if profile.functions.iter().all(|it| it.weight() == 0) {
         return Err(Error::Mismatch(
             "the profile has no counts (`g` lines) to score a layout by; `restitch profile` writes \
              one that has"
@@ -267,12 +266,12 @@ fn assign_entries<'a>(
     if let Some(failure) = failure.filter(|_| used.is_empty()) {
         return Err(failure);
     }
-    entries.retain(|_, entry| total_weight(entry) > 0);
+    entries.retain(|_, entry| entry.weight() > 0);
     let unused = (profile.functions.iter().enumerate()).filter(|(at, _)| !used.contains(at));
     let absent = unused.map(|(_, entry)| Skipped {
         function: entry.names[0].clone(),
         reason: Refusal::Absent.to_string(),
-        weight: total_weight(entry),
+        weight: entry.weight(),
     });
     Ok((entries, absent.collect()))
 }

@@ -58,7 +58,7 @@ enum Problem {
 }
 
 /// What to do with debug information.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DebugInfo {
     /// Make it describe the new code

@@ -18,7 +18,7 @@ impl<'data> Elf<'data> {
         mapped: &'data MappedFile,
         companion: Option<&'data MappedFile>,
     ) -> Result<Self> {
-        let mut file = Self::parse(mapped.bytes())?;
+        let mut file = Self::open(mapped)?;
         if let Some(companion) = companion {
             file.attach_companion(companion.bytes(), &companion.path)?;
         }

@@ -7,7 +7,7 @@ use object::read::elf::{FileHeader as _, SectionHeader as _};
 use object::{CompressedFileRange, CompressionFormat, LittleEndian};
 
 use super::headers::RawSection;
-use super::{COUNTERS_SECTION, FileHeader, LE, Section, Segment};
+use super::{COUNTERS_SECTION, FileHeader, LE, MappedFile, Section, Segment};
 use crate::error::{Error, Result};
 use crate::ids::{Addr, FileOffset, Span};
 
@@ -35,6 +35,13 @@ pub(crate) struct DynamicEntry {
 }
 
 impl<'data> Elf<'data> {
+    /// Parses a binary that the user named, and names it in any error.
+    pub(crate) fn open(mapped: &'data MappedFile) -> Result<Self> {
+        Self::parse(mapped.bytes())
+            .and_then(|file| file.refuse_instrumented().map(|()| file))
+            .map_err(|error| error.in_file(&mapped.path))
+    }
+
     pub(crate) fn parse(data: &'data [u8]) -> Result<Self> {
         let mut file = Self::parse_sections(data)?;
         file.check_ranges()?;
@@ -144,12 +151,20 @@ impl<'data> Elf<'data> {
         self.header.e_type.get(LE) == elf::ET_EXEC
     }
 
+    /// Whether it is only for loading into a program.
+    pub(crate) fn is_library(&self) -> bool {
+        let flags = self.dynamic_value(elf::DT_FLAGS_1).unwrap_or(0);
+        !self.is_fixed_address()
+            && self.segment(elf::PT_INTERP).is_none()
+            && flags & elf::DF_1_PIE.0 == 0
+    }
+
     /// Whether the file shows that it is an output of ours. Some `strip`s remove the sign.
     pub(crate) fn is_rewritten(&self) -> bool {
         self.section(super::claims::SECTION_NAME).is_some()
     }
 
-    pub(crate) fn refuse_instrumented(&self) -> Result<()> {
+    fn refuse_instrumented(&self) -> Result<()> {
         match self.section(COUNTERS_SECTION) {
             None => Ok(()),
             Some(_) => Err(Error::Mismatch(

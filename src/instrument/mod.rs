@@ -59,7 +59,7 @@ pub(crate) fn instrument_timed(
     timings: &mut Timings,
 ) -> Result<InstrumentSummary> {
     let mapped = MappedFile::open(input)?;
-    let file = Elf::parse(mapped.bytes())?;
+    let file = Elf::open(&mapped)?;
     let program = timings.phase("load", || Program::load(&file))?;
     let mut counts = std::path::absolute(output).map_err(Error::io("write", output))?;
     counts.as_mut_os_string().push(".counts");

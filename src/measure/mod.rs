@@ -21,6 +21,13 @@ use crate::elf::MappedFile;
 use crate::error::{Error, Result};
 use crate::recover::Program;
 
+/// Whether [`read`] knows this kind of file.
+pub(crate) fn recognises(bytes: &[u8]) -> bool {
+    counters::file::recognises(bytes)
+        || perf::recognises(bytes)
+        || fdata::recognises(&encoding_rs::UTF_8.decode(bytes).0)
+}
+
 /// Reads a file of measurements of `program`, which was loaded from `binary`. The file's contents
 /// say what kind it is.
 pub(crate) fn read(program: &Program, binary: &Path, path: &Path) -> Result<Measurements> {

@@ -19,7 +19,7 @@ const MAX_AUTOMATIC_CLUSTERS: usize = 4096;
 const MAX_SECTIONS: usize = 0xff00 - 64;
 
 /// How the new code is divided into ELF sections.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SectionStyle {
     /// One for each cluster up to 4,096 parts, and merged above that

@@ -256,7 +256,7 @@ impl<'data> Plan<'data> {
         program: &Program<'data>,
         profile: &Profile,
         symbol_order: &[String],
-        is_excluded: impl Fn(&str) -> bool + Sync,
+        is_excluded: impl Fn(FunctionIndex) -> bool + Sync + Copy,
     ) -> Result<(Self, Outcome)> {
         let mut outcome = Outcome::default();
         let mut matches = match_functions(program, profile, &mut outcome.warnings)?;
@@ -265,21 +265,10 @@ impl<'data> Plan<'data> {
             .iter()
             .any(|(entry, _)| !entry.block_counts.is_empty());
         let weight = |entry: &FunctionProfile| match has_counts {
-            true => entry
-                .block_counts
-                .values()
-                .fold(0, |sum: u64, &count| sum.saturating_add(count)),
+            true => entry.weight(),
             false => 1,
         };
 
-        let is_excluded = |function| {
-            is_excluded(&program.name(function))
-                || program
-                    .names(function)
-                    .iter()
-                    .skip(1)
-                    .any(|name| is_excluded(name))
-        };
         let leaves = inlining::find_leaves(program, &matches, is_excluded);
         let planned: Vec<_> = (matches.par_iter())
             .map(|&(entry, function)| {

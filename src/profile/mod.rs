@@ -86,6 +86,16 @@ pub(crate) struct FunctionProfile {
     pub(crate) blocks: Vec<HashedBlock>,
 }
 
+impl FunctionProfile {
+    /// The sum of its block counts.
+    pub(crate) fn weight(&self) -> u64 {
+        self.block_counts
+            .values()
+            .copied()
+            .fold(0, u64::saturating_add)
+    }
+}
+
 /// What lets a block be recognised in another build.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct HashedBlock {

@@ -84,7 +84,6 @@ pub(crate) struct Program<'data> {
 
 impl<'data> Program<'data> {
     pub(crate) fn load(file: &'data Elf<'data>) -> Result<Self> {
-        file.refuse_instrumented()?;
         let (image, records) = rayon::join(|| Image::read(file), || addr_map::read(file));
         let (image, records) = (image?, records?);
         runtimes::refuse_foreign_runtime(file, [&image.symbols, &image.dynamic_symbols])?;

@@ -6,10 +6,10 @@ use std::fmt;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{demangle, is_meant};
+use super::{any_spelling, demangle};
 use crate::error::{Error, Result};
 use crate::ids::Addr;
-use crate::recover::{FunctionIndex, Graph, Program, TableKind};
+use crate::recover::{FunctionIndex, Graph, JumpTable, Program, TableKind};
 use crate::x86;
 
 #[derive(Serialize)]
@@ -78,7 +78,7 @@ pub(crate) fn find_functions(program: &Program<'_>, wanted: &str) -> Result<Vec<
             program
                 .names(function)
                 .iter()
-                .any(|name| is_meant(name, wanted))
+                .any(|name| any_spelling(name, |it| it == wanted))
         }));
     }
     match found.is_empty() {
@@ -138,7 +138,7 @@ impl Dump {
 }
 
 fn tables(graph: &Graph<'_>) -> Vec<Table> {
-    let describe = |table: &crate::recover::JumpTable| Table {
+    let describe = |table: &JumpTable| Table {
         address: table.address,
         entries: table.targets.len(),
         kind: match table.kind {

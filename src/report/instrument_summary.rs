@@ -7,6 +7,7 @@ use std::path::Path;
 use indicatif::{BinaryBytes, HumanCount};
 use serde::Serialize;
 
+use super::wording::{counted, examples};
 use crate::recover::{FunctionIndex, Program, Skip};
 
 /// What instrumenting did. `Display` gives it in a few lines.
@@ -64,7 +65,6 @@ impl InstrumentSummary {
 
     /// A line for each reason, the commonest first, with a few of its functions.
     pub(crate) fn skips_by_reason(&self) -> Vec<String> {
-        const EXAMPLES: usize = 3;
         let mut groups: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
         for Uncounted { function, reason } in &self.skipped {
             groups.entry(reason).or_default().push(function);
@@ -72,9 +72,11 @@ impl InstrumentSummary {
         let mut groups: Vec<_> = groups.into_iter().collect();
         groups.sort_by_key(|(_, names)| std::cmp::Reverse(names.len()));
         let line = |(reason, names): (&str, Vec<&str>)| {
-            let shown = names[..names.len().min(EXAMPLES)].join(", ");
-            let more = if names.len() > EXAMPLES { ", ..." } else { "" };
-            format!("cannot count {} as {reason}: {shown}{more}", names.len())
+            format!(
+                "cannot count {} as {reason}: {}",
+                counted(names.len(), "function"),
+                examples(names)
+            )
         };
         groups.into_iter().map(line).collect()
     }
@@ -84,10 +86,10 @@ impl fmt::Display for InstrumentSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
-            "instrumented {} of {} functions, with {} counters",
-            self.instrumented,
-            self.instrumented + self.skipped.len(),
-            HumanCount(self.counters)
+            "instrumented {} of {}, with {}",
+            HumanCount(self.instrumented as u64),
+            counted(self.instrumented + self.skipped.len(), "function"),
+            counted(self.counters as usize, "counter")
         )?;
         for line in self.skips_by_reason() {
             writeln!(f, "{line}")?;

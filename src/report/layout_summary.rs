@@ -5,6 +5,7 @@ use std::fmt;
 use indicatif::HumanCount;
 use serde::Serialize;
 
+use super::wording::counted;
 use crate::layout::{Layout, LayoutMetrics};
 use crate::measure::weight;
 
@@ -48,8 +49,9 @@ impl fmt::Display for LayoutSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
-            "laid out {} functions, with {} cloned blocks",
-            self.functions, self.clones
+            "laid out {}, with {}",
+            counted(self.functions, "function"),
+            counted(self.clones, "cloned block")
         )?;
         if self.thin_functions > 0 {
             writeln!(

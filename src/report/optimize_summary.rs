@@ -4,13 +4,13 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{InstrumentSummary, LayoutSummary, Summary, Uncounted};
+use super::{InstrumentSummary, LayoutSummary, RewriteSummary, Uncounted};
 
 /// A rewrite's summary, with what led up to it.
 #[derive(Serialize)]
 pub(crate) struct OptimizeSummary {
     #[serde(flatten)]
-    pub(crate) rewrite: Summary,
+    pub(crate) rewrite: RewriteSummary,
     pub(crate) uncounted: Vec<Uncounted>,
     pub(crate) layout: LayoutSummary,
     #[serde(skip)]
@@ -21,7 +21,7 @@ impl OptimizeSummary {
     pub(crate) fn new(
         instrumented: InstrumentSummary,
         layout: LayoutSummary,
-        rewrite: Summary,
+        rewrite: RewriteSummary,
     ) -> Self {
         Self {
             rewrite,
@@ -37,6 +37,6 @@ impl fmt::Display for OptimizeSummary {
         for line in &self.uncounted_by_reason {
             writeln!(f, "{line}")?;
         }
-        write!(f, "{}{}", self.rewrite, self.layout)
+        write!(f, "{}{}", self.layout, self.rewrite)
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::summary::percent;
+use super::rewrite_summary::percent;
 use crate::measure::saturating_sum;
 use crate::stale::Fit;
 

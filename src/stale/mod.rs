@@ -21,7 +21,7 @@ pub(crate) use shape::{Shape, field, layout_hash};
 
 use crate::error::{Error, Result};
 use crate::layout;
-use crate::measure::{Evidence, FunctionCounts, Measurements, saturating_sum};
+use crate::measure::{Evidence, FunctionCounts, Measurements};
 use crate::plan::{Declined, Refusal, Warnings, match_functions};
 use crate::profile::{BlockId, CopyId, FunctionProfile, Profile};
 use crate::recover::{FunctionIndex, Program};
@@ -45,7 +45,7 @@ pub(crate) struct Fit {
 fn weigher(profile: &Profile) -> impl Fn(&FunctionProfile) -> u64 + use<> {
     let has_counts = (profile.functions.iter()).any(|entry| !entry.block_counts.is_empty());
     move |entry| match has_counts {
-        true => saturating_sum(entry.block_counts.values().copied()),
+        true => entry.weight(),
         false => 1,
     }
 }
@@ -239,7 +239,7 @@ fn judge(
         return (Verdict::Unchecked, None);
     };
     let carried = carry(entry, &old, &new, &graph);
-    let weight = saturating_sum(entry.block_counts.values().copied());
+    let weight = entry.weight();
     let verdict = match old.ids_if_unchanged(&new) {
         Some(ids) => Verdict::Unchanged(ids),
         // With most of the counts guessed, the compiler's order is the better bet.

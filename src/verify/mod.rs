@@ -25,6 +25,8 @@ mod tests;
 mod unwinding;
 mod walk;
 
+use std::path::Path;
+
 use rayon::prelude::*;
 
 use self::changes::Changes;
@@ -43,15 +45,24 @@ use self::survey::Survey;
 use self::tables::{Copies, Tables};
 use self::walk::{Edge, Walk};
 use crate::elf::claims::{self, Claim, ClaimKind};
-use crate::elf::{Elf, relocations};
+use crate::elf::{Elf, MappedFile, relocations};
 use crate::error::{Error, Result};
 use crate::ids::{Addr, Span};
 
+/// Checks that the binary at `output` does what the one at `input` does, without running either.
+///
+/// A difference is an [`Error::CheckFailed`] that says where it lies.
+pub fn verify(input: &Path, output: &Path) -> Result<(), Error> {
+    examine_files(input, output)?.check()
+}
+
+pub(crate) fn examine_files(input: &Path, output: &Path) -> Result<Report> {
+    let (input, output) = (MappedFile::open(input)?, MappedFile::open(output)?);
+    examine(&Elf::open(&input)?, &Elf::open(&output)?)
+}
+
 /// An error means that a file cannot be read. A difference between the two is in the report.
-pub(crate) fn verify(input: &[u8], output: &[u8]) -> Result<Report> {
-    let (input, output) = (&Elf::parse(input)?, &Elf::parse(output)?);
-    input.refuse_instrumented()?;
-    output.refuse_instrumented()?;
+pub(crate) fn examine<'data>(input: &Elf<'data>, output: &Elf<'data>) -> Result<Report> {
     let old_code = &Code::new(input);
     check_size(old_code)?;
     let (old_frames, new_frames) =

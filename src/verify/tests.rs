@@ -4,7 +4,7 @@
 use std::fmt::Write as _;
 use std::process::Command;
 
-use super::{Report, verify};
+use super::{Report, examine};
 use crate::elf::Elf;
 use crate::elf::claims::ClaimKind;
 use crate::elf::eh_frame::Cfa;
@@ -102,7 +102,7 @@ fn verdict(
         .unwrap()
         .write_to(&mut bytes)
         .unwrap();
-    verify(file.data, &bytes).unwrap()
+    examine(file, &Elf::parse(&bytes).unwrap()).unwrap()
 }
 
 /// Spoils the `n`th place of its kind in a function, if there is one.

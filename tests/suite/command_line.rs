@@ -23,6 +23,12 @@ pub fn trials() -> Vec<Trial> {
         trial("command_line::in_place", in_place),
         trial("command_line::symbol_order", symbol_order),
         trial("command_line::skip", skip),
+        trial(
+            "command_line::skip_by_demangled_name",
+            skip_by_demangled_name,
+        ),
+        trial("command_line::mixed_up_files", mixed_up_files),
+        trial("command_line::manual", manual),
     ]
 }
 
@@ -254,4 +260,108 @@ fn skip(dir: &Path) {
     );
     assert_eq!(symbols(&output)["example"], symbols(&input)["example"]);
     assert_same_run(&input, &output, &[]);
+}
+
+fn skip_by_demangled_name(dir: &Path) {
+    let (input, output) = (example(dir), dir.join("out"));
+    llvm![
+        "llvm-objcopy",
+        "--redefine-sym=example=_ZN2ns7exampleEi",
+        input
+    ]
+    .text();
+    let profile = PROFILE.replace("example", "_ZN2ns7exampleEi");
+    for pattern in ["ns::example", "ns::example(int)", "ns::*"] {
+        let report = rewrite(&input, &profile, &output, &["--strict", "--skip", pattern]);
+        assert_eq!(report.skipped[0].function, "_ZN2ns7exampleEi");
+    }
+    try_rewrite(
+        &input,
+        &profile,
+        &output,
+        &["--strict", "--skip", "ns::exam"],
+    )
+    .assert_exit(1)
+    .assert_stderr_has("--skip ns::exam matches no function");
+}
+
+/// The message names the file, and no input is lost.
+fn mixed_up_files(dir: &Path) {
+    let names = ["sample", "sample.counts", "sample.profile"];
+    for name in names {
+        fs::copy(testdata("sample").join(name), dir.join(name)).unwrap();
+    }
+    for (line, message) in [
+        (
+            "profile sample.counts sample -o out",
+            "sample.counts: the file is not ELF",
+        ),
+        (
+            "verify sample sample.profile",
+            "sample.profile: the file is not ELF",
+        ),
+        (
+            "rewrite sample --profile sample.counts -o out",
+            "sample.counts holds measurements",
+        ),
+        (
+            "rewrite sample.profile --profile sample -o out",
+            "sample.profile: the file is not ELF",
+        ),
+        (
+            "rewrite sample --profile sample -o out",
+            "sample is a binary",
+        ),
+        (
+            "rewrite sample --profile sample.profile -o ./sample.profile",
+            "would overwrite",
+        ),
+        ("instrument sample -o sample", "would overwrite"),
+        (
+            "optimize sample -o out --save-profile out -- {}",
+            "would overwrite",
+        ),
+    ] {
+        let outcome = restitch![].args(line.split(' ')).current_dir(dir).outcome();
+        outcome.assert_exit(2).assert_stderr_has(message);
+    }
+    assert_eq!(files_in(dir), names.map(|name| dir.join(name)));
+    for name in names {
+        assert_same_bytes(&testdata("sample").join(name), &dir.join(name), name);
+    }
+}
+
+/// Every command has an example, and its options are in the manual page and are completed.
+fn manual(dir: &Path) {
+    let page = restitch!["man"].text().replace("\\-", "-");
+    fs::write(dir.join("script"), restitch!["completions", "bash"].text()).unwrap();
+    let overview = restitch!["--help"].text();
+    let lines = overview
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1);
+    let commands = lines.map_while(|line| line.split_whitespace().next());
+    let commands: Vec<_> = commands.filter(|&command| command != "help").collect();
+    assert!(commands.contains(&"optimize"), "{overview}");
+    for command in commands {
+        let help = restitch![command, "-h"].text();
+        let example = format!("\n  restitch {command} ");
+        assert!(
+            help.contains(&example) && page.contains(&example),
+            "{command}"
+        );
+        let press_tab = format!(
+            "source script; COMP_WORDS=(restitch {command} --); COMP_CWORD=2; \
+             _restitch restitch -- {command}; echo ${{COMPREPLY[*]}}"
+        );
+        let offered = cmd!["bash", "-c", press_tab].current_dir(dir).text();
+        let (options, _) = help.split_once("Example").unwrap();
+        let words = options.split([' ', '[', '\n']);
+        for option in words.filter(|word| word.starts_with("--") && word.len() > 2) {
+            assert!(
+                page.contains(option) && offered.contains(option),
+                "{command} {option}"
+            );
+        }
+    }
 }

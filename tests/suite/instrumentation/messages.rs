@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use super::{instrument, plugin_host};
+use super::{instrument, plugin, plugin_host};
 use crate::support::*;
 
 pub fn trials() -> Vec<Trial> {
@@ -76,17 +76,16 @@ fn damaged_counts(dir: &Path) {
 
 fn failed_training(dir: &Path) {
     let (sample, output) = (testdata("sample/sample"), dir.join("out"));
-    let cases: [(&[&str], &str); 6] = [
+    let cases: [(&[&str], &str); 8] = [
         (&["sh", "-c", "{}; exit 3"], "failed (exit status: 3)"),
         (&["sh", "-c", "{}; kill -KILL $$"], "SIGKILL"),
         // Ctrl-C reaches restitch too.
         (&["sh", "-c", "{}; kill -INT $PPID $$"], "SIGINT"),
         (&["./absent", "{}"], "./absent cannot be started"),
         (&["true", "{}"], "never ran the instrumented file"),
-        (
-            &[sample.to_str().unwrap()],
-            "never ran the instrumented file",
-        ),
+        (&["./{}"], "leave out the ./"),
+        (&["{} input"], "leave out the quotes"),
+        (&["PATH={dir}", "sample"], "put `env` in front"),
     ];
     for (training, cause) in cases {
         let mut command = restitch![
@@ -107,9 +106,24 @@ fn failed_training(dir: &Path) {
         assert_eq!(files_in(dir).len(), 0, "{cause}");
     }
 
-    let outcome = restitch!["optimize", sample, "-o", dir.join("no/out"), "--", "{}"].outcome();
-    outcome.assert_exit(2).assert_stderr_has("cannot write");
-    assert_eq!(outcome.stdout, "", "the training ran in vain");
+    for (mut command, cause) in [
+        (
+            restitch!["optimize", sample, "-o", dir.join("no/out"), "--", "{}"],
+            "cannot write",
+        ),
+        (
+            restitch!["optimize", sample, "-o", output, "--", sample],
+            "write {} in place of the program",
+        ),
+        (
+            restitch!["optimize", plugin(dir), "-o", output, "--", "{}"],
+            "run a program that loads it",
+        ),
+    ] {
+        let outcome = command.outcome();
+        outcome.assert_exit(2).assert_stderr_has(cause);
+        assert_eq!(outcome.stdout, "", "the training ran in vain");
+    }
 }
 
 fn instrumented_input(dir: &Path) {
@@ -132,7 +146,7 @@ fn instrumented_input(dir: &Path) {
         command
             .outcome()
             .assert_exit(2)
-            .assert_stderr_has("is an instrumented copy");
+            .assert_stderr_has("counting: the file is an instrumented copy");
     }
     let outcome = restitch!["profile", sample, counting, "-o", output].outcome();
     outcome

@@ -80,6 +80,7 @@ fn twice(dir: &Path) {
             "the longest chain",
             "rewrote 4 of 4",
             "predicted",
+            "verified",
             "taken branches",
         ] {
             assert!(printed.contains(expected), "{printed}");

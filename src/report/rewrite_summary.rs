@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use indicatif::BinaryBytes;
+use indicatif::{BinaryBytes, HumanCount};
 use serde::Serialize;
 
 use super::Staleness;
+use super::wording::{counted, examples};
 use crate::measure::{saturating_sum, scale};
 use crate::plan::{Declined, FunctionPlan, Outcome, Plan, Refusal};
 use crate::profile::Profile;
@@ -15,7 +16,7 @@ use crate::stale::Fit;
 /// What a rewrite did. `Display` gives it in a few lines.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Summary {
+pub struct RewriteSummary {
     /// The functions that the profile asked to change.
     pub requested: usize,
     /// Those that were moved.
@@ -38,6 +39,8 @@ pub struct Summary {
     pub notes: Vec<String>,
     /// How well the profile fitted, if it was measured on another build.
     pub stale: Option<Staleness>,
+    /// Whether the output was checked against the input.
+    pub verified: bool,
     #[serde(skip)]
     total_weight: u64,
 }
@@ -64,7 +67,7 @@ impl Skipped {
     }
 }
 
-impl Summary {
+impl RewriteSummary {
     pub(crate) fn new(
         profile: &Profile,
         plan: &Plan<'_>,
@@ -93,6 +96,7 @@ impl Summary {
                 .collect(),
             notes: Vec::new(),
             stale: None,
+            verified: false,
             skipped,
             total_weight,
         }
@@ -119,14 +123,14 @@ impl Summary {
             .map(String::as_str)
             .collect();
         if !changed.is_empty() {
-            let shown = &changed[..changed.len().min(3)];
-            let more = changed.len() - shown.len();
-            let more = (more > 0).then(|| format!("; and {more} more"));
-            self.warnings.push(format!(
-                "changed since the profile was measured: {}{}",
-                shown.join("; "),
-                more.unwrap_or_default()
-            ));
+            let changed = examples(changed);
+            self.warnings
+                .push(format!("changed since the profile was measured: {changed}"));
+        }
+        if stale.lost_percent > 50.0 {
+            self.warnings.push(
+                "most of the profile does not fit this binary; measure this build again".into(),
+            );
         }
         self.stale = Some(stale);
     }
@@ -137,7 +141,6 @@ impl Summary {
 
     /// A line for each reason, the weightiest first, with its weightiest functions.
     pub(crate) fn skips_by_reason(&self) -> Vec<String> {
-        const EXAMPLES: usize = 3;
         let mut groups: BTreeMap<&str, Vec<&Skipped>> = BTreeMap::new();
         for skipped in &self.skipped {
             groups.entry(&skipped.reason).or_default().push(skipped);
@@ -145,24 +148,13 @@ impl Summary {
         let mut lines: Vec<(u64, String)> = (groups.into_iter())
             .map(|(reason, mut group)| {
                 group.sort_by_key(|skipped| std::cmp::Reverse(skipped.weight));
-                let weight = group
-                    .iter()
-                    .map(|skipped| skipped.weight)
-                    .fold(0, u64::saturating_add);
-                let names: Vec<&str> = group
-                    .iter()
-                    .take(EXAMPLES)
-                    .map(|skipped| skipped.function.as_str())
-                    .collect();
-                let more = if group.len() > EXAMPLES { ", ..." } else { "" };
+                let weight = saturating_sum(group.iter().map(|skipped| skipped.weight));
                 let share = percent(weight, self.total_weight);
+                let count = counted(group.len(), "function");
+                let names = examples(group.iter().map(|skipped| skipped.function.as_str()));
                 (
                     weight,
-                    format!(
-                        "skipped {} ({share:.1}% of the weight) as {reason}: {}{more}",
-                        group.len(),
-                        names.join(", ")
-                    ),
+                    format!("skipped {count} ({share:.1}% of the weight) as {reason}: {names}"),
                 )
             })
             .collect();
@@ -175,12 +167,16 @@ pub(super) fn percent(part: u64, whole: u64) -> f64 {
     part as f64 * 100.0 / whole.max(1) as f64
 }
 
-impl fmt::Display for Summary {
+impl fmt::Display for RewriteSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             f,
-            "rewrote {} of {} functions ({:.1}% of the profile's weight): {} parts, {} cloned blocks",
-            self.rewritten, self.requested, self.applied_percent, self.parts, self.clones
+            "rewrote {} of {} ({:.1}% of the profile's weight): {}, {}",
+            HumanCount(self.rewritten as u64),
+            counted(self.requested, "function"),
+            self.applied_percent,
+            counted(self.parts, "part"),
+            counted(self.clones, "cloned block")
         )?;
         self.stale.iter().try_for_each(|it| writeln!(f, "{it}"))?;
         for line in self.skips_by_reason().iter().chain(&self.notes) {
@@ -192,6 +188,10 @@ impl fmt::Display for Summary {
             BinaryBytes(self.size_before),
             BinaryBytes(self.size_after),
             self.growth_percent()
-        )
+        )?;
+        if self.verified {
+            writeln!(f, "verified: the output does what the input does")?;
+        }
+        Ok(())
     }
 }

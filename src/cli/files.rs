@@ -1,0 +1,57 @@
+//! Reading the text files that arguments name, and keeping results off the inputs.
+
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result};
+use crate::measure;
+use crate::profile::{self, Profile};
+
+pub(super) fn read_profile(path: &Path) -> Result<Profile> {
+    let (bytes, name) = (read(path)?, path.to_string_lossy());
+    Profile::parse(&bytes, &name).map_err(|error| {
+        let kind = if bytes.starts_with(&object::elf::ELFMAG) {
+            "is a binary"
+        } else if measure::recognises(&bytes) {
+            "holds measurements"
+        } else {
+            return error.into();
+        };
+        Error::Mismatch(format!(
+            "{name} {kind}, not a sections profile; make one with `restitch profile IN DATA -o FILE`"
+        ))
+    })
+}
+
+pub(super) fn read_symbol_order(path: &Path) -> Result<Vec<String>> {
+    Ok(profile::parse_symbol_order(
+        &read(path)?,
+        &path.to_string_lossy(),
+    )?)
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(Error::io("read", path))
+}
+
+/// For a result that cannot stand in for any of the `others`.
+pub(super) fn refuse_to_overwrite<'a>(
+    result: &Path,
+    others: impl IntoIterator<Item = &'a PathBuf>,
+) -> Result<()> {
+    let place = |path: &Path| {
+        path.canonicalize()
+            .or_else(|_| std::path::absolute(path))
+            .ok()
+    };
+    let target = place(result);
+    match others
+        .into_iter()
+        .find(|other| target.is_some() && place(other) == target)
+    {
+        Some(other) => Err(Error::Mismatch(format!(
+            "the result would overwrite {}; give it another name",
+            other.display()
+        ))),
+        None => Ok(()),
+    }
+}

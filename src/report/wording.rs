@@ -1,0 +1,20 @@
+//! Phrases that several summaries share.
+
+use indicatif::HumanCount;
+
+/// "1 part", or "1,200 parts".
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    let ending = if count == 1 { "" } else { "s" };
+    format!("{} {noun}{ending}", HumanCount(count as u64))
+}
+
+/// The first few names, and how many more there are.
+pub(super) fn examples<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 3;
+    let mut names = names.into_iter();
+    let shown = Vec::from_iter(names.by_ref().take(SHOWN)).join(", ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {} more", HumanCount(more as u64)),
+    }
+}
