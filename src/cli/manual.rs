@@ -49,13 +49,19 @@ pub(super) fn man(console: &Console) -> Result<()> {
 }
 
 fn describe(command: &Command) -> io::Result<String> {
-    let (page, mut text) = (Man::new(command.clone()), Vec::new());
-    page.render_synopsis_section(&mut text)?;
-    page.render_options_section(&mut text)?;
-    // Examples must keep their lines.
-    let examples = command.get_after_help().unwrap_or_default().to_string();
-    let mut unfilled = Roff::new();
-    unfilled.control("PP", []).control("nf", []);
-    unfilled.text([roman(examples)]).control("fi", []);
-    Ok(String::from_utf8_lossy(&text).into_owned() + &unfilled.render())
+    let usage = command.clone().render_usage().to_string();
+    let mut synopsis = Roff::new();
+    synopsis
+        .control("SH", ["SYNOPSIS"])
+        .text([roman(usage.trim_start_matches("Usage: "))]);
+    let mut options = Vec::new();
+    Man::new(command.clone()).render_options_section(&mut options)?;
+    let mut examples = Roff::new();
+    // Unfilled, so that they keep their lines.
+    examples.control("PP", []).control("nf", []);
+    examples.text([roman(
+        command.get_after_help().unwrap_or_default().to_string(),
+    )]);
+    examples.control("fi", []);
+    Ok(synopsis.render() + &String::from_utf8_lossy(&options) + &examples.render())
 }

@@ -53,24 +53,18 @@ fn assert_same_bytes(a: &Path, b: &Path, what: &str) {
 /// The committed sample, and a fresh build of it, both suit the committed profile.
 fn sample(dir: &Path) {
     cmd![repository("scripts/build-samples.sh"), dir].text();
-    let profile = fs::read(testdata("sample/sample.profile")).unwrap();
+    let profile = fs::read_to_string(testdata("sample/sample.profile")).unwrap();
     for input in [testdata("sample/sample"), dir.join("sample")] {
-        let (dump, path) = (dump(&input), dir.join("out"));
-        let report = rewrite(&input, &profile, &path, &["--strict"]);
+        let output = shuffle_by(&input, &dir.join("out"), |_| profile.clone());
+        let report = &output.report;
         assert!(
-            report.clones > 0 && report.parts > report.rewritten,
+            report.clones > 0 && report.parts > report.rewritten && report.warnings.is_empty(),
             "{report:?}"
         );
         assert_eq!(
-            cmd![path].text(),
+            cmd![output.path].text(),
             "the longest chain starts at 77031 and has 351 numbers\n"
         );
-        let output = Shuffled {
-            input,
-            dump,
-            path,
-            report,
-        };
         assert_same_run(&output.input, &output.poisoned(), &[]);
     }
 }
@@ -351,7 +345,7 @@ fn manual(dir: &Path) {
             "{command}"
         );
         let press_tab = format!(
-            "source script; COMP_WORDS=(restitch {command} --); COMP_CWORD=2; \
+            "source ./script; COMP_WORDS=(restitch {command} --); COMP_CWORD=2; \
              _restitch restitch -- {command}; echo ${{COMPREPLY[*]}}"
         );
         let offered = cmd!["bash", "-c", press_tab].current_dir(dir).text();

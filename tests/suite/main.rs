@@ -6,6 +6,7 @@
 mod support;
 
 mod address_maps;
+mod architecture;
 mod command_line;
 mod comparing;
 mod csmith;
@@ -42,6 +43,7 @@ fn main() -> std::process::ExitCode {
         address_maps::trials(),
         output_shape::trials(),
         command_line::trials(),
+        architecture::trials(),
         refusals::trials(),
         damage::trials(),
         sweep::trials(),

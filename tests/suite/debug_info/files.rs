@@ -8,7 +8,7 @@ use object::{Object, ObjectSection, ObjectSegment};
 
 use super::debugger::{Session, comparable, gdb};
 use super::symbolizer::without_part;
-use super::{ledger, shuffle, without_inlining};
+use super::{ledger, shuffle};
 use crate::support::*;
 
 pub fn trials() -> Vec<Trial> {
@@ -23,7 +23,7 @@ pub fn trials() -> Vec<Trial> {
         trial("debug_info::a_debug_file_is_updated", |dir| {
             let whole = ledger(dir, "gcc -O2 -g", "-Wl,--compress-debug-sections=zlib-gnu");
             let (profile, expected) = (
-                without_inlining(&random_profile(&dump(&whole), seed_of("debug file"))),
+                random_profile(&dump(&whole), seed_of("debug file")),
                 Session::record(&whole),
             );
             for strip in ["--strip-all", "--strip-debug"] {

@@ -170,32 +170,12 @@ fn shuffle_where(
     output: &Path,
     wanted: impl Fn(&Function) -> bool,
 ) -> Shuffled {
-    let dump = dump(input);
-    let report = rewrite(
-        input,
-        without_inlining(&random_profile_of(&dump, seed, wanted)),
-        output,
-        &[],
-    );
-    assert!(report.rewritten > 0, "nothing was moved: {report:?}");
-    Shuffled {
-        input: input.to_owned(),
-        dump,
-        path: output.to_owned(),
-        report,
-    }
+    shuffle_by(input, output, |dump| random_profile_of(dump, seed, wanted))
 }
 
 #[track_caller]
 fn shuffle(input: &Path, seed: u64, output: &Path) -> Shuffled {
     shuffle_where(input, seed, output, |_| true)
-}
-
-fn without_inlining(profile: &str) -> String {
-    profile
-        .split_inclusive('\n')
-        .filter(|line| !line.starts_with("@inline"))
-        .collect()
 }
 
 /// Builds `dir/start` from two units. Any `.dwo` files are put beside it.

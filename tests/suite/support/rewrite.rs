@@ -83,13 +83,16 @@ pub fn shuffle_where(
     output: &Path,
     wanted: impl Fn(&Function) -> bool,
 ) -> Shuffled {
+    shuffle_by(input, output, |dump| {
+        random_extended_profile(dump, seed, wanted)
+    })
+}
+
+/// The same by any profile that moves something.
+#[track_caller]
+pub fn shuffle_by(input: &Path, output: &Path, profile: impl FnOnce(&Dump) -> String) -> Shuffled {
     let dump = dump(input);
-    let report = rewrite(
-        input,
-        random_extended_profile(&dump, seed, wanted),
-        output,
-        &[],
-    );
+    let report = rewrite(input, profile(&dump), output, &[]);
     assert!(report.rewritten > 0, "nothing was moved: {report:?}");
     Shuffled {
         input: input.to_owned(),
