@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::elf::symbols::name_by_address;
 use crate::ids::{Addr, Span};
 use crate::layout::{LayoutMetrics, Scorecard};
 use crate::profile::{BlockId, CopyId};
@@ -115,7 +116,7 @@ impl Placed {
         let function = &program.functions[function];
         let part = |&range: &RangeIndex| {
             let range = &program.ranges[range];
-            let by_address = || format!("fn_{:x}", range.span.start.0);
+            let by_address = || name_by_address(range.span.start);
             Part {
                 name: (range.names.first()).map_or_else(by_address, ToString::to_string),
                 address: range.span.start,

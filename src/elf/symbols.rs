@@ -9,6 +9,18 @@ use crate::ids::{Addr, Span};
 /// Appended to the name of a body that a rewrite has left behind.
 pub(crate) const OLD_BODY_SUFFIX: &str = ".__old";
 
+/// What a function without a symbol is called.
+pub(crate) fn name_by_address(entry: Addr) -> String {
+    format!("fn_{:x}", entry.0)
+}
+
+/// The address in a name of that form.
+pub(crate) fn address_in_name(name: &str) -> Option<Addr> {
+    u64::from_str_radix(name.strip_prefix("fn_")?, 16)
+        .ok()
+        .map(Addr)
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Symbol<'data> {
     pub(crate) name: &'data [u8],

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::elf::symbols::name_by_address;
 use crate::error::Result;
 use crate::recover::{FunctionIndex, Program};
 
@@ -62,7 +63,7 @@ impl<'a> Namer<'a> {
     }
 
     fn by_address(&self, function: FunctionIndex) -> String {
-        format!("fn_{:x}", self.program.functions[function].entry.0)
+        name_by_address(self.program.functions[function].entry)
     }
 }
 

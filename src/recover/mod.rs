@@ -38,6 +38,7 @@ pub(crate) use survey::{Reference, Role, Survey};
 use crate::elf::Elf;
 use crate::elf::addr_map::{self, RawRecord};
 use crate::elf::dwarf::DebugSections;
+use crate::elf::symbols::{address_in_name, name_by_address};
 use crate::error::Result;
 use crate::ids::{Addr, Span, find_containing, index_type};
 use crate::profile::normalise_unit;
@@ -204,7 +205,7 @@ impl<'data> Program<'data> {
 
     /// A function's best name, or one made from its address.
     pub(crate) fn name(&self, function: FunctionIndex) -> Cow<'data, str> {
-        let made_up = || format!("fn_{:x}", self.functions[function].entry.0).into();
+        let made_up = || name_by_address(self.functions[function].entry).into();
         self.names(function)
             .first()
             .cloned()
@@ -232,10 +233,7 @@ impl<'data> Program<'data> {
             .filter(|&function| self.names(function).iter().any(|own| own == name))
             .collect();
         if found.is_empty() {
-            let address = name
-                .strip_prefix("fn_")
-                .and_then(|digits| u64::from_str_radix(digits, 16).ok());
-            found.extend(address.and_then(|address| self.function_with_entry(Addr(address))));
+            found.extend(address_in_name(name).and_then(|it| self.function_with_entry(it)));
         }
         found
     }

@@ -19,6 +19,7 @@ pub(crate) use blocks::match_blocks;
 pub(crate) use counts::carry;
 pub(crate) use shape::{Shape, field, layout_hash};
 
+use crate::elf::symbols::name_by_address;
 use crate::error::{Error, Result};
 use crate::layout;
 use crate::measure::{Evidence, FunctionCounts, Measurements};
@@ -108,7 +109,7 @@ pub(crate) fn rename<'a>(program: &Program<'_>, profile: &'a Profile) -> (Cow<'a
 
 /// Only an address singles out every function.
 fn point_at(program: &Program<'_>, function: FunctionIndex, entry: &mut FunctionProfile) {
-    entry.names = vec![format!("fn_{:x}", program.functions[function].entry.0)];
+    entry.names = vec![name_by_address(program.functions[function].entry)];
     entry.unit = None;
 }
 

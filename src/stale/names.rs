@@ -6,7 +6,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use crate::elf::symbols::OLD_BODY_SUFFIX;
+use crate::elf::symbols::{OLD_BODY_SUFFIX, address_in_name};
 use crate::ids::Addr;
 use crate::recover::Program;
 
@@ -33,8 +33,8 @@ pub(crate) fn without_hashes(name: &str) -> Cow<'_, str> {
 
 /// Whether this is how a function without a symbol is named. It means nothing in another build.
 pub(crate) fn is_by_address(name: &str) -> bool {
-    let digits = name.strip_prefix("fn_");
-    digits.is_some_and(|digits| digits.len() > 2 && u64::from_str_radix(digits, 16).is_ok())
+    // `fn_1` and `fn_ab` are likelier to be real names.
+    address_in_name(name).is_some_and(|address| address.0 > 0xff)
 }
 
 /// The name of the function, PLT stub or GOT slot at `address`.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::code::Code;
 use super::mismatch::Mismatch;
 use super::outline::Outline;
-use crate::elf::symbols::Symbol;
+use crate::elf::symbols::{Symbol, name_by_address};
 use crate::error::{Error, Result};
 use crate::ids::Addr;
 use crate::x86::Flow;
@@ -112,7 +112,7 @@ fn locate(address: Addr, outline: &Outline<'_>, code: &Code<'_>) -> Option<(Stri
     let is_name = |it: &&Symbol| it.is_function() && it.is_defined() && it.address == start;
     let name = match symbols.find(is_name) {
         Some(symbol) => String::from_utf8_lossy(symbol.name).into_owned(),
-        None => format!("fn_{:x}", start.0),
+        None => name_by_address(start),
     };
     let mut blocks = (record.iter())
         .flat_map(|it| &it.ranges)
