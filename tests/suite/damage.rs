@@ -116,7 +116,7 @@ fn closed_pipe(_: &Path) {
 
 fn manual_and_completions(_: &Path) {
     for (words, expected) in [
-        (["man", "rewrite"], "symbol\\-order"),
+        (["man", "--quiet"], "symbol\\-order"),
         (["completions", "bash"], "--save-profile"),
     ] {
         let outcome = restitch![words[0], words[1]].outcome();
