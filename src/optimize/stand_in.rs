@@ -59,8 +59,8 @@ impl StandIn {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             result => result,
         };
-        let named = folder.join(input.file_name().unwrap_or_default());
-        link(&file, &named)?;
+        let name = input.file_name().unwrap_or_default();
+        link(&file, &folder.join(name))?;
         if let Some(name) = soname.and_then(|name| Path::new(OsStr::from_bytes(name)).file_name()) {
             link(&file, &folder.join(name))?;
         }
@@ -74,11 +74,23 @@ impl StandIn {
                 && path.canonicalize().is_ok_and(|target| target == real);
             link(if is_alias { &file } else { &path }, &mirrored(&path))?;
         }
+        // The folder's path may end up in a shell script, where the user's names must not be syntax.
+        let mut bytes = folders[0]
+            .iter()
+            .skip(top.iter().count())
+            .flat_map(OsStr::as_bytes);
+        let folder = if bytes.all(|byte| byte.is_ascii_alphanumeric() || b"._-+".contains(byte)) {
+            folder
+        } else {
+            let plain = root.path().join("folder");
+            link(&folder, &plain)?;
+            plain
+        };
         Ok(Self {
             root,
+            named: folder.join(name),
             folder,
             file,
-            named,
         })
     }
 

@@ -106,18 +106,19 @@ fn library(dir: &Path) {
     }
 }
 
-/// The program is named by a link, and finds its library from where it really is.
+/// The program is named by a link, and finds its library from where it really is. The name
+/// of a folder on the way is not for a shell to read.
 fn with_origin(dir: &Path) {
-    let [bin, lib] = ["bin", "lib"].map(|name| dir.join("app").join(name));
+    let [bin, lib] = ["bin", "lib"].map(|name| dir.join("my $(app)").join(name));
     for folder in [&bin, &lib] {
         fs::create_dir_all(folder).unwrap();
     }
     let library = plugin(&lib);
     let (link, output) = (dir.join("launcher"), bin.join("out"));
     symlink(plugin_host(&bin, "-Wl,-rpath,$ORIGIN/../lib"), &link).unwrap();
-    let script = r#"test "${0##*/}" = launcher && "$0" libplugin.so.1.0"#;
+    let script = r#"file={} && test "${file##*/}" = launcher && {} libplugin.so.1.0"#;
     optimize(dir, &link, &output, &[])
-        .args(["sh", "-c", script, "{}"])
+        .args(["sh", "-c", script])
         .text();
     assert_same_run(&link, &output, &[Path::new("libplugin.so.1.0")]);
     assert_eq!(files_in(&lib), [library]);
