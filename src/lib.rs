@@ -40,6 +40,9 @@ mod debug;
 mod elf;
 mod emit;
 mod error;
+#[cfg(fuzzing)]
+#[path = "../tests/fuzz/mod.rs"]
+mod fuzz;
 mod ids;
 mod instrument;
 mod layout;
