@@ -70,6 +70,14 @@ impl<'a> Line<'a> {
         parts.try_into().map_err(|_| self.expected(field, what))
     }
 
+    /// A name that starts with `#` would be a comment once the profile is written again.
+    pub(super) fn name(&self, field: &str) -> Result<String> {
+        match field.starts_with('#') {
+            true => Err(self.expected(field, "a name; a comment needs a space before its `#`")),
+            false => Ok(field.to_owned()),
+        }
+    }
+
     pub(super) fn block_id(&self, field: &str) -> Result<BlockId> {
         self.index(field, "a plain block id, such as 3")
             .map(BlockId)

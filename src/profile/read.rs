@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::error::{head, printable};
 use super::extension::{FILE_KINDS, FUNCTION_KINDS};
 use super::line::{Line, Result, decode, lines};
-use super::{CopyId, FunctionProfile, Profile};
+use super::{CopyId, FunctionProfile, Profile, ProfileError};
 
 /// Past this many kinds of warning, the rest are only counted.
 const MAX_WARNINGS: usize = 20;
@@ -29,12 +29,17 @@ pub(super) fn parse(bytes: &[u8], file_name: &str) -> Result<Profile> {
 /// Reads a symbol order file, as linkers take it: one symbol a line.
 pub(crate) fn parse_symbol_order(bytes: &[u8], file_name: &str) -> Result<Vec<String>> {
     const WHAT: &str = "one symbol on each line, in its mangled form";
-    lines(&decode(bytes), file_name)
+    let symbols: Vec<_> = lines(&decode(bytes), file_name)
         .map(|line| match line.fields(line.text, WHAT)? {
             [symbol] if symbol.contains(char::is_control) => Err(line.expected(symbol, WHAT)),
             [symbol] => Ok(symbol.to_owned()),
         })
-        .collect()
+        .collect::<Result<_>>()?;
+    if symbols.is_empty() {
+        let message = format!("the file names no symbol; expected {WHAT}");
+        return Err(ProfileError::new(file_name, 1, "", 0..0, &message));
+    }
+    Ok(symbols)
 }
 
 /// A compile unit's name as LLVM compares it: with no leading `./`.
@@ -120,7 +125,7 @@ impl Reader {
             let [field] = line.fields(unit, WHAT)?;
             match field.strip_prefix("M=").map(normalise_unit) {
                 Some("") | None => return Err(line.expected(field, WHAT)),
-                Some(unit) => self.next_unit = Some((unit.to_owned(), line.number)),
+                Some(unit) => self.next_unit = Some((line.name(unit)?, line.number)),
             }
         }
         self.start_function(line, names.split('/').filter(|name| !name.is_empty()))
@@ -156,8 +161,8 @@ impl Reader {
         self.drop_unused_unit();
         if !rest.is_empty() {
             let [unit] = line.fields(rest, "one file name, with no spaces in it")?;
-            let unit = normalise_unit(unit);
-            self.next_unit = (!unit.is_empty()).then(|| (unit.to_owned(), line.number));
+            let unit = line.name(normalise_unit(unit))?;
+            self.next_unit = (!unit.is_empty()).then_some((unit, line.number));
         }
         Ok(())
     }
@@ -167,7 +172,7 @@ impl Reader {
         line: &Line,
         names: impl Iterator<Item = &'a str>,
     ) -> Result<()> {
-        let names: Vec<String> = names.map(str::to_owned).collect();
+        let names: Vec<String> = names.map(|it| line.name(it)).collect::<Result<_>>()?;
         let Some(name) = names.first() else {
             return Err(line.expected(line.text, "a function's name"));
         };

@@ -102,6 +102,9 @@ fn wrong_lines_are_named() {
         ("v1\né", "starts with m, f"),
         ("v1\nm a b", "one file name"),
         ("v1\nf", "name"),
+        ("v1\nf#a", "a space before its `#`"),
+        ("v1\nm ./#a", "a space before its `#`"),
+        ("!a/#b", "a space before its `#`"),
         ("v1\nf a\nf a b", "at line 2"),
         ("v1\nf a\nc", "at least one"),
         ("v1\nf a\nc 1.", "a block id"),
@@ -144,6 +147,8 @@ fn symbol_order() {
     let order = parse_symbol_order(b"\xef\xbb\xbfa\r\n# why\n\n  b.cold \n", "o");
     assert_eq!(order.unwrap(), ["a", "b.cold"]);
     assert_eq!(parse_symbol_order(b"a\nb c", "o").unwrap_err().line(), 2);
+    let empty = parse_symbol_order(b"# none\n", "o").unwrap_err();
+    assert!(empty.to_string().contains("names no symbol"), "{empty}");
 }
 
 #[test]
