@@ -7,6 +7,7 @@
 //! After a first line `no_lbr`, each line is a place and its samples: `1 main 12 10`. A place of
 //! kind 0 is outside the binary. A local symbol is `NAME/K` or `NAME/FILE/K`, where K counts the
 //! symbols of that name (in that file) from 1, by address. Edges that fall through are listed too.
+//! A space or a backslash in a name has a backslash before it.
 
 use object::elf;
 use rustc_hash::FxHashMap;
@@ -36,7 +37,7 @@ pub(super) fn read(text: &str, name: &str, symbols: &[Symbol]) -> Result<Recordi
     let mut fields = Vec::new();
     for (line, number) in lines.zip(1..) {
         fields.clear();
-        fields.extend(line.split_ascii_whitespace());
+        fields.extend(split_fields(line));
         match fields[..] {
             [] => {}
             ["no_lbr", ..] => reader.has_branches = false,
@@ -60,12 +61,27 @@ pub(super) fn read(text: &str, name: &str, symbols: &[Symbol]) -> Result<Recordi
     Ok(reader.recording)
 }
 
+fn split_fields(line: &str) -> impl Iterator<Item = &str> {
+    let mut is_escaped = false;
+    let separates = move |c: char| {
+        let separates = c.is_ascii_whitespace() && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+        separates
+    };
+    line.split(separates).filter(|field| !field.is_empty())
+}
+
+fn escaped(name: &[u8]) -> String {
+    let name = String::from_utf8_lossy(name);
+    name.replace('\\', "\\\\").replace(' ', "\\ ")
+}
+
 fn spans_by_name(symbols: &[Symbol]) -> FxHashMap<String, Span> {
     let mut file = None;
     let mut functions = Vec::new();
     for symbol in symbols {
         if symbol.kind == elf::STT_FILE {
-            file = Some(String::from_utf8_lossy(symbol.name));
+            file = Some(escaped(symbol.name));
         } else if symbol.is_defined() && symbol.kind != elf::STT_SECTION {
             functions.push((symbol, file.clone()));
         }
@@ -74,7 +90,7 @@ fn spans_by_name(symbols: &[Symbol]) -> FxHashMap<String, Span> {
     let mut spans = FxHashMap::default();
     let mut repeats = FxHashMap::<String, u32>::default();
     for (symbol, file) in functions {
-        let name = String::from_utf8_lossy(symbol.name).into_owned();
+        let name = escaped(symbol.name);
         if symbol.binding != elf::STB_LOCAL {
             spans.insert(name, symbol.span());
             continue;

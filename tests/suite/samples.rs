@@ -22,6 +22,7 @@ pub fn trials() -> Vec<Trial> {
         trial("samples::branch_stacks", branch_stacks),
         trial("samples::clang_agrees", clang_agrees),
         trial("samples::namesakes", namesakes),
+        trial("samples::names_with_spaces", names_with_spaces),
         trial("samples::shared_object", shared_object),
         trial("samples::refusals", refusals),
     ]
@@ -378,6 +379,21 @@ fn namesakes(dir: &Path) {
         );
         assert_same_run(&input, &output, &[]);
     }
+}
+
+/// BOLT escapes a space in a name, such as that of an Objective-C method.
+fn names_with_spaces(dir: &Path) {
+    let source = dir.join("spaces.c");
+    let text = r#"int odd(int) __asm__("two words");
+        __attribute__((noinline)) int odd(int n) { return n & 1 ? n * 3 : n / 7; }
+        volatile int n; int main() { for (int i = 0; i < 99; i++) n = odd(n + i) & 255; }"#;
+    fs::write(&source, text).unwrap();
+    let input = compile(dir, source, MAPPED_CLANG, "-Wl,--emit-relocs");
+    let data = bolt_fdata(dir, &input, &[]);
+    let recorded = fs::read_to_string(&data).unwrap();
+    assert!(recorded.contains(r"two\ words"), "{recorded}");
+    let (_, text) = profile(dir, &input, &[&data], &[]);
+    assert!(text.contains("\nf fn_"), "{text}");
 }
 
 fn shared_object(dir: &Path) {
