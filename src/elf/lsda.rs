@@ -22,6 +22,8 @@ use crate::ids::{Addr, Span};
 
 /// Far above what compilers write; they stop a damaged table from looping or exhausting memory.
 const MAX_ACTIONS_PER_SITE: usize = 4096;
+/// Call sites share their actions, and specifications may overlap, so a small table can mean much.
+const MAX_ENTRIES_PER_TABLE: usize = 1 << 22;
 const MAX_TYPE_NUMBER: u64 = 1 << 16;
 const SHORTEST_CALL_SITE: u64 = 4;
 
@@ -95,31 +97,30 @@ pub(crate) fn read(
     let end = next.map_or(actions, |next| actions.min(next));
     // A linker drops the FDE of an empty part but not its table, which repeats our header.
     let is_next_header = |at: Addr| {
-        let mut header = Cursor::at(file, Addr(at.0.next_multiple_of(4)));
+        let mut header = Cursor::at(file, at + at.0.wrapping_neg() % 4);
         base_encoding != constants::DW_EH_PE_omit
             && header.encoding().is_ok_and(|it| it == base_encoding)
             && header.pointer(base_encoding).is_ok_and(|it| it == pad_base)
     };
+    let mut entries = 0;
     while input.address() + SHORTEST_CALL_SITE <= end && !is_next_header(input.address()) {
         let start = code.start + input.value(site_encoding)?;
         let span = Span::sized(start, input.value(site_encoding)?);
         let pad = input.value(site_encoding)?;
         let action = input.bytes.read_uleb128()?;
-        if lsda
-            .call_sites
-            .last()
-            .is_some_and(|last| start < last.span.end)
-        {
+        let filters = match pad == 0 || action == 0 {
+            true => Vec::new(),
+            false => read_filters(file, actions + (action - 1))?,
+        };
+        entries += filters.len();
+        let last = lsda.call_sites.last();
+        if entries > MAX_ENTRIES_PER_TABLE || last.is_some_and(|last| start < last.span.end) {
             return Err(BadLsda);
         }
         lsda.call_sites.push(CallSite {
             span,
             pad: (pad != 0).then(|| pad_base + pad),
-            filters: if pad == 0 || action == 0 {
-                Vec::new()
-            } else {
-                read_filters(file, actions + (action - 1))?
-            },
+            filters,
         });
     }
     lsda.has_exact_length = input.address() == actions;
@@ -154,7 +155,10 @@ impl Lsda {
                 numbers.push(filter as u64);
             } else if filter < 0 {
                 let offset = filter.unsigned_abs() - 1;
-                if offset > MAX_TYPE_NUMBER {
+                if self.specifications.contains_key(&offset) {
+                    continue;
+                }
+                if offset > MAX_TYPE_NUMBER || numbers.len() > MAX_ENTRIES_PER_TABLE {
                     return Err(BadLsda);
                 }
                 let list = read_specification(file, base.ok_or(BadLsda)? + offset)?;
@@ -162,6 +166,8 @@ impl Lsda {
                 self.specifications.insert(offset, list);
             }
         }
+        numbers.sort_unstable();
+        numbers.dedup();
         for number in numbers {
             let size = match encoding.format() {
                 _ if number > MAX_TYPE_NUMBER => return Err(BadLsda),
