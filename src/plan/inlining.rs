@@ -18,7 +18,7 @@ use crate::x86;
 
 /// A function that can be inlined, with its own counts.
 pub(super) struct Leaf<'data> {
-    graph: Graph<'data>,
+    pub(super) graph: Graph<'data>,
     /// One for each block.
     counts: Vec<BlockCopy>,
     /// The likeliest way from the entry to a return.

@@ -3,6 +3,7 @@
 mod alignment;
 mod cloning;
 mod inlining;
+mod limits;
 mod matching;
 mod order;
 mod placement;
@@ -258,6 +259,7 @@ impl<'data> Plan<'data> {
         symbol_order: &[String],
         is_excluded: impl Fn(FunctionIndex) -> bool + Sync + Copy,
     ) -> Result<(Self, Outcome)> {
+        (profile.functions.iter()).try_for_each(limits::refuse_too_many_clones)?;
         let mut outcome = Outcome::default();
         let mut matches = match_functions(program, profile, &mut outcome.warnings)?;
         matches.retain(|(entry, _)| !entry.clusters.is_empty() || !entry.paths.is_empty());
@@ -270,10 +272,17 @@ impl<'data> Plan<'data> {
         };
 
         let leaves = inlining::find_leaves(program, &matches, is_excluded);
+        let growth = limits::Growth::default();
         let planned: Vec<_> = (matches.par_iter())
             .map(|&(entry, function)| {
                 let mut warnings = Warnings::default();
-                let plan = graph_for(program, entry, function, is_excluded).map(|graph| {
+                let graph = graph_for(program, entry, function, is_excluded);
+                let admitted = graph.and_then(|graph| {
+                    // Once one is left out, the check below fails.
+                    let fits = growth.admits(&graph, entry, &leaves);
+                    fits.then_some(graph).ok_or(Refusal::Excluded)
+                });
+                let plan = admitted.map(|graph| {
                     let mut plan = FunctionPlan::new(program, graph, entry, &leaves, &mut warnings);
                     if profile.bypasses_plt {
                         plan.bypass_plt(program);
@@ -283,6 +292,7 @@ impl<'data> Plan<'data> {
                 (plan, warnings)
             })
             .collect();
+        growth.check()?;
         let mut functions = Vec::new();
         for ((entry, function), (plan, warnings)) in matches.into_iter().zip(planned) {
             outcome.warnings.absorb(warnings);
@@ -308,7 +318,6 @@ impl<'data> Plan<'data> {
             }
         }
         refuse_profile_for_lost_map(&functions, &outcome.declined)?;
-        refuse_excessive_growth(&functions)?;
         let order = order::arrange(program, &functions, symbol_order, &mut outcome.warnings);
         Ok((Self { functions, order }, outcome))
     }
@@ -335,23 +344,6 @@ fn graph_for<'data>(
         }
     }
     Ok(graph)
-}
-
-/// Refuses before anything is emitted what could not be reached by 32-bit branches afterwards.
-fn refuse_excessive_growth(functions: &[FunctionPlan<'_>]) -> Result<()> {
-    const MAX_NEW_CODE: u64 = 1 << 30;
-    let size = |plan: &FunctionPlan<'_>| -> u64 {
-        plan.copies
-            .iter()
-            .map(|copy| plan.graph.blocks[copy.block].span.size())
-            .sum()
-    };
-    if functions.par_iter().map(size).sum::<u64>() > MAX_NEW_CODE {
-        return Err(Error::Unsupported(
-            "the profile asks for more than 1 GiB of new code; clone fewer paths or move fewer functions".into(),
-        ));
-    }
-    Ok(())
 }
 
 /// Functions of one block take any profile, so they say nothing about whose ids it uses.
