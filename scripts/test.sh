@@ -13,6 +13,8 @@ packages=(
     llvm-22 elfutils gdb
     # Sources of samples and traces.
     linux-perf valgrind bolt-22 libbolt-22-dev
+    # Interrupts a command in the middle of a write.
+    strace
     csmith libcsmith-dev
     # Runs the page of `restitch diff --html`.
     chromium

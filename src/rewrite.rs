@@ -190,12 +190,9 @@ pub(crate) fn rewrite_program(
         })?;
         summary.verified = true;
     }
-    for (path, file) in &side_files {
-        let folder = path.parent().unwrap_or(path);
-        std::fs::create_dir_all(folder).map_err(Error::io("create", folder))?;
-        Staged::write(path, None, |out| file.write_to(out))?.commit()?;
-    }
-    staged.commit()?;
+    let staged_beside = (side_files.iter())
+        .map(|(path, file)| Staged::write_with_folder(path, |out| file.write_to(out)));
+    Staged::commit_all(staged_beside.chain([Ok(staged)]).collect::<Result<_>>()?)?;
     if options.is_last_job {
         std::mem::forget((plan, code));
     }

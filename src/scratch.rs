@@ -1,14 +1,15 @@
 //! The temporary files and folders that exist right now, so that an interrupt can remove them.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-static PATHS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+static PATHS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
-fn paths() -> MutexGuard<'static, Vec<PathBuf>> {
+fn paths() -> MutexGuard<'static, BTreeSet<PathBuf>> {
     PATHS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -25,9 +26,17 @@ impl<T: AsRef<Path>> Scratch<T> {
         // Locked first, so that nothing exists unlisted.
         let mut paths = paths();
         let inner = create()?;
-        paths.push(inner.as_ref().to_owned());
+        paths.insert(inner.as_ref().to_owned());
         let _listed = Listed(inner.as_ref().to_owned());
         Ok(Self { inner, _listed })
+    }
+
+    /// Another handle to the same path.
+    pub(crate) fn map<U>(self, convert: impl FnOnce(T) -> U) -> Scratch<U> {
+        Scratch {
+            inner: convert(self.inner),
+            _listed: self._listed,
+        }
     }
 }
 
@@ -40,8 +49,14 @@ impl<T> Deref for Scratch<T> {
 
 impl Drop for Listed {
     fn drop(&mut self) {
-        paths().retain(|path| *path != self.0);
+        paths().remove(&self.0);
     }
+}
+
+/// An interrupt waits for `work`, which must neither make nor drop a `Scratch`.
+pub(crate) fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
+    let _held = paths();
+    work()
 }
 
 /// Removes them all, and then calls `exit` while no new one can be made.

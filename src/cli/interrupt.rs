@@ -1,9 +1,10 @@
-//! Ctrl-C and `kill` remove the temporary files before they end the process.
+//! Ctrl-C, `kill` and a closed terminal remove the temporary files before they end the process.
 
-use std::sync::{Mutex, PoisonError};
+use std::fs;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::{Handle, Signals};
 use signal_hook::low_level::emulate_default_handler;
 
@@ -12,7 +13,9 @@ use crate::scratch;
 static CTRL_C: Mutex<Option<(Handle, JoinHandle<()>)>> = Mutex::new(None);
 
 pub(super) fn watch() {
-    watch_for(SIGTERM);
+    // With any handler, passing `ulimit -f` is a failed write rather than the end of the process.
+    let _ = signal_hook::flag::register(SIGXFSZ, Arc::default());
+    watch_for(&[SIGTERM, SIGHUP, SIGQUIT]);
     watch_for_ctrl_c();
 }
 
@@ -30,17 +33,26 @@ pub(super) fn ignoring_ctrl_c<T>(work: impl FnOnce() -> T) -> T {
 }
 
 fn watch_for_ctrl_c() {
-    *CTRL_C.lock().unwrap_or_else(PoisonError::into_inner) = watch_for(SIGINT);
+    *CTRL_C.lock().unwrap_or_else(PoisonError::into_inner) = watch_for(&[SIGINT]);
 }
 
 /// If this fails, the signal only leaves temporary files behind.
-fn watch_for(signal: i32) -> Option<(Handle, JoinHandle<()>)> {
-    let mut signals = Signals::new([signal]).ok()?;
+fn watch_for(signals: &[i32]) -> Option<(Handle, JoinHandle<()>)> {
+    let ignored = ignored_signals().unwrap_or(0);
+    let wanted = signals.iter().filter(|&it| ignored >> (it - 1) & 1 == 0);
+    let mut signals = Signals::new(wanted).ok()?;
     let handle = signals.handle();
     let thread = thread::Builder::new().spawn(move || {
-        if signals.forever().next().is_some() {
+        if let Some(signal) = signals.forever().next() {
             scratch::remove_all_and(|| drop(emulate_default_handler(signal)));
         }
     });
     Some((handle, thread.ok()?))
+}
+
+/// A bit for each signal that stays ignored, as under `nohup`.
+fn ignored_signals() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let mask = status.lines().find_map(|it| it.strip_prefix("SigIgn:"))?;
+    u64::from_str_radix(mask.trim(), 16).ok()
 }

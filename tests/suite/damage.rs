@@ -1,9 +1,7 @@
-//! Damaged input and interrupted work: a clear error, never a panic, a hang or a stray file.
+//! Damaged input: a result or a clear error, never a panic or a hang.
 
 use std::fs;
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use fastrand::Rng;
 use object::read::elf::{FileHeader, SectionHeader};
@@ -13,8 +11,6 @@ use crate::support::*;
 pub fn trials() -> Vec<Trial> {
     vec![
         trial("damage::binaries", binaries),
-        trial("damage::interrupt", interrupt),
-        trial("damage::closed_pipe", closed_pipe),
         trial("damage::manual_and_completions", manual_and_completions),
     ]
 }
@@ -81,37 +77,6 @@ fn binaries(dir: &Path) {
         refused > 0 && refused < cases,
         "{refused} of {cases} were refused"
     );
-}
-
-fn interrupt(dir: &Path) {
-    let folder = dir.join("work");
-    fs::create_dir(&folder).unwrap();
-    // The training command stops its parent, and waits for it to go.
-    let training = "kill -TERM $PPID; while kill -0 $PPID 2>/dev/null; do sleep 0.05; done";
-    let mut command = Command::new("env");
-    command.arg("--default-signal").arg(restitch_path());
-    command.arg("optimize").arg(testdata("sample/sample"));
-    command.args(["-o", "out", "--"]);
-    command.args(["sh", "-c", training, "{}"]);
-    let status = command
-        .current_dir(&folder)
-        .env("TMPDIR", &folder)
-        .stderr(Stdio::null())
-        .status();
-    assert_eq!(status.unwrap().signal(), Some(15));
-    assert!(files_in(&folder).is_empty());
-}
-
-fn closed_pipe(_: &Path) {
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    let mut command = Command::new(restitch_path());
-    command
-        .arg("dump")
-        .arg(testdata("sample/sample"))
-        .stdout(writer);
-    let output = command.output().unwrap();
-    assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
 }
 
 fn manual_and_completions(_: &Path) {

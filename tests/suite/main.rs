@@ -13,6 +13,7 @@ mod csmith;
 mod damage;
 mod debug_info;
 mod instrumentation;
+mod limits;
 mod mutants;
 mod oracle;
 mod output_shape;
@@ -24,6 +25,7 @@ mod samples;
 mod shipped;
 mod stale_profiles;
 mod sweep;
+mod writing;
 
 fn main() -> std::process::ExitCode {
     let areas = [
@@ -46,6 +48,8 @@ fn main() -> std::process::ExitCode {
         architecture::trials(),
         refusals::trials(),
         damage::trials(),
+        limits::trials(),
+        writing::trials(),
         sweep::trials(),
     ];
     support::run_trials(areas.into_iter().flatten().collect())
