@@ -57,6 +57,8 @@ impl Growth {
             if inlining.contains(&block.id) {
                 let calls = graph.calls_in(index).iter();
                 for leaf in calls.filter_map(|call| leaves.get(&call.target?)) {
+                    // The block is cut in two.
+                    added_items += (1 + clones) * (items(block) + 2 * block.pads.len() as u64);
                     for inlined in &leaf.graph.blocks {
                         bytes += (1 + clones) * inlined.span.size();
                         added_items += (1 + clones) * items(inlined);

@@ -15,6 +15,9 @@ use crate::ids::{Addr, Span};
 use crate::x86::effects::{Effect, Gpr, Operand};
 use crate::x86::{Flow, Usage};
 
+/// A threaded interpreter has the square of its handlers, and each costs memory in every phase.
+const MAX_EDGES: usize = 10_000_000;
+
 #[derive(Default)]
 pub(super) struct Indirect {
     pub(super) tables: Vec<JumpTable>,
@@ -25,6 +28,19 @@ pub(super) struct Indirect {
     pub(super) labels: Vec<Addr>,
     pub(super) label_words: Vec<CodePointer>,
     pub(super) label_operands: Vec<Reference>,
+    edges: usize,
+}
+
+impl Indirect {
+    fn add_edges(&mut self, jump: Addr, to: impl Iterator<Item = Addr>) -> Result<(), Skip> {
+        let targets = self.jumps.entry(jump).or_default();
+        let before = targets.len();
+        targets.extend(to);
+        self.edges += targets.len() - before;
+        (self.edges <= MAX_EDGES)
+            .then_some(())
+            .ok_or(Skip::TooManyEdges)
+    }
 }
 
 /// An operand that may be a table or a label.
@@ -178,7 +194,16 @@ impl Resolver<'_, '_> {
             })
             .collect();
 
-        let mut first_of_run = BTreeMap::new();
+        // Each of an interpreter's handlers names the same table, which is read only once.
+        let (mut first_of_run, mut runs) = (BTreeMap::new(), BTreeMap::new());
+        let mut label_run = |words: &[CodePointer], reference: &Reference| {
+            let usage =
+                [Usage::Access, Usage::Indexed].map(|it| reference.role == Role::Operand(it));
+            let find = || tables::label_run(program, words, reference, |at| starts.contains(&at));
+            runs.entry((reference.target, usage))
+                .or_insert_with(find)
+                .clone()
+        };
         for reference in operands() {
             let target = reference.target;
             let in_relative = (relative.range(..=target).next_back()).filter(|(base, targets)| {
@@ -204,17 +229,15 @@ impl Resolver<'_, '_> {
                         Vec::new()
                     },
                 )
-            } else if has_jumps
-                && let Some(found) =
-                    tables::label_run(program, &self.words, reference, |at| starts.contains(&at))
-            {
+            } else if has_jumps && let Some(found) = label_run(&self.words, reference) {
                 run = found;
+                let words = match first_of_run.contains_key(&(run.start, run.end)) {
+                    true => &[],
+                    false => &self.words[run.clone()],
+                };
                 (
                     SourceKind::LabelTable,
-                    self.words[run.clone()]
-                        .iter()
-                        .map(|word| word.target)
-                        .collect(),
+                    words.iter().map(|word| word.target).collect(),
                 )
             } else {
                 continue;
@@ -233,9 +256,6 @@ impl Resolver<'_, '_> {
                 SourceKind::LabelTable => *first_of_run.entry((run.start, run.end)).or_insert(own),
                 _ => own,
             };
-            if same_as != own {
-                leads_to.clear();
-            }
             self.sources.push(Source {
                 same_as,
                 kind,
@@ -287,7 +307,7 @@ impl Resolver<'_, '_> {
             let limit = by_base.keys().next().copied();
             let (targets, overrun) = tables::read_relative(self.program, self.body, address, limit);
             for &jump in &jumps {
-                result.jumps.entry(jump).or_default().extend(&targets);
+                result.add_edges(jump, targets.iter().copied())?;
             }
             let kind = TableKind::Relative {
                 users: users.into_iter().collect(),
@@ -400,19 +420,15 @@ impl Resolver<'_, '_> {
         if labels_escape && result.open_jumps.is_empty() && fed_labels.is_empty() {
             return Err(Skip::LabelSources);
         }
-        for &jump in &result.open_jumps {
-            result.jumps.entry(jump).or_default().extend(&labels);
+        for jump in result.open_jumps.clone() {
+            result.add_edges(jump, labels.iter().copied())?;
         }
 
         let mut tables: BTreeMap<Addr, JumpTable> = BTreeMap::new();
         for (&jump, feeds) in &findings.feeds {
             let jump = self.body.instructions[jump].address;
             for source in feeds.iter().copied().filter(is_label_source) {
-                result
-                    .jumps
-                    .entry(jump)
-                    .or_default()
-                    .extend(self.targets_of(source));
+                result.add_edges(jump, self.targets_of(source))?;
                 let Candidate { reference, run } = &self.candidates[source];
                 if !run.is_empty() && reference.role != Role::Operand(Usage::Access) {
                     let address = self.words[run.start].location;

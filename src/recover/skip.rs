@@ -31,6 +31,8 @@ pub(crate) enum Skip {
     SplitStack,
     #[error("an indirect jump in it is not understood")]
     UnknownJump,
+    #[error("its indirect jumps have more than ten million targets in all")]
+    TooManyEdges,
     #[error("it computes with label addresses")]
     LabelArithmetic,
     #[error("not every source of its label addresses is known")]

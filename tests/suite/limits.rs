@@ -11,6 +11,7 @@ pub fn trials() -> Vec<Trial> {
         trial("limits::clones", clones),
         trial("limits::new_code", new_code),
         trial("limits::inlining", inlining),
+        trial("limits::indirect_jumps", indirect_jumps),
         trial("limits::reach", reach),
         trial("limits::exception_table", exception_table),
     ]
@@ -94,6 +95,18 @@ fn inlining(dir: &Path) {
     let clones: String = (1..=1000).map(|copy| format!(" {id}.{copy}")).collect();
     let entry = format!("{paths}c 0{clones}\n@inline.1 {id} leaf\n");
     assert_refused(dir, &entry, "30000000 cloned or inlined");
+}
+
+/// Each of an interpreter's handlers may jump to every other.
+fn indirect_jumps(dir: &Path) {
+    let handler = "1: jmp *table(, %rdi, 8)\n.data\n.quad 1b\n.text";
+    let table = ".data\n.balign 8\ntable:\n.text";
+    let handlers = format!(".rept 20000\n{handler}\n.endr");
+    assemble(
+        dir,
+        &format!("xor %edi, %edi\n{table}\n{handlers}\n.size _start, . - _start"),
+    );
+    rewrite_capped(dir, "c 0").assert_stderr_has("ten million targets");
 }
 
 fn reach(dir: &Path) {
