@@ -1,6 +1,7 @@
 //! A file mapped into memory.
 
-use std::fs::{File, Permissions};
+use std::fs::{File, Metadata, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
@@ -10,6 +11,7 @@ use crate::error::{Error, Result};
 pub(crate) struct MappedFile {
     map: Mmap,
     pub(crate) path: PathBuf,
+    /// Those that a changed copy gets.
     pub(crate) permissions: Permissions,
 }
 
@@ -31,11 +33,19 @@ impl MappedFile {
         Ok(Self {
             map,
             path: path.to_owned(),
-            permissions: metadata.permissions(),
+            permissions: permissions_of_copy(&metadata),
         })
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.map
     }
+}
+
+/// A copy belongs to us, so another owner's set-ID bits would hand out our own rights.
+fn permissions_of_copy(file: &Metadata) -> Permissions {
+    const SET_IDS: u32 = 0o6000;
+    let owner = |it: &Metadata| (it.uid(), it.gid());
+    let is_ours = std::fs::metadata("/proc/self").is_ok_and(|us| owner(&us) == owner(file));
+    Permissions::from_mode(file.mode() & !if is_ours { 0 } else { SET_IDS })
 }

@@ -1,7 +1,7 @@
 //! What `restitch rewrite` promises about its arguments, its messages and its output file.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use crate::support::*;
@@ -21,6 +21,7 @@ pub fn trials() -> Vec<Trial> {
         trial("command_line::missing_address_map", missing_address_map),
         trial("command_line::any_number_of_threads", any_number_of_threads),
         trial("command_line::in_place", in_place),
+        trial("command_line::another_owner", another_owner),
         trial("command_line::symbol_order", symbol_order),
         trial("command_line::skip", skip),
         trial(
@@ -185,16 +186,29 @@ fn any_number_of_threads(dir: &Path) {
 
 fn in_place(dir: &Path) {
     let (input, apart) = (example(dir), dir.join("apart"));
-    fs::set_permissions(&input, Permissions::from_mode(0o750)).unwrap();
+    fs::set_permissions(&input, Permissions::from_mode(0o4750)).unwrap();
     rewrite(&input, PROFILE, &apart, &[]);
     rewrite(&input, PROFILE, &input, &[]);
     assert_same_bytes(&input, &apart, "in place");
     for file in [input, apart] {
         assert_eq!(
             fs::metadata(file).unwrap().permissions().mode() & 0o7777,
-            0o750
+            0o4750
         );
     }
+}
+
+/// The output belongs to whoever made it, so it must not run as its owner.
+fn another_owner(dir: &Path) {
+    let (mut input, output) = (PathBuf::from("/usr/bin/passwd"), dir.join("out"));
+    if dir.metadata().unwrap().uid() == 0 {
+        input = example(dir);
+        chown(&input, Some(65534), None).unwrap();
+        fs::set_permissions(&input, Permissions::from_mode(0o4755)).unwrap();
+    }
+    restitch!["instrument", input, "-o", output].text();
+    let modes = [input, output].map(|it| it.metadata().unwrap().mode() & 0o7777);
+    assert_eq!(modes, [0o4755, 0o755]);
 }
 
 fn symbol_order(dir: &Path) {
