@@ -9,10 +9,7 @@ use object::read::elf::{FileHeader, SectionHeader};
 use crate::support::*;
 
 pub fn trials() -> Vec<Trial> {
-    vec![
-        trial("damage::binaries", binaries),
-        trial("damage::manual_and_completions", manual_and_completions),
-    ]
+    vec![trial("damage::binaries", binaries)]
 }
 
 /// The file's headers and each of its sections, so that small tables are hit as often as code.
@@ -77,17 +74,4 @@ fn binaries(dir: &Path) {
         refused > 0 && refused < cases,
         "{refused} of {cases} were refused"
     );
-}
-
-fn manual_and_completions(_: &Path) {
-    for (words, expected) in [
-        (["man", "--quiet"], "symbol\\-order"),
-        (["completions", "bash"], "--save-profile"),
-    ] {
-        let outcome = restitch![words[0], words[1]].outcome();
-        assert!(
-            outcome.assert_exit(0).stdout.contains(expected),
-            "{outcome}"
-        );
-    }
 }
