@@ -9,6 +9,7 @@ mod inlining;
 mod listing;
 mod pairing;
 mod placed;
+mod side;
 mod traffic;
 
 use std::cmp::Reverse;
