@@ -144,8 +144,14 @@ impl<'a> CountsFile<'a> {
             },
             lanes: bytes.get(first_lane..).unwrap_or_default(),
         };
+        if file.lanes.is_empty() {
+            return Err(Error::Mismatch(format!(
+                "{name} holds no run, as when its disk was full; make room and run the \
+                 instrumented file again"
+            )));
+        }
         // Part of a later lane is no damage: a process may be adding that lane right now.
-        match !file.lanes.is_empty() && file.lanes().next().is_none() {
+        match (file.lanes.len() as u64) < file.shape.size() {
             true => Err(cut_short()),
             false => Ok(file),
         }

@@ -39,6 +39,11 @@ fn wrong_counts(dir: &Path) {
             "only zeros",
         ),
         (&sample, changed(|bytes| bytes.truncate(40)), "cut short"),
+        (
+            &sample,
+            changed(|bytes| bytes.truncate(112)),
+            "holds no run",
+        ),
         (&sample, changed(|bytes| bytes.truncate(5000)), "cut short"),
         (&sample, changed(|bytes| bytes[16] = 2), "version 2"),
         (&sample, changed(|bytes| bytes[70] ^= 1), "damaged preamble"),
