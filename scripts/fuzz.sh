@@ -71,11 +71,19 @@ make_seeds() {
     for file in subject tables library labels; do binary_seed $file 0 1 2; done
     for file in compressed indexed sample; do binary_seed $file 0; done
     binary_seed rewritten 0 2 3
+
+    objcopy --only-keep-debug indexed companion
+    objcopy --strip-debug indexed stripped
+    binary_seed companion 4
+    clang-22 -O2 -g -gsplit-dwarf -c "$root/testdata/debug/ledger.c"
+    clang-22 "${small[@]}" ledger.o -o split
+    "$(llvm-config-22 --bindir)/llvm-dwp" -e split -o package
+    binary_seed package 5
 }
 
 if [[ ${1:?give build, or a target} == build ]]; then
     build_fuzzer
-    [[ -e rewritten ]] || make_seeds
+    [[ -e package ]] || make_seeds
     exit
 fi
 

@@ -8,7 +8,9 @@ use std::ops::Range;
 use std::sync::{LazyLock, Mutex};
 use std::{env, fs, panic, slice};
 
-use crate::elf::{Elf, LE};
+use object::read::elf::{FileHeader as _, SectionHeader as _};
+
+use crate::elf::{FileHeader, LE};
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| {
     // Coverage must depend on the input alone.
@@ -40,19 +42,33 @@ fn test(input: &[u8]) {
 
 /// A section or a table of headers, if `bytes` is an ELF file.
 fn choose_region(bytes: &[u8], choice: usize) -> Option<Range<usize>> {
-    let file = Elf::parse(bytes).ok()?;
+    let header = FileHeader::parse(bytes).ok()?;
+    let sections = header.section_headers(LE, bytes).ok()?;
     let headers = [
-        (0, 64 + 56 * file.segments.len()),
-        (
-            file.header.e_shoff.get(LE) as usize,
-            64 * file.sections.len(),
-        ),
+        (0, 64 + 56 * u64::from(header.e_phnum(LE))),
+        (header.e_shoff(LE), 64 * sections.len() as u64),
     ];
-    let stored = file.sections.iter().filter(|it| !it.bytes.is_empty());
-    let contents = stored.map(|it| (it.offset.0 as usize, it.bytes.len()));
-    let regions: Vec<_> = contents.chain(headers.repeat(2)).collect();
+    let contents = sections.iter().filter_map(|it| it.file_range(LE));
+    let regions: Vec<_> = contents.chain(headers.repeat(3)).collect();
     let (start, size) = regions[choice % regions.len()];
-    Some(start..bytes.len().min(start + size))
+    let region = start as usize..start.checked_add(size)? as usize;
+    bytes.get(region.clone())?.first().map(|_| region)
+}
+
+/// Gives one aligned field a value at the edge of a range, which random bytes seldom are.
+fn set_extreme(bytes: &mut [u8], mut choice: usize) {
+    let mut below = |count: usize| {
+        let chosen = choice % count;
+        choice /= count;
+        chosen
+    };
+    let width = [2, 4, 8, 8][below(4)];
+    let power = 1u64.unbounded_shl([0, 15, 30, 31, 32, 47, 63, 64][below(8)]);
+    let value = power.wrapping_sub([0, 1, 8][below(3)]);
+    let field = below(bytes.len() / width + 1);
+    if let Some(field) = bytes.chunks_exact_mut(width).nth(field) {
+        field.copy_from_slice(&value.to_le_bytes()[..width]);
+    }
 }
 
 // SAFETY: libFuzzer passes buffers of the stated sizes, and calls from one thread.
@@ -84,14 +100,17 @@ mod hooks {
         capacity: usize,
         seed: u32,
     ) -> usize {
-        unsafe {
-            match choose_region(slice::from_raw_parts(data, size), seed as usize) {
-                Some(region) => {
-                    LLVMFuzzerMutate(data.add(region.start), region.len(), region.len());
-                    size
-                }
-                None => LLVMFuzzerMutate(data, size, capacity),
-            }
+        let bytes = unsafe { slice::from_raw_parts_mut(data, size) };
+        let (seed, is_extreme) = (seed as usize / 3, seed.is_multiple_of(3));
+        match choose_region(bytes, seed) {
+            Some(region) if is_extreme => set_extreme(&mut bytes[region], seed >> 6),
+            Some(region) => unsafe {
+                LLVMFuzzerMutate(data.add(region.start), region.len(), region.len());
+            },
+            // A profile is text.
+            None if is_extreme && !bytes.is_ascii() => set_extreme(bytes, seed),
+            None => return unsafe { LLVMFuzzerMutate(data, size, capacity) },
         }
+        size
     }
 }

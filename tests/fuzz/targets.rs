@@ -111,21 +111,26 @@ fn measurements(input: &[u8]) {
     }
 }
 
-fn move_everything(bytes: &[u8]) -> Result<()> {
+fn profile_for(bytes: &[u8]) -> Result<Profile> {
     let file = Elf::parse(bytes)?;
     let text = profiles::moving_everything(&Program::load(&file)?);
-    rewrite_and_verify(&saved(bytes), &Profile::parse(text.as_bytes(), "profile")?)
+    Ok(Profile::parse(text.as_bytes(), "profile")?)
 }
 
-/// The last byte of the header's padding chooses the command.
+fn move_everything(bytes: &[u8]) -> Result<()> {
+    let profile = profile_for(bytes)?;
+    rewrite_and_verify(&saved(bytes), &profile)
+}
+
+/// The last byte of the header's padding chooses the command, or makes the input a debug file.
 fn binary(input: &[u8]) -> Result<()> {
-    let file = Elf::parse(input)?;
-    match input[15] {
+    match input.get(15).unwrap_or(&0) {
         1 => {
             let options = InstrumentOptions::default();
             instrument(&saved(input), &temporary("output"), &options).map(drop)
         }
         2 => {
+            let file = Elf::parse(input)?;
             let program = Program::load(&file)?;
             drop(Dump::new(&program, None)?.to_string());
             drop(Dump::new(&program, Some("main"))?.to_string());
@@ -135,7 +140,27 @@ fn binary(input: &[u8]) -> Result<()> {
             comparison.add_instructions(programs, u64::MAX);
             Ok(())
         }
-        3 => crate::verify::verify(&SUBJECT, input).map(|report| drop(report.to_string())),
+        3 => crate::verify(Path::new("subject"), &saved(input)),
+        4 => {
+            let options = RewriteOptions {
+                debug_file: Some(saved(input)),
+                ..RewriteOptions::default()
+            };
+            let profile = profile_for(&fs::read("indexed").unwrap())?;
+            rewrite(
+                Path::new("stripped"),
+                &profile,
+                &temporary("output"),
+                &options,
+            )
+            .map(drop)
+        }
+        5 => {
+            fs::write(temporary("input.dwp"), input).unwrap();
+            let result = move_everything(&fs::read("split").unwrap());
+            fs::remove_file(temporary("input.dwp")).unwrap();
+            result
+        }
         _ => move_everything(input),
     }
 }
