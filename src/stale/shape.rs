@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::names::{symbol_at, without_hashes};
 use crate::elf::addr_map::feature;
-use crate::ids::Span;
+use crate::ids::{Addr, Span};
 use crate::profile::{BlockId, FunctionProfile, HashedBlock};
 use crate::recover::{Block, BlockIndex, Continuation, Graph, Program, Target};
 use crate::x86::digest::{digest, mix, mix_bytes};
@@ -40,10 +40,14 @@ pub(crate) struct Node {
 
 impl Shape {
     pub(crate) fn of(program: &Program<'_>, graph: &Graph<'_>) -> Self {
+        let mut jumps: Vec<_> = (graph.tables.iter().enumerate())
+            .flat_map(|(number, table)| table.jumps.iter().map(move |&jump| (jump, number)))
+            .collect();
+        jumps.sort_unstable();
         let node = |block: &Block| Node {
             id: block.id,
             hash: code_hash(program, graph, block),
-            successors: ordered_successors(graph, block),
+            successors: ordered_successors(graph, block, &jumps),
         };
         Self {
             nodes: graph.blocks.iter().map(node).collect(),
@@ -299,15 +303,20 @@ pub(crate) fn layout_hash(program: &Program<'_>, spans: &[Span]) -> u64 {
     })
 }
 
-fn ordered_successors(graph: &Graph<'_>, block: &Block) -> SmallVec<[usize; 2]> {
+/// `jumps` pairs each indirect jump with the number of its table, by address.
+fn ordered_successors(
+    graph: &Graph<'_>,
+    block: &Block,
+    jumps: &[(Addr, usize)],
+) -> SmallVec<[usize; 2]> {
     let as_block = |target| match target {
         Target::Block(block) => Some(block),
         _ => None,
     };
     let mut order: SmallVec<[BlockIndex; 2]> = block.successors.clone();
     if block.has_indirect_jump {
-        let tables = graph.tables.iter();
-        let own = tables.filter(|it| it.jumps.iter().any(|&jump| block.span.contains(jump)));
+        let own = block.span.select(jumps, |it| it.0).iter();
+        let own = own.map(|&(_, number)| &graph.tables[number]);
         let mut ranks = FxHashMap::default();
         for (rank, &target) in own.flat_map(|table| &table.targets).enumerate() {
             ranks
