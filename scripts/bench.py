@@ -44,6 +44,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, help="runs of each variant (default: 60, or 20 with --quick)")
     add("--restitch", type=Path, default=os.getenv("RESTITCH_BIN"), help="default: $RESTITCH_BIN, or a release build")
     add("--relocs", action="store_true", help="give restitch the file linked with --emit-relocs, as BOLT needs it")
+    add("--together", action="store_true", help="run a round's variants at once, for narrower intervals")
     add("--callgrind", action="store_true", help="also count instructions, taken branches and cache misses")
     add("--remeasure", action="store_true", help="make the cached products again, for their cost, and rank again")
     add("--rerank", action="store_true", help="time BOLT's flag sets again to find the best")
@@ -131,7 +132,7 @@ def measure_program(name: str, options: argparse.Namespace, work: Path) -> Resul
     variants |= given_variants(our_input, options, work)
 
     say(f"{name}: timing {len(variants)} variants in {options.rounds} rounds")
-    result.seconds = time_variants(program, variants, options.rounds, work)
+    result.seconds = time_variants(program, variants, options.rounds, work, together=options.together)
     if options.callgrind:
         say(f"{name}: running callgrind")
         counted = [variant for variant in variants if variant != "copy" and "instrumented" not in variant]

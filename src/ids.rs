@@ -139,7 +139,13 @@ impl Span {
     /// The items of a slice, sorted by `key`, whose key lies in this span.
     pub(crate) fn select<T>(self, sorted: &[T], key: impl Fn(&T) -> Addr) -> &[T] {
         let rest = &sorted[sorted.partition_point(|item| key(item) < self.start)..];
-        &rest[..rest.partition_point(|item| key(item) < self.end)]
+        // Most spans hold very few items.
+        let mut bound = 0;
+        while bound < rest.len() && key(&rest[bound]) < self.end {
+            bound = 2 * bound + 1;
+        }
+        let unsure = &rest[bound / 2..bound.min(rest.len())];
+        &rest[..bound / 2 + unsure.partition_point(|item| key(item) < self.end)]
     }
 }
 

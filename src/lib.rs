@@ -21,7 +21,8 @@
 //!
 //! let instrumented = restitch::instrument(app, &counting, &Default::default())?;
 //! let trained = Command::new(&counting).output()?;
-//! let (profile, layout) = restitch::make_profile(app, &[instrumented.counts_file])?;
+//! let data = [instrumented.counts_file];
+//! let (profile, layout) = restitch::make_profile(app, &data, &Default::default())?;
 //! assert!(layout.after.taken_branches < layout.before.taken_branches);
 //!
 //! let mut options = restitch::RewriteOptions::default();
@@ -69,7 +70,7 @@ pub use debug::DebugInfo;
 pub use error::Error;
 pub use instrument::{InstrumentOptions, instrument};
 pub use layout::LayoutMetrics;
-pub use make_profile::make_profile;
+pub use make_profile::{ProfileOptions, make_profile};
 pub use output::SectionStyle;
 pub use profile::{BlockId, CopyId, Profile, ProfileError};
 pub use report::{InstrumentSummary, LayoutSummary, RewriteSummary, Skipped, Staleness, Uncounted};

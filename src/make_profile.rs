@@ -13,13 +13,22 @@ use crate::report::LayoutSummary;
 use crate::stale;
 use crate::timings::Timings;
 
+/// How to lay out. Start from `default()` and set what you need.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ProfileOptions {
+    /// Also inline hot calls to small leaf functions. Debuggers then see no frame for them.
+    pub inline: bool,
+}
+
 /// Lays out the binary at `input` for the measurements in `data`: counts files, `perf.data` files
 /// or BOLT `.fdata` files. Pass the profile to [`rewrite`](crate::rewrite()), or save it as text.
 pub fn make_profile(
     input: &Path,
     data: &[impl AsRef<Path>],
+    options: &ProfileOptions,
 ) -> Result<(Profile, LayoutSummary), Error> {
-    make_profile_timed(input, data, false, &mut Timings::default())
+    make_profile_timed(input, data, options.inline, &mut Timings::default())
 }
 
 pub(crate) fn make_profile_timed(
@@ -48,14 +57,15 @@ pub(crate) fn profile_program(
     timings: &mut Timings,
 ) -> Result<(Profile, LayoutSummary)> {
     let sources = Measurements::merge(sources);
-    let mut layout = timings.phase("lay out", || layout::lay_out(program, &sources, inlines))?;
+    let layout = timings.phase("lay out", || {
+        layout::lay_out(program, &sources, inlines, &stale::stamper(program))
+    })?;
     if layout.profile.functions.is_empty() {
         return Err(Error::Mismatch(
             "no function that can be moved was seen to run; measure a run that uses this binary"
                 .into(),
         ));
     }
-    timings.phase("hash", || stale::stamp(program, &mut layout.profile))?;
     let warnings = sources
         .into_iter()
         .flat_map(|source| source.warnings)

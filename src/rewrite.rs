@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::debug::{self, DebugInfo};
-use crate::elf::{Elf, MappedFile};
+use crate::elf::{Elf, HUGE_PAGE, MappedFile, PAGE};
 use crate::emit::{self, Code};
 use crate::error::{Error, Result};
 use crate::output::{self, Contents, Output, SectionStyle, Staged};
@@ -40,8 +40,6 @@ pub struct RewriteOptions {
     pub max_growth: Option<f64>,
     /// Fail unless the result can be shown to do what the input does.
     pub verify: bool,
-    /// The process ends after this job, so freeing every block's memory would only cost time.
-    pub(crate) is_last_job: bool,
 }
 
 impl RewriteOptions {
@@ -63,18 +61,20 @@ pub fn rewrite(
     let companion = options.open_debug_file()?;
     let file = Elf::parse_with(&mapped, companion.as_ref())?;
     let (program, mut timings) = (Program::load(&file)?, Timings::default());
-    rewrite_program(&mapped, &program, profile, output, options, &mut timings)
+    let (summary, _) = rewrite_program(&mapped, &program, profile, output, options, &mut timings)?;
+    Ok(summary)
 }
 
-/// The pipeline, for a program that is already loaded.
-pub(crate) fn rewrite_program(
+/// The pipeline, for a program that is already loaded. Also hands over the bulk of its memory, which a
+/// process that is about to end need not free.
+pub(crate) fn rewrite_program<'data>(
     mapped: &MappedFile,
-    program: &Program<'_>,
+    program: &Program<'data>,
     profile: &Profile,
     output: &Path,
     options: &RewriteOptions,
     timings: &mut Timings,
-) -> Result<RewriteSummary> {
+) -> Result<(RewriteSummary, (Plan<'data>, Code))> {
     let skips = SkipList::new(&options.skip);
     let is_skipped = |function| skips.has(program, function);
     let (profile, fit) = timings.phase("match", || stale::adapt(program, profile))?;
@@ -82,37 +82,43 @@ pub(crate) fn rewrite_program(
     let (plan, outcome) = timings.phase("recover and plan", || {
         Plan::from_profile(program, profile, &options.symbol_order, is_skipped)
     })?;
-    let code = timings.phase("arrange", || {
-        Code::arrange(&plan, output::first_free_address(program.image.file))
-    });
-    let redirects = timings.phase("redirect", || Redirects::choose(program, &plan, &code))?;
-    let text = timings.phase("emit", || {
-        emit::fill_text(&program.image, &plan, &code, &redirects.operands)
-    })?;
-    let tables = emit::fill_tables(&plan, &code)?;
-    let unwinding = timings.phase("unwind", || {
-        Unwinding::build(
-            program,
-            &plan,
-            &code,
-            &redirects.hops,
-            code.tables_start + code.tables_size,
-        )
-    })?;
     let file = program.image.file;
-    let debug = timings.phase("debug information", || match options.debug_info {
-        DebugInfo::Update => debug::Changes::update(
-            debug::Paths {
+    let text_alignment = if profile.requests.aligns_to_huge_page {
+        HUGE_PAGE
+    } else {
+        PAGE
+    };
+    let text_start = output::first_free_address(file).align_up(text_alignment);
+    let code = timings.phase("arrange", || Code::arrange(&plan, text_start));
+    let redirects = timings.phase("redirect", || Redirects::choose(program, &plan, &code))?;
+    let emit_and_unwind = |timings: &mut Timings| -> Result<_> {
+        let text = timings.phase("emit", || {
+            emit::fill_text(&program.image, &plan, &code, &redirects.operands)
+        })?;
+        let tables = emit::fill_tables(&plan, &code)?;
+        let unwinding = timings.phase("unwind", || {
+            Unwinding::build(
+                program,
+                &plan,
+                &code,
+                &redirects.hops,
+                code.tables_start + code.tables_size,
+            )
+        })?;
+        Ok((text, tables, unwinding))
+    };
+    let update_debug = || match options.debug_info {
+        DebugInfo::Update => {
+            let paths = debug::Paths {
                 input: &mapped.path,
                 output,
-            },
-            program,
-            &plan,
-            &code,
-            &redirects.unpatched,
-        ),
+            };
+            debug::Changes::update(paths, program, &plan, &code, &redirects.unpatched)
+        }
         DebugInfo::Strip => Ok(debug::Changes::strip(file)),
-    })?;
+    };
+    let (debug, emitted) = timings.beside("debug information", update_debug, emit_and_unwind);
+    let ((text, tables, unwinding), debug) = (emitted?, debug?);
     let companion = file
         .companion
         .as_deref()
@@ -128,6 +134,7 @@ pub(crate) fn rewrite_program(
         redirects: &redirects,
         unwinding: &unwinding,
         text: &text,
+        text_alignment,
         tables: &tables,
         style: options.sections,
         non_loaded: if companion.is_some() {
@@ -193,10 +200,9 @@ pub(crate) fn rewrite_program(
     let staged_beside = (side_files.iter())
         .map(|(path, file)| Staged::write_with_folder(path, |out| file.write_to(out)));
     Staged::commit_all(staged_beside.chain([Ok(staged)]).collect::<Result<_>>()?)?;
-    if options.is_last_job {
-        std::mem::forget((plan, code));
-    }
-    Ok(summary)
+    drop(side_files);
+    drop(assembled);
+    Ok((summary, (plan, code)))
 }
 
 /// Names each file, or the folder of the `.dwo` files.

@@ -19,4 +19,17 @@ impl Timings {
         self.phases.push((name, start.elapsed()));
         result
     }
+
+    /// Runs a phase at the same time as `others`, so that each fills the other's serial steps.
+    pub(crate) fn beside<T: Send, U: Send>(
+        &mut self,
+        name: &'static str,
+        work: impl FnOnce() -> T + Send,
+        others: impl FnOnce(&mut Self) -> U + Send,
+    ) -> (T, U) {
+        let mut beside = Self::default();
+        let results = rayon::join(|| self.phase(name, work), || others(&mut beside));
+        self.phases.append(&mut beside.phases);
+        results
+    }
 }

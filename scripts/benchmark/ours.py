@@ -30,7 +30,7 @@ def optimise(restitch: Command, program: Program, folder: Path, *, verify: bool)
     instrumented, counts, profile, output = (folder / name for name in ("instrumented", "counts", "profile", "output"))
     costs = {"instrument": measure([*restitch, "instrument", binary, "-o", instrumented], instrumented)}
     program.train(instrumented, folder, counts)
-    costs["profile"] = measure([*restitch, "profile", binary, counts, "-o", profile], profile)
+    costs["profile"] = measure([*restitch, "profile", "--inline", binary, counts, "-o", profile], profile)
     costs["rewrite"] = rewrite(restitch, program, profile, output)
     if verify:
         costs["verify"] = measure([*restitch, "verify", binary, output], None)

@@ -18,6 +18,11 @@ from .process import BenchError, children_cpu
 from .programs import ENVIRONMENT, Program
 
 RESAMPLES = 2000
+# Where a file lies in memory moves its time by a percent or two, so no one copy is trusted.
+ROUNDS_PER_COPY = 5
+# Large enough for the kernel to cache the file in huge pages, as it does when a tool has just written it.
+COPY_BYTES = 64 << 20
+Run = tuple[float, tuple[int, bytes]]
 Pairing = tuple[Sequence[float], Sequence[float]]
 
 
@@ -50,38 +55,62 @@ def stage(binary: Path, index: int, folder: Path) -> Path:
     copy = folder / f"variant{index:02}"
     copy.unlink(missing_ok=True)
     with binary.open("rb") as source, copy.open("wb") as target:
-        shutil.copyfileobj(source, target)
+        shutil.copyfileobj(source, target, COPY_BYTES)
         target.flush()
         os.fsync(target.fileno())
     copy.chmod(0o755)
     return copy
 
 
-def run_once(program: Program, binary: Path, folder: Path) -> tuple[float, tuple[int, bytes]]:
+def run_once(program: Program, binary: Path, folder: Path) -> Run:
     """The processor seconds of one run, then its exit status and output."""
     before = children_cpu()
     done = subprocess.run([binary, program.timing], cwd=folder, env=ENVIRONMENT, capture_output=True, check=False)
     return children_cpu() - before, (done.returncode, done.stdout)
 
 
-def time_variants(program: Program, variants: Mapping[str, Path], rounds: int, folder: Path) -> dict[str, list[float]]:
+def run_together(program: Program, binaries: Sequence[Path], folder: Path) -> list[Run]:
+    """Like `run_once` for each, but all at once. On one core they take turns, and so meet the same noise."""
+    printed = [binary.with_suffix(".printed") for binary in binaries]
+    children = []
+    for binary, path in zip(binaries, printed, strict=True):
+        with path.open("wb") as output:
+            command = [binary, program.timing]
+            children.append(subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stdout=output, stderr=subprocess.DEVNULL))
+    runs = []
+    for child, path in zip(children, printed, strict=True):
+        before = children_cpu()
+        status = child.wait()
+        runs.append((children_cpu() - before, (status, path.read_bytes())))
+    return runs
+
+
+def time_variants(
+    program: Program, variants: Mapping[str, Path], rounds: int, folder: Path, *, together: bool = False
+) -> dict[str, list[float]]:
     """The seconds of each variant in each round. Every run must print what the input prints."""
     _, expected = run_once(program, program.binary, folder)
     if expected[0] or not expected[1]:
         raise BenchError(f"{program.binary} fails on {program.timing}")
-    order = [(name, stage(binary, index, folder)) for index, (name, binary) in enumerate(variants.items())]
     seconds: dict[str, list[float]] = {name: [] for name in variants}
+
+    def run_round(copies: list[tuple[str, Path]]) -> dict[str, float]:
+        random.shuffle(copies)
+        paths = [path for _, path in copies]
+        runs = run_together(program, paths, folder) if together else [run_once(program, it, folder) for it in paths]
+        for (name, _), (_, result) in zip(copies, runs, strict=True):
+            if result != expected:
+                raise BenchError(f"{name} ({variants[name]}) differs from the input, with exit status {result[0]}")
+        return {name: spent for (name, _), (spent, _) in zip(copies, runs, strict=True)}
+
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(cores)})
     try:
-        for _ in range(1 + rounds):
-            random.shuffle(order)
-            for name, binary in order:
-                spent, result = run_once(program, binary, folder)
-                if result != expected:
-                    raise BenchError(f"{name} ({variants[name]}) differs from the input, with exit status {result[0]}")
+        for done in range(rounds):
+            if done % ROUNDS_PER_COPY == 0:
+                copies = [(name, stage(binary, index, folder)) for index, (name, binary) in enumerate(variants.items())]
+            for name, spent in run_round(copies).items():
                 seconds[name].append(spent)
     finally:
         os.sched_setaffinity(0, cores)
-    # The first round warms the caches.
-    return {name: series[1:] for name, series in seconds.items()}
+    return seconds

@@ -104,6 +104,8 @@ pub fn run_command_line() -> ExitCode {
 
 fn set_threads(threads: Option<u16>) -> Result<()> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, usize::from));
-    pool.build_global()
+    // Handing each parallel step to another thread would cost two wake-ups.
+    pool.use_current_thread()
+        .build_global()
         .map_err(|cause| Error::Unsupported(format!("cannot start threads: {cause}")))
 }

@@ -71,7 +71,6 @@ impl OptionArgs {
     pub(super) fn read(&self) -> Result<RewriteOptions> {
         let symbol_order = self.symbol_order.as_deref().map(read_symbol_order);
         Ok(RewriteOptions {
-            is_last_job: true,
             symbol_order: symbol_order.transpose()?.unwrap_or_default(),
             sections: self.sections,
             skip: self.skip.clone(),
@@ -98,7 +97,7 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     let load = || rayon::join(|| read_profile(&args.profile), || Program::load(&file));
     let (profile, program) = console.timings.phase("load", load);
     let (profile, program) = (profile?, program?);
-    let summary = rewrite_program(
+    let (summary, memory) = rewrite_program(
         &mapped,
         &program,
         &profile,
@@ -106,6 +105,8 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
         &options,
         &mut console.timings,
     )?;
+    // The process ends with this job, so freeing these would only cost time.
+    std::mem::forget((memory, profile, program));
     print_warnings(&summary, console);
     console.summary(&summary)
 }

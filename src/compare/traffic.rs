@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::placed::{Placed, PlacedBlock};
-use crate::measure::{Blend, Evidence, Measurements, weight};
+use crate::measure::{Evidence, RepairedCounts, weight};
 use crate::profile::{BlockId, CopyId, FunctionProfile};
 use crate::recover::{Graph, Program};
 use crate::stale::{self, Shape};
@@ -192,11 +192,7 @@ pub(super) fn estimate(
     placed: &Placed,
 ) -> (FunctionProfile, u64) {
     let carried = stale::carry(entry, then, now, graph);
-    let sources = [Measurements {
-        functions: [(graph.function, carried.counts)].into(),
-        ..Measurements::new(Evidence::Exact)
-    }];
-    let counts = Blend::new(&sources).counts(program, graph);
+    let counts = RepairedCounts::new(program, graph, carried.counts, Evidence::Exact);
     let id = |at: usize| placed.blocks[at].id;
     let edges = (graph.blocks.iter().enumerate()).flat_map(|(from, block)| {
         (block.successors.iter()).map(move |to| (id(from), id(to.index())))

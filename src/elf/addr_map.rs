@@ -16,6 +16,7 @@
 
 use gimli::Reader as _;
 use object::elf::SectionType;
+use thin_vec::ThinVec;
 
 use super::{Elf, Reader, Section, reader, write_uleb};
 use crate::error::{Error, Result};
@@ -68,7 +69,7 @@ pub(crate) struct MappedBlock {
     pub(crate) span: Span,
     pub(crate) flags: u8,
     /// Offsets in the block of each call's start (version 3) or end (later versions).
-    pub(crate) call_marks: Vec<u32>,
+    pub(crate) call_marks: ThinVec<u32>,
     pub(crate) hash: u64,
     pub(crate) analysis: Option<Box<Analysis>>,
 }
@@ -177,7 +178,12 @@ impl Record {
         for _ in 0..range_count {
             let address = Addr(input.read_u64()?);
             let block_count = input.read_uleb128_u32()?;
-            let mut blocks = Vec::new();
+            // No block takes fewer than three bytes.
+            let mut blocks = Vec::with_capacity(if self.has(feature::OMIT_BLOCKS) {
+                0
+            } else {
+                (block_count as usize).min(input.len() / 3)
+            });
             let mut base = address;
             for index in (0..block_count).take_while(|_| !self.has(feature::OMIT_BLOCKS)) {
                 let block = self.read_block(input, index, base)?;
@@ -222,7 +228,7 @@ impl Record {
         };
         let start = base + u64::from(input.read_uleb128_u32()?);
         let mut size = 0u32;
-        let mut call_marks = Vec::new();
+        let mut call_marks = ThinVec::new();
         for _ in 0..read_if(self.has(feature::CALLS), input)?.unwrap_or(0) {
             size = size.saturating_add(input.read_uleb128_u32()?);
             call_marks.push(size);

@@ -216,8 +216,9 @@ pub(crate) fn rows_in<'data>(
 ) -> gimli::Result<Vec<(Addr, Row<'data>)>> {
     let mut context = gimli::UnwindContext::new();
     let mut table = fde.rows(section, bases, &mut context)?;
-    let mut rows: Vec<(Addr, Row)> = Vec::new();
-    let mut rules = Vec::new();
+    // Few rows take less than two bytes to describe.
+    let mut rows: Vec<(Addr, Row)> = Vec::with_capacity(fde.entry_len() / 2);
+    let mut rules = smallvec::SmallVec::<[_; 8]>::new();
     while let Some(row) = table.next_row()? {
         if row.start_address() >= row.end_address().min(fde.end_address()) {
             continue;
@@ -242,6 +243,7 @@ pub(crate) fn rows_in<'data>(
         };
         rows.push((Addr(row.start_address()), converted));
     }
+    rows.shrink_to_fit();
     Ok(rows)
 }
 

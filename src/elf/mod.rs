@@ -21,6 +21,7 @@ pub(crate) const LE: object::LittleEndian = object::LittleEndian;
 /// The section that only an instrumented file has.
 pub(crate) const COUNTERS_SECTION: &str = ".restitch.counters";
 pub(crate) const PAGE: u64 = 0x1000;
+pub(crate) const HUGE_PAGE: u64 = 2 << 20;
 
 pub(crate) type FileHeader = object::elf::FileHeader64<object::LittleEndian>;
 pub(crate) type Reader<'data> = gimli::EndianSlice<'data, gimli::LittleEndian>;
@@ -29,8 +30,12 @@ pub(crate) fn reader(bytes: &[u8]) -> Reader<'_> {
     Reader::new(bytes, gimli::LittleEndian)
 }
 
+#[inline]
 pub(crate) fn write_uleb(out: &mut Vec<u8>, value: u64) {
-    out.extend_from_slice(gimli::leb128::write::Leb128::unsigned(value).bytes());
+    match value {
+        0..0x80 => out.push(value as u8),
+        _ => out.extend_from_slice(gimli::leb128::write::Leb128::unsigned(value).bytes()),
+    }
 }
 
 pub(crate) fn write_sleb(out: &mut Vec<u8>, value: i64) {

@@ -88,18 +88,22 @@ struct Filler<'a, 'data> {
 
 impl Filler<'_, '_> {
     fn part(&self, part: &PartCode, out: &mut [u8]) -> Result<()> {
+        let mut next_reference = 0;
         for piece in &part.pieces {
             let out = &mut out[piece.offset as usize..][..piece.size as usize];
             let address = part.address + u64::from(piece.offset);
             match piece.kind {
-                PieceKind::Copied => {
-                    self.copy(Span::sized(piece.origin, piece.size.into()), address, out)?
-                }
+                PieceKind::Copied => self.copy(
+                    Span::sized(piece.origin, piece.size.into()),
+                    address,
+                    out,
+                    &mut next_reference,
+                )?,
                 PieceKind::SlotCall(slot) => {
                     let distance = distance(address + u64::from(piece.size), slot.unmoved())?;
-                    out.copy_from_slice(
-                        &[&encode::CALL_THROUGH_SLOT[..], &distance.to_le_bytes()].concat(),
-                    );
+                    let (opcode, field) = out.split_at_mut(encode::CALL_THROUGH_SLOT.len());
+                    opcode.copy_from_slice(&encode::CALL_THROUGH_SLOT);
+                    field.copy_from_slice(&distance.to_le_bytes());
                 }
                 PieceKind::Branch {
                     condition,
@@ -114,7 +118,7 @@ impl Filler<'_, '_> {
                         distance(address + u64::from(piece.size), target)?,
                     );
                 }
-                PieceKind::Alignment(_) | PieceKind::Nop => encode::write_nops(out),
+                PieceKind::Alignment { .. } | PieceKind::Nop => encode::write_nops(out),
                 PieceKind::Trap => out.fill(x86::INT3),
                 PieceKind::Probe(index) => self.probe(index, address, out),
             }
@@ -134,11 +138,20 @@ impl Filler<'_, '_> {
         out.copy_from_slice(&assembly.bytes);
     }
 
-    fn copy(&self, old: Span, address: OutAddr, out: &mut [u8]) -> Result<()> {
+    /// `next` is the place among the references of the first that the last call did not reach.
+    fn copy(&self, old: Span, address: OutAddr, out: &mut [u8], next: &mut usize) -> Result<()> {
         out.copy_from_slice(self.image.bytes(old));
-        for reference in old.select(&self.plan.graph.references, |reference| {
-            reference.instruction
-        }) {
+        // As a rule a piece takes up where the one before it ended.
+        let all = &self.plan.graph.references;
+        let is_before = |reference: &Reference| reference.instruction < old.start;
+        if !all[..*next].last().is_none_or(is_before) || all.get(*next).is_some_and(is_before) {
+            *next = all.partition_point(is_before);
+        }
+        for reference in all[*next..]
+            .iter()
+            .take_while(|it| it.instruction < old.end)
+        {
+            *next += 1;
             let offset = reference.instruction - old.start;
             let instruction = &mut out[offset as usize..][..reference.length.into()];
             write_field(

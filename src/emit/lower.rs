@@ -8,19 +8,21 @@
 
 use super::{FunctionCode, Label, PartCode, Piece, PieceKind, Place};
 use crate::ids::{Addr, Span};
-use crate::plan::{CopyIndex, FunctionPlan};
+use crate::plan::{CopyIndex, FunctionPlan, LINE};
 use crate::recover::{Block, Branch, Continuation, Target};
 use crate::x86::{Condition, encode};
 
 pub(super) fn lower(plan: &FunctionPlan<'_>) -> FunctionCode {
     let mut places = vec![Place::default(); plan.copies.len()];
     let mut parts = Vec::with_capacity(plan.parts.len());
+    let mut lowering = Lowering {
+        plan,
+        pieces: Vec::with_capacity(plan.copies.len() * 3 + plan.probes.list.len()),
+        probes: 0..0,
+    };
     for (number, part) in plan.parts.iter().enumerate() {
-        let mut lowering = Lowering {
-            plan,
-            pieces: Vec::with_capacity(part.copies.len() * 2),
-            probes: 0..0,
-        };
+        lowering.pieces.clear();
+        let mut alignment = 1;
         let mut live = part
             .copies
             .iter()
@@ -28,6 +30,7 @@ pub(super) fn lower(plan: &FunctionPlan<'_>) -> FunctionCode {
             .filter(|&copy| plan.copies[copy].pruned_to.is_none())
             .skip(1);
         for &copy in &part.copies {
+            alignment = alignment.max(plan.copies[copy].alignment);
             let before = lowering.pieces.len();
             let first_piece = match plan.copies[copy].pruned_to {
                 Some(_) => lowering.pieces.len(),
@@ -52,13 +55,8 @@ pub(super) fn lower(plan: &FunctionPlan<'_>) -> FunctionCode {
             places[part.copies[part.copies.len() - 1]].end_piece = 1;
         }
         parts.push(PartCode {
-            alignment: part
-                .copies
-                .iter()
-                .map(|&copy| plan.copies[copy].alignment)
-                .max()
-                .unwrap_or(1),
-            pieces: lowering.pieces,
+            alignment,
+            pieces: lowering.pieces.clone(),
             ..PartCode::default()
         });
     }
@@ -101,8 +99,12 @@ impl Lowering<'_, '_> {
         let placed = &self.plan.copies[copy];
         let block = &self.plan.graph.blocks[placed.block];
         let start = block.span.start;
-        if placed.alignment > 1 && !self.pieces.is_empty() {
-            self.push(PieceKind::Alignment(placed.alignment), 0, start, start);
+        let (to, room) = match placed.room_in_line {
+            0 => (placed.alignment, placed.alignment),
+            room => (LINE, room.into()),
+        };
+        if to > 1 && !self.pieces.is_empty() {
+            self.push(PieceKind::Alignment { to, room }, 0, start, start);
         }
         // An exception table reads a pad at offset 0 as no pad.
         if block.is_landing_pad && self.pieces.is_empty() {
@@ -194,6 +196,9 @@ impl Lowering<'_, '_> {
 
     /// Copies `span`, in one piece for each place in it that is jumped to.
     fn plain_bytes(&mut self, block: &Block, span: Span) {
+        if block.inner_targets.is_empty() {
+            return self.run(span);
+        }
         let mut at = span.start;
         for &end in span
             .select(&block.inner_targets, |&target| target)

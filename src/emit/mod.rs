@@ -80,8 +80,8 @@ pub(crate) enum PieceKind {
     },
     /// A call through this GOT slot, for one to its PLT stub.
     SlotCall(Addr),
-    /// No-ops up to a multiple of this.
-    Alignment(u32),
+    /// No-ops up to a multiple of `to`, if that is fewer than `room` bytes away.
+    Alignment { to: u32, room: u32 },
     /// A byte that gives a landing pad or label an address of its own.
     Nop,
     /// A byte for a part that has no code.

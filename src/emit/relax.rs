@@ -2,7 +2,7 @@
 //!
 //! A branch that leaves its part is always long, so a part's size does not depend on its address.
 
-use super::{FunctionCode, PartCode, PieceKind};
+use super::{FunctionCode, PartCode, Piece, PieceKind};
 use crate::x86::{Condition, encode};
 
 /// Each round may grow only one branch. Past this many, all that are left grow at once, which
@@ -11,67 +11,106 @@ const MAX_ROUNDS: usize = 48;
 
 pub(super) fn relax(code: &mut FunctionCode) {
     for number in 0..code.parts.len() {
-        // The branches that may stay short, each with the piece that it goes to.
-        let mut short = Vec::new();
-        for index in 0..code.parts[number].pieces.len() {
-            if let PieceKind::Branch {
-                condition, target, ..
-            } = code.parts[number].pieces[index].kind
-            {
-                match code.locate(target) {
-                    Some((part, piece))
-                        if part == number && condition != Some(Condition::Transaction) =>
-                    {
-                        short.push((index, piece))
-                    }
-                    _ => grow(&mut code.parts[number], index),
-                }
-            }
-        }
-        let part = &mut code.parts[number];
+        let mut sizing = Sizing::new(code, number);
         for round in 0.. {
-            assign_offsets(part);
-            let before = short.len();
-            short.retain(|&(index, target)| {
-                let distance =
-                    i64::from(part.offset_of(target)) - i64::from(part.offset_of(index + 1));
-                let stays = round < MAX_ROUNDS && i8::try_from(distance).is_ok();
-                if !stays {
-                    grow(part, index);
-                }
-                stays
-            });
-            if short.len() == before {
+            sizing.assign_offsets();
+            if !sizing.grow_branches(round >= MAX_ROUNDS) {
                 break;
             }
         }
+        sizing.apply(&mut code.parts[number]);
     }
 }
 
-fn grow(part: &mut PartCode, index: usize) {
-    if let PieceKind::Branch { near, .. } = &mut part.pieces[index].kind {
-        *near = true;
-    }
+/// The sizes of one part's pieces, apart from the rest so that a round reads little memory.
+struct Sizing {
+    sizes: Vec<u32>,
+    /// Each piece's, and then the part's size.
+    offsets: Vec<u32>,
+    /// The pieces that pad, each with its alignment and room.
+    alignments: Vec<(usize, u32, u32)>,
+    /// The branches that may stay short.
+    short: Vec<ShortBranch>,
 }
 
-fn assign_offsets(part: &mut PartCode) {
-    let mut offset = 0;
-    for piece in &mut part.pieces {
-        piece.offset = offset;
-        match piece.kind {
+struct ShortBranch {
+    piece: u32,
+    target: u32,
+    near_size: u32,
+}
+
+impl Sizing {
+    fn new(code: &FunctionCode, number: usize) -> Self {
+        let pieces = &code.parts[number].pieces;
+        let (mut short, mut alignments) = (Vec::with_capacity(pieces.len() / 2), Vec::new());
+        let size = |(index, piece): (usize, &Piece)| match piece.kind {
             PieceKind::Branch {
-                condition, near, ..
-            } => piece.size = encode::branch_size(condition, near),
-            PieceKind::Alignment(alignment) => {
-                piece.size = offset.next_multiple_of(alignment) - offset
+                condition, target, ..
+            } => match code.locate(target) {
+                Some((part, target))
+                    if part == number && condition != Some(Condition::Transaction) =>
+                {
+                    short.push(ShortBranch {
+                        piece: index as u32,
+                        target: target as u32,
+                        near_size: encode::branch_size(condition, true),
+                    });
+                    encode::branch_size(condition, false)
+                }
+                _ => encode::branch_size(condition, true),
+            },
+            PieceKind::Alignment { to, room } => {
+                alignments.push((index, to, room));
+                0
             }
-            PieceKind::Copied
-            | PieceKind::SlotCall(_)
-            | PieceKind::Nop
-            | PieceKind::Trap
-            | PieceKind::Probe(_) => {}
+            _ => piece.size,
+        };
+        Self {
+            sizes: pieces.iter().enumerate().map(size).collect(),
+            offsets: vec![0; pieces.len() + 1],
+            alignments,
+            short,
         }
-        offset += piece.size;
     }
-    part.size = offset;
+
+    fn assign_offsets(&mut self) {
+        let (mut offset, mut from) = (0u32, 0);
+        for &(to, alignment, room) in self.alignments.iter().chain([&(self.sizes.len(), 1, 1)]) {
+            for (place, size) in self.offsets[from..to].iter_mut().zip(&self.sizes[from..to]) {
+                *place = offset;
+                offset += size;
+            }
+            self.offsets[to] = offset;
+            let padding = offset.next_multiple_of(alignment) - offset;
+            (offset, from) = (offset + if padding < room { padding } else { 0 }, to + 1);
+        }
+    }
+
+    /// Grows those that do not reach, or `all`. Returns whether there were any.
+    fn grow_branches(&mut self, all: bool) -> bool {
+        let before = self.short.len();
+        self.short.retain(|branch| {
+            let [from, to] = [branch.piece + 1, branch.target]
+                .map(|piece| i64::from(self.offsets[piece as usize]));
+            let stays = !all && i8::try_from(to - from).is_ok();
+            if !stays {
+                self.sizes[branch.piece as usize] = branch.near_size;
+            }
+            stays
+        });
+        self.short.len() != before
+    }
+
+    fn apply(&self, part: &mut PartCode) {
+        for (piece, bounds) in part.pieces.iter_mut().zip(self.offsets.windows(2)) {
+            (piece.offset, piece.size) = (bounds[0], bounds[1] - bounds[0]);
+            if let PieceKind::Branch {
+                condition, near, ..
+            } = &mut piece.kind
+            {
+                *near = piece.size == encode::branch_size(*condition, true);
+            }
+        }
+        part.size = self.offsets[part.pieces.len()];
+    }
 }

@@ -48,6 +48,10 @@ pub(super) fn emit_all<'data>(
     runtime: &Runtime,
 ) -> Result<Emitted<'data>> {
     let size = Runtime::code().len() as u32;
+    let spans = functions
+        .iter()
+        .flat_map(|&function| program.spans(function));
+    let old_size: u64 = spans.map(|span| span.size()).sum();
     let mut emitted = Emitted {
         plans: Vec::with_capacity(functions.len()),
         codes: Vec::with_capacity(functions.len()),
@@ -57,13 +61,14 @@ pub(super) fn emit_all<'data>(
         skipped: Vec::new(),
         text: Placed {
             address: runtime.address,
-            bytes: Runtime::code().to_vec(),
+            bytes: Vec::with_capacity(old_size as usize * 5 / 2),
         },
         fdes: vec![NewFde::plain(runtime.address, size, Runtime::depths())],
         redirects: Redirects::default(),
         bodies: FxHashMap::default(),
         transfers: Vec::new(),
     };
+    emitted.text.bytes.extend(Runtime::code());
     let calls = Calls::survey(program);
     let plan = |&function: &FunctionIndex| (function, plan_function(program, &calls, function));
     let mut planned = Vec::new();

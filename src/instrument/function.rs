@@ -25,8 +25,9 @@ pub(super) fn plan<'data>(
     let mut planner = Planner {
         graph: &graph,
         network,
-        copies: Vec::with_capacity(network.nodes.len() * 2),
+        copies: Vec::with_capacity(network.nodes.len() + network.counters as usize + 1),
         probes: Probes {
+            list: Vec::with_capacity(network.counters as usize + 4),
             tables_have_doors: network.dispatch.tables_have_doors(),
             ..Probes::default()
         },
@@ -47,7 +48,7 @@ pub(super) fn plan<'data>(
     let Planner {
         copies, mut probes, ..
     } = planner;
-    probes.list.sort_by_key(|probe| (probe.copy, probe.at));
+    probes.finish(copies.len());
     if let Some(frame) = &graph.frame {
         let mut using_stack = probes.list.iter().filter(|probe| probe.code.uses_stack());
         if !using_stack.all(|probe| frame.row_at(probe.state).can_describe_probe()) {
@@ -57,6 +58,7 @@ pub(super) fn plan<'data>(
     Ok(FunctionPlan {
         first_inlined: usize::MAX,
         slot_calls: Vec::new(),
+        unreached: Vec::new(),
         name: program.name(graph.function).into_owned(),
         graph,
         copies,
@@ -87,6 +89,7 @@ impl Planner<'_, '_> {
             count: None,
             pruned_to: None,
             alignment: 1,
+            room_in_line: 0,
         });
         CopyIndex::new(self.copies.len() - 1)
     }

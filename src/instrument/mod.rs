@@ -150,6 +150,7 @@ impl Job<'_> {
             redirects: &redirects,
             unwinding: &unwinding,
             text: &text.bytes,
+            text_alignment: PAGE,
             tables: &[],
             style: SectionStyle::Merged,
             non_loaded: &[],

@@ -115,31 +115,21 @@ impl Measured {
 }
 
 impl Arranged {
-    /// Its entry, without names. `callee_name` gives the profile's name for a function.
-    pub(super) fn to_profile(
+    /// Puts its layout and counts into `entry`. `callee_name` gives the profile's name for a function.
+    pub(super) fn describe(
         &self,
+        entry: &mut FunctionProfile,
         callee_name: impl Fn(FunctionIndex) -> String,
-    ) -> FunctionProfile {
+    ) {
         let graph = &self.measured.graph;
         let id = |node: usize| graph.nodes[node].id;
         // An original that lost all its flow to clones gets its 0; other unlisted blocks are cold.
-        let was_cloned: Vec<_> = self
-            .paths
-            .iter()
-            .flat_map(|path| &path[1..])
-            .copied()
-            .collect();
-        let mut block_counts: BTreeMap<_, _> = was_cloned
-            .into_iter()
-            .map(|block| (block.into(), 0))
-            .collect();
-        block_counts.extend(
-            graph
-                .nodes
-                .iter()
-                .filter(|n| n.count > 0)
-                .map(|n| (n.id, n.count)),
-        );
+        let was_cloned = self.paths.iter().flat_map(|path| &path[1..]);
+        let ran = graph.nodes.iter().filter(|node| node.count > 0);
+        entry.block_counts = ran.map(|node| (node.id, node.count)).collect();
+        for &block in was_cloned {
+            entry.block_counts.entry(block.into()).or_insert(0);
+        }
         let taken = graph.edges.iter().filter(|edge| edge.count > 0);
         let mut call_counts = BTreeMap::<_, u64>::new();
         for call in self
@@ -153,16 +143,12 @@ impl Arranged {
                 .or_default();
             *total = total.saturating_add(call.count);
         }
-        FunctionProfile {
-            clusters: vec![self.cluster.iter().map(|&node| id(node)).collect()],
-            paths: self.paths.clone(),
-            block_counts,
-            edge_counts: taken
-                .map(|edge| ((id(edge.from), id(edge.to)), edge.count))
-                .collect(),
-            call_counts,
-            ..FunctionProfile::default()
-        }
+        entry.clusters = vec![self.cluster.iter().map(|&node| id(node)).collect()];
+        entry.paths = self.paths.clone();
+        entry.edge_counts = taken
+            .map(|edge| ((id(edge.from), id(edge.to)), edge.count))
+            .collect();
+        entry.call_counts = call_counts;
     }
 }
 
@@ -199,28 +185,34 @@ fn call_sites(
     graph: &FlowGraph,
     measured: &BTreeMap<(Addr, FunctionIndex), u64>,
 ) -> Vec<CallSite> {
-    let mut direct = BTreeMap::new();
-    for index in recovered
-        .block_indices()
-        .filter(|index| graph.nodes[index.index()].count > 0)
-    {
+    let mut direct = Vec::new();
+    for index in recovered.block_indices() {
         let (block, count) = (index.index(), graph.nodes[index.index()].count);
-        let calls = recovered.calls_in(index).iter();
-        direct
-            .extend(calls.filter_map(|call| Some((call.span.start, (block, call.target?, count)))));
+        if count == 0 {
+            continue;
+        }
+        for call in recovered.calls_in(index) {
+            direct.extend(
+                call.target
+                    .map(|target| (call.span.start, block, target, count, CallKind::Direct)),
+            );
+        }
         for branch in &recovered.blocks[index].branches {
             if let Target::Outside(target) = branch.target {
                 let stays = saturating_sum(graph.edges_from(block).map(|edge| edge.count));
-                direct.insert(
+                direct.push((
                     branch.span.start,
-                    (block, target, count.saturating_sub(stays)),
-                );
+                    block,
+                    target,
+                    count.saturating_sub(stays),
+                    CallKind::Tail,
+                ));
             }
         }
     }
-    let indirect = measured
-        .iter()
-        .filter(|((site, _), _)| !direct.contains_key(site));
+    direct.sort_by_key(|&(site, ..)| site);
+    let indirect = (measured.iter())
+        .filter(|((site, _), _)| direct.binary_search_by_key(site, |it| it.0).is_err());
     let indirect = indirect.filter_map(|(&(site, callee), &count)| {
         let block = recovered.block_at(site)?.index();
         Some(CallSite {
@@ -230,25 +222,17 @@ fn call_sites(
             kind: CallKind::Indirect,
         })
     });
-    let is_call = |site| {
-        recovered
-            .calls
-            .binary_search_by_key(site, |call| call.span.start)
-            .is_ok()
-    };
-    let direct_sites = direct.iter().filter_map(|(site, &(block, target, count))| {
-        let callee = program.function_with_entry(target)?;
-        Some(CallSite {
-            block,
-            callee,
-            count,
-            kind: if is_call(site) {
-                CallKind::Direct
-            } else {
-                CallKind::Tail
-            },
-        })
-    });
+    let direct_sites = direct
+        .iter()
+        .filter_map(|&(_, block, target, count, kind)| {
+            let callee = program.function_with_entry(target)?;
+            Some(CallSite {
+                block,
+                callee,
+                count,
+                kind,
+            })
+        });
     direct_sites
         .chain(indirect)
         .filter(|call| call.count > 0)

@@ -4,11 +4,11 @@
 use serde::Serialize;
 
 use super::graph::weight;
+use crate::elf::PAGE;
 
 pub(super) const FORWARD_REACH: u64 = 1024;
 const BACKWARD_REACH: u64 = 640;
 const CACHE_LINE: u64 = 64;
-const PAGE: u64 = 4096;
 
 /// LLVM's ext-TSP score for a taken branch, `distance` bytes from the end of its block.
 pub(super) fn jump_score(count: u64, distance: i64) -> f64 {
@@ -63,8 +63,11 @@ impl Scorecard {
 
     pub(crate) fn block(&mut self, address: u64, size: u64, count: u64) {
         if count > 0 && size > 0 {
-            self.hot_ranges
-                .push((address, address.saturating_add(size)));
+            let end = address.saturating_add(size);
+            match self.hot_ranges.last_mut() {
+                Some(last) if last.1 == address => last.1 = end,
+                _ => self.hot_ranges.push((address, end)),
+            }
         }
     }
 

@@ -27,16 +27,19 @@ pub(crate) use metrics::Scorecard;
 
 use self::function::{Arranged, CallSite, Measured};
 use self::names::Namer;
+use crate::elf::{HUGE_PAGE, PAGE};
 use crate::error::Result;
 use crate::measure::{Blend, Measurements, weight};
-use crate::profile::{FunctionProfile, Profile};
-use crate::recover::Program;
+use crate::profile::{FunctionProfile, Profile, Requests};
+use crate::recover::{FunctionIndex, Graph, Program};
 
 /// The hot blocks are the most frequent ones that together make up this share of all code fetched.
-const HOT_SHARE: f64 = 0.999;
+const HOT_SHARE: f64 = 0.99;
 /// Clones go where code is hottest, and so compete for the first-level cache whatever the program's
 /// size. They are priced so that this many bytes would have to save all of the taken branches.
-const CLONE_BYTES_FOR_ALL_BRANCHES: u64 = 96 << 10;
+const CLONE_BYTES_FOR_ALL_BRANCHES: u64 = 320 << 10;
+/// The same for inlined code, which also saves the work of a call and a return.
+const INLINE_BYTES_FOR_ALL_BRANCHES: u64 = 960 << 10;
 const FUNCTION_ALIGNMENT: u64 = 16;
 const BYTES_PER_FETCH: f64 = 64.0;
 
@@ -48,69 +51,90 @@ pub(crate) struct Layout {
     pub(crate) after: LayoutMetrics,
 }
 
-/// With `inlines`, the profile also asks for hot calls to leaf functions to be inlined.
+/// With `inlines`, the profile also asks for hot calls to leaf functions to be inlined. `begin_entry`
+/// gives what else a function's entry is to say of its graph.
 pub(crate) fn lay_out(
     program: &Program,
     sources: &[Measurements],
     inlines: bool,
+    begin_entry: &(dyn Fn(&Graph) -> FunctionProfile + Sync),
 ) -> Result<Layout> {
-    let blend = Blend::new(sources);
+    let blend = Blend::new(program, sources)?;
     let functions = blend.functions();
-    let (measured, cards): (Vec<_>, Vec<_>) = functions
-        .par_iter()
-        .filter_map(|&function| {
-            let graph = program.graph(function).ok()?;
-            Some(Measured::new(
-                program,
-                &graph,
-                blend.counts(program, &graph),
-            ))
-        })
-        .unzip();
-    let before = Scorecard::sum(cards).finish();
+    let measure = |&function: &FunctionIndex| {
+        Ok(blend.counts(program, function)?.map(|(graph, counts)| {
+            let (measured, card) = Measured::new(program, &graph, counts);
+            (measured, card, begin_entry(&graph))
+        }))
+    };
+    let (measured, namer) = rayon::join(
+        || {
+            functions
+                .par_iter()
+                .map(measure)
+                .collect::<Vec<Result<_>>>()
+        },
+        || Namer::new(program, &functions),
+    );
+    let (measured, cards, mut entries): (Vec<_>, Vec<_>, Vec<_>) =
+        (measured.into_iter().filter_map(Result::transpose)).collect::<Result<_>>()?;
+    let namer = namer?;
+    let (before, hot_count) = rayon::join(
+        || Scorecard::sum(cards).finish(),
+        || least_hot_count(&measured),
+    );
 
-    let hot_count = least_hot_count(&measured);
-    let byte_price = weight(before.taken_branches) / weight(CLONE_BYTES_FOR_ALL_BRANCHES);
-    let arrange = |function: Measured| function.arrange(byte_price, hot_count);
+    let price = |bytes| weight(before.taken_branches) / weight(bytes);
+    let (clone_price, inline_price) = (
+        price(CLONE_BYTES_FOR_ALL_BRANCHES),
+        price(INLINE_BYTES_FOR_ALL_BRANCHES),
+    );
+    let arrange = |function: Measured| function.arrange(clone_price, hot_count);
     let arranged: Vec<Arranged> = measured.into_par_iter().map(arrange).collect();
-    let ordered = in_placement_order(&arranged);
 
-    let namer = Namer::new(program, &functions)?;
     let leaves = calls::Leaves::find(program, if inlines { &arranged } else { &[] });
-    let entry = |function: &&Arranged| {
-        let inlined = function
-            .measured
-            .calls
-            .iter()
-            .filter(|call| leaves.is_worth_inlining(call, byte_price));
+    let complete = |(entry, function): (&mut FunctionProfile, &Arranged)| {
+        let measured = &function.measured;
+        let inlined =
+            (measured.calls.iter()).filter(|call| leaves.is_worth_inlining(call, inline_price));
         let site = |call: &CallSite| {
             (
-                function.measured.graph.nodes[call.block].id.block,
+                measured.graph.nodes[call.block].id.block,
                 namer.unique_name(call.callee),
             )
         };
-        let (names, unit) = namer.names_and_unit(function.measured.function);
-        FunctionProfile {
-            names,
-            unit,
-            inlined_calls: inlined.map(site).collect(),
-            ..function.to_profile(|callee| namer.unique_name(callee))
-        }
+        (entry.names, entry.unit) = namer.names_and_unit(measured.function);
+        entry.inlined_calls = inlined.map(site).collect();
+        function.describe(entry, |callee| namer.unique_name(callee));
     };
+    let ((order, after), ()) = rayon::join(
+        || {
+            let order = placement_order(&arranged);
+            let after = predict(order.iter().map(|&index| &arranged[index]));
+            (order, after)
+        },
+        || entries.par_iter_mut().zip(&arranged).for_each(complete),
+    );
     Ok(Layout {
         profile: Profile {
-            functions: ordered.par_iter().map(entry).collect(),
-            build_id: program
-                .image
-                .file
-                .build_id_text()
-                .filter(|id| !id.is_empty()),
-            bypasses_plt: true,
+            functions: order
+                .iter()
+                .map(|&index| std::mem::take(&mut entries[index]))
+                .collect(),
+            build_id: (program.image.file.build_id_text()).filter(|id| !id.is_empty()),
+            requests: Requests {
+                bypasses_plt: true,
+                aligns_to_lines: true,
+                aligns_to_huge_page: after.hot_pages * PAGE >= HUGE_PAGE,
+            },
             ..Profile::default()
         },
-        thin_functions: arranged.iter().filter(|it| it.measured.is_thin()).count(),
+        thin_functions: arranged
+            .into_par_iter()
+            .filter(|it| it.measured.is_thin())
+            .count(),
         before,
-        after: predict(&ordered),
+        after,
     })
 }
 
@@ -131,7 +155,8 @@ fn least_hot_count(functions: &[Measured]) -> u64 {
 }
 
 /// `arranged` is sorted by function.
-fn in_placement_order(arranged: &[Arranged]) -> Vec<&Arranged> {
+fn placement_order(arranged: &[Arranged]) -> Vec<usize> {
+    let indices: Vec<FunctionIndex> = arranged.iter().map(|it| it.measured.function).collect();
     let mut units = Vec::new();
     let mut calls = Vec::new();
     for (caller, function) in arranged.iter().enumerate() {
@@ -145,9 +170,7 @@ fn in_placement_order(arranged: &[Arranged]) -> Vec<&Arranged> {
             heat: fetched / BYTES_PER_FETCH,
         });
         for call in &function.measured.calls {
-            if let Ok(callee) =
-                arranged.binary_search_by_key(&call.callee, |it| it.measured.function)
-            {
+            if let Ok(callee) = indices.binary_search(&call.callee) {
                 let offset = function.placement.extents[call.block].map_or(size / 2, |(at, _)| at);
                 calls.push(functions::Call {
                     caller,
@@ -159,12 +182,9 @@ fn in_placement_order(arranged: &[Arranged]) -> Vec<&Arranged> {
         }
     }
     functions::order(&units, &calls)
-        .into_iter()
-        .map(|index| &arranged[index])
-        .collect()
 }
 
-fn predict(ordered: &[&Arranged]) -> LayoutMetrics {
+fn predict<'a>(ordered: impl Iterator<Item = &'a Arranged>) -> LayoutMetrics {
     let mut card = Scorecard::default();
     let mut address = 0;
     for function in ordered {

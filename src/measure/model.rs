@@ -3,6 +3,7 @@
 //! Blocks and edges are those of [`Program::graph`](crate::recover::Program::graph).
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::ids::Addr;
 use crate::recover::{BlockIndex, FunctionIndex};
@@ -49,7 +50,7 @@ pub(crate) enum Evidence {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct FunctionCounts {
-    /// One for each block of the graph.
+    /// One for each block of the graph, or none if all is `unsolved`.
     pub(crate) blocks: Vec<Count>,
     /// From a block to one of its `successors`. An edge that is absent is [`Count::Missing`].
     pub(crate) edges: BTreeMap<(BlockIndex, BlockIndex), Count>,
@@ -59,10 +60,24 @@ pub(crate) struct FunctionCounts {
     /// By the address of the calling or jumping instruction, and the callee. A direct call may be
     /// left out: it runs as often as its block.
     pub(crate) calls: BTreeMap<(Addr, FunctionIndex), u64>,
+    /// More counts, which can only be worked out with the function's graph.
+    pub(crate) unsolved: Vec<Counters>,
+}
+
+/// One function's counters, as a counts file has them.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Counters {
+    pub(super) values: Vec<u64>,
+    pub(super) checksum: u32,
+    /// The file's name, for messages.
+    pub(super) file: Arc<str>,
 }
 
 impl FunctionCounts {
-    fn add(&mut self, other: Self) {
+    pub(super) fn add(&mut self, other: Self) {
+        self.unsolved.extend(other.unsolved);
+        self.blocks
+            .resize(self.blocks.len().max(other.blocks.len()), Count::Missing);
         for (own, other) in self.blocks.iter_mut().zip(other.blocks) {
             *own = own.plus(other);
         }

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use rayon::prelude::*;
+
+use super::counters;
 use super::infer::{self, COUNT_PER_SAMPLE, Estimate, Flow, Link, Site};
 use super::model::add_counts;
 use super::{Count, Evidence, FunctionCounts, Measurements, saturating_sum, scale};
+use crate::error::Result;
 use crate::ids::Addr;
 use crate::recover::{BlockIndex, Continuation, FunctionIndex, Graph, Program};
 
@@ -38,10 +42,13 @@ impl Support {
         let seen = all
             .filter_map(|count| count.known())
             .filter(|&count| count > 0);
+        let (places, events) = seen.fold((0, 0u64), |(places, events), count| {
+            (places + 1, events.saturating_add(count))
+        });
         Self {
             evidence,
-            places: seen.clone().count() as u64,
-            events: saturating_sum(seen),
+            events,
+            places,
         }
     }
 }
@@ -53,20 +60,38 @@ pub(crate) struct Blend<'a> {
 }
 
 impl<'a> Blend<'a> {
-    pub(crate) fn new(sources: &'a [Measurements]) -> Self {
+    pub(crate) fn new(program: &Program, sources: &'a [Measurements]) -> Result<Self> {
         let with_total = |source: &'a Measurements| {
-            let functions = source.functions.values();
-            let events =
-                saturating_sum(functions.map(|counts| Support::of(source.evidence, counts).events));
+            if sources.len() == 1 {
+                return Ok((source, 1));
+            }
+            let events = |(&function, counts): (&FunctionIndex, &FunctionCounts)| {
+                let graph = (!counts.unsolved.is_empty()).then(|| program.graph(function));
+                let solved = graph
+                    .and_then(Result::ok)
+                    .map(|graph| counters::solve(program, &graph, counts));
+                Ok(Support::of(
+                    source.evidence,
+                    solved.transpose()?.as_deref().unwrap_or(counts),
+                )
+                .events)
+            };
+            let events = saturating_sum(
+                source
+                    .functions
+                    .par_iter()
+                    .map(events)
+                    .collect::<Result<Vec<_>>>()?,
+            );
             let total = match source.evidence {
                 Evidence::Samples => scale(events, COUNT_PER_SAMPLE, INSTRUCTIONS_PER_BLOCK),
                 Evidence::Branches | Evidence::Exact => events,
             };
-            (source, total.max(1))
+            Ok((source, total.max(1)))
         };
-        Self {
-            sources: sources.iter().map(with_total).collect(),
-        }
+        Ok(Self {
+            sources: sources.iter().map(with_total).collect::<Result<_>>()?,
+        })
     }
 
     /// The functions that any source saw, in order.
@@ -81,13 +106,20 @@ impl<'a> Blend<'a> {
         functions
     }
 
-    pub(crate) fn counts(&self, program: &Program, graph: &Graph) -> RepairedCounts {
-        let mut sum = RepairedCounts {
-            blocks: vec![0; graph.blocks.len()],
-            edges: vec![0; edges(graph).count()],
-            paths: BTreeMap::new(),
-            calls: BTreeMap::new(),
-            support: Vec::new(),
+    /// A function's graph and counts, unless it cannot be moved.
+    pub(crate) fn counts<'data>(
+        &self,
+        program: &Program<'data>,
+        function: FunctionIndex,
+    ) -> Result<Option<(Graph<'data>, RepairedCounts)>> {
+        let mut seen = (self.sources.iter()).filter_map(|&(source, total)| {
+            Some((source.evidence, total, source.functions.get(&function)?))
+        });
+        let Ok(graph) = program.graph(function) else {
+            return match seen.find_map(|(.., counts)| counts.unsolved.first()) {
+                Some(counters) => Err(counters::counted_on_other_blocks(&counters.file)),
+                None => Ok(None),
+            };
         };
         let greatest = self
             .sources
@@ -95,28 +127,55 @@ impl<'a> Blend<'a> {
             .map(|&(_, total)| total)
             .max()
             .unwrap_or(1);
-        for &(source, total) in &self.sources {
-            let Some(counts) = source.functions.get(&graph.function) else {
-                continue;
-            };
+        let mut sum: Option<RepairedCounts> = None;
+        for (evidence, total, counts) in seen {
+            let counts = counters::solve(program, &graph, counts)?.into_owned();
+            let mut own = RepairedCounts::new(program, &graph, counts, evidence);
             // A whole factor keeps flow conserved.
-            let scaled = |count: u64| count.saturating_mul(greatest / total);
-            let flow = repair(program, graph, counts, source.evidence);
-            let totals = sum.blocks.iter_mut().chain(&mut sum.edges);
-            for (total, count) in totals.zip(flow.blocks.into_iter().chain(flow.edges)) {
-                *total = total.saturating_add(scaled(count));
+            own.multiply(greatest / total);
+            match &mut sum {
+                Some(sum) => sum.add(own),
+                None => sum = Some(own),
             }
-            add_counts(
-                &mut sum.paths,
-                counts.paths.iter().map(|(&path, &n)| (path, scaled(n))),
-            );
-            add_counts(
-                &mut sum.calls,
-                counts.calls.iter().map(|(&call, &n)| (call, scaled(n))),
-            );
-            sum.support.push(Support::of(source.evidence, counts));
         }
-        sum
+        Ok(sum.map(|sum| (graph, sum)))
+    }
+}
+
+impl RepairedCounts {
+    /// `counts` must have nothing unsolved.
+    pub(crate) fn new(
+        program: &Program,
+        graph: &Graph,
+        counts: FunctionCounts,
+        evidence: Evidence,
+    ) -> Self {
+        let Flow { blocks, edges } = repair(program, graph, &counts, evidence);
+        Self {
+            blocks,
+            edges,
+            support: vec![Support::of(evidence, &counts)],
+            paths: counts.paths,
+            calls: counts.calls,
+        }
+    }
+
+    fn multiply(&mut self, factor: u64) {
+        let flows = self.blocks.iter_mut().chain(&mut self.edges);
+        let all = flows
+            .chain(self.paths.values_mut())
+            .chain(self.calls.values_mut());
+        all.for_each(|count| *count = count.saturating_mul(factor));
+    }
+
+    fn add(&mut self, other: Self) {
+        let totals = self.blocks.iter_mut().chain(&mut self.edges);
+        for (total, count) in totals.zip(other.blocks.into_iter().chain(other.edges)) {
+            *total = total.saturating_add(count);
+        }
+        add_counts(&mut self.paths, other.paths);
+        add_counts(&mut self.calls, other.calls);
+        self.support.extend(other.support);
     }
 }
 
@@ -134,7 +193,8 @@ fn repair(program: &Program, graph: &Graph, counts: &FunctionCounts, evidence: E
     let edge_count = |edge| counts.edges.get(&edge).copied().unwrap_or_default();
     if evidence == Evidence::Exact
         && let Some(blocks) = counts.blocks.iter().map(|count| count.known()).collect()
-        && let Some(edges) = edges(graph).map(|edge| edge_count(edge).known()).collect()
+        && edges(graph).eq(counts.edges.keys().copied())
+        && let Some(edges) = counts.edges.values().map(|count| count.known()).collect()
         && let flow = (Flow { blocks, edges })
         && is_plausible(graph, &flow)
     {
@@ -176,9 +236,7 @@ fn is_plausible(graph: &Graph, flow: &Flow) -> bool {
         let block = &graph.blocks[index];
         let outflow = saturating_sum(counts.by_ref().take(block.successors.len()));
         let may_stop = block.leaves || block.successors.is_empty();
-        outflow == flow.blocks[index]
-            || may_stop && outflow < flow.blocks[index]
-            || !graph.calls_in(index).is_empty()
+        outflow == flow.blocks[index] || may_stop && outflow < flow.blocks[index] || block.has_calls
     })
 }
 

@@ -72,6 +72,6 @@ pub(crate) fn optimize(
         save_profile(&profile, path)?;
     }
     let (output, options) = (request.output, &request.options);
-    let rewrite = rewrite_program(&mapped, &program, &profile, output, options, timings)?;
+    let (rewrite, _) = rewrite_program(&mapped, &program, &profile, output, options, timings)?;
     Ok(OptimizeSummary::new(instrumented, layout, rewrite))
 }

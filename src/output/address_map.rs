@@ -41,12 +41,12 @@ pub(super) fn updated(contents: &Contents<'_, '_>) -> NonLoaded {
     // Of instrumented functions, only outlines are left.
     .filter(|_| contents.additions.is_none())
     .map(|(plan, code)| {
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(32 + 6 * plan.copies.len());
         record(plan, code).write(&mut bytes);
         bytes
     })
     .collect();
-    bytes.extend(records.iter().flatten());
+    records.iter().for_each(|record| bytes.extend(record));
     NonLoaded {
         kind: addr_map::SECTION_TYPE,
         flags: elf::SHF_LINK_ORDER,

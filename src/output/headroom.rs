@@ -141,7 +141,7 @@ impl Headroom {
         }
         Ok(Placed {
             address: self.destination,
-            bytes: old.at(self.displaced)?.to_vec(),
+            bytes: old.read(self.displaced)?,
         })
     }
 

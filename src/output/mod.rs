@@ -10,6 +10,7 @@
 
 mod address_map;
 mod headroom;
+mod overlay;
 mod sections;
 mod side_files;
 mod staged;
@@ -35,6 +36,7 @@ use crate::recover::Program;
 use crate::redirect::Redirects;
 use crate::unwind::{Placed, Unwinding};
 use headroom::Headroom;
+use overlay::Overlay;
 use sections::SectionTable;
 
 /// What the earlier phases made.
@@ -45,6 +47,8 @@ pub(crate) struct Contents<'a, 'data> {
     pub(crate) redirects: &'a Redirects,
     pub(crate) unwinding: &'a Unwinding,
     pub(crate) text: &'a [u8],
+    /// Of the text's address, and so of its place in the file.
+    pub(crate) text_alignment: u64,
     pub(crate) tables: &'a [u8],
     pub(crate) style: SectionStyle,
     /// These replace the input's sections of the same name, or are added.
@@ -69,6 +73,8 @@ pub(crate) struct Additions {
 pub(crate) struct Output<'a> {
     /// In file order. The holes between them are zeros.
     chunks: Vec<(FileOffset, Cow<'a, [u8]>)>,
+    /// Changes to the chunks.
+    overlay: Overlay,
     /// The symbol table, if it is to stay in a debug file as the input's did.
     detached_symbols: Option<symbols::SymbolTable>,
     /// Things to tell the user.
@@ -97,9 +103,9 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
         file.segments.len() + added_headers,
         unwinding.index.end(),
     )?;
-    let mut old = OldBytes::patched(contents)?;
+    let mut old = OldBytes::patched(contents, headroom.shift)?;
 
-    let text_offset = FileOffset((headroom.shift + old.bytes.len() as u64).next_multiple_of(PAGE));
+    let text_offset = text_offset(file, headroom.shift, contents.text_alignment);
     let offset_of = |address: OutAddr| text_offset + (address - code.text_start);
     let mut table = SectionTable::new(contents, &headroom, &offset_of)?;
     symbols::update_dynamic(contents, &table, &headroom, &mut old)?;
@@ -122,7 +128,10 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
         ..new_load(unwinding.index.address, &unwinding.index.bytes, elf::PF_R)
     };
     let mut new_loads = vec![
-        new_load(code.text_start, contents.text, elf::PF_R | elf::PF_X),
+        Segment {
+            alignment: contents.text_alignment,
+            ..new_load(code.text_start, contents.text, elf::PF_R | elf::PF_X)
+        },
         new_load(data.address, &data.bytes, elf::PF_R),
     ];
     if let Some(Additions {
@@ -139,15 +148,12 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
     new_loads.retain(|load| load.memory_size > 0);
     let segments = headroom.segments(file, &new_loads, index, &offset_of);
 
-    let mut output = Output::default();
-    let mut old = old.bytes;
-    let front = if headroom.shift > 0 {
-        vec![0; headroom.shift as usize]
-    } else {
-        std::mem::take(&mut old)
+    let mut output = Output {
+        overlay: old.overlay,
+        ..Output::default()
     };
-    output.push_at(FileOffset(0), front);
-    output.push_at(output.end(), old);
+    output.push_at(FileOffset(0), vec![0; headroom.shift as usize]);
+    output.push_at(output.end(), old.bytes);
     output.push_at(text_offset, contents.text);
     output.push_at(offset_of(data.address), data.bytes);
 
@@ -168,6 +174,11 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
     let section_headers = table.finish(contents, generated, first_global, &mut output);
     let headers_offset = output.push(bytes_of_slice(&section_headers.headers).to_vec(), 8);
     keep_trailing_data(file, &mut output);
+    if file.section(".sframe").is_some() {
+        let note =
+            "moved code has no entries in .sframe; tracers that read only that section stop there";
+        output.notes.push(note.into());
+    }
 
     let mut header = *file.header;
     header.e_phoff.set(LE, size_of::<FileHeader>() as u64);
@@ -179,8 +190,23 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
         .set(LE, elf::SymbolSection(section_headers.names_index as u16));
     let raw_segments: Vec<_> = segments.into_iter().map(Segment::to_raw).collect();
     let headers = [bytes_of(&header), bytes_of_slice(&raw_segments)].concat();
-    output.chunks[0].1.to_mut()[..headers.len()].copy_from_slice(&headers);
+    output.overlay.write(FileOffset(0), &headers);
     Ok(output)
+}
+
+/// `perf` finds symbols by their place in the file, and puts those of `.bss` behind the stored
+/// bytes. New code that lay there would go by their names, so it starts further on.
+fn text_offset(file: &Elf<'_>, shift: u64, alignment: u64) -> FileOffset {
+    const LEAST_LIMIT: u64 = 4 << 20;
+    let stored = loaded_size(file);
+    let ends = file
+        .loads()
+        .iter()
+        .map(|load| load.offset.0.saturating_add(load.memory_size));
+    let end = ends
+        .filter(|&end| end <= stored + stored.max(LEAST_LIMIT))
+        .fold(stored, u64::max);
+    FileOffset((shift + end).next_multiple_of(alignment))
 }
 
 fn read_only_data(contents: &Contents<'_, '_>, displaced: Placed) -> Placed {
@@ -239,15 +265,20 @@ fn loaded_size(file: &Elf<'_>) -> u64 {
 /// The input up to its last loaded byte, to be changed by address.
 struct OldBytes<'a> {
     file: &'a Elf<'a>,
-    bytes: Vec<u8>,
+    bytes: &'a [u8],
+    /// Where in the output they start.
+    start: FileOffset,
+    overlay: Overlay,
 }
 
 impl<'a> OldBytes<'a> {
-    fn patched(contents: &Contents<'a, 'a>) -> Result<Self> {
+    fn patched(contents: &Contents<'a, 'a>, shift: u64) -> Result<Self> {
         let file = contents.program.image.file;
         let mut old = Self {
             file,
-            bytes: file.data[..loaded_size(file) as usize].to_vec(),
+            bytes: &file.data[..loaded_size(file) as usize],
+            start: FileOffset(shift),
+            overlay: Overlay::default(),
         };
         for patch in &contents.redirects.patches {
             old.write(patch.address, &patch.bytes)?;
@@ -260,18 +291,22 @@ impl<'a> OldBytes<'a> {
         Ok(old)
     }
 
-    fn at(&mut self, span: Span) -> Result<&mut [u8]> {
-        let offset = self
-            .file
-            .offset_of(span)
-            .ok_or_else(|| Error::Malformed(format!("nothing is stored at {}", span.start)))?;
-        Ok(&mut self.bytes[offset.0 as usize..][..span.size() as usize])
+    fn offset_of(&self, span: Span) -> Result<u64> {
+        let offset = self.file.offset_of(span).map(|offset| offset.0);
+        offset.ok_or_else(|| Error::Malformed(format!("nothing is stored at {}", span.start)))
+    }
+
+    fn read(&self, span: Span) -> Result<Vec<u8>> {
+        let offset = self.offset_of(span)?;
+        let mut bytes = self.bytes[offset as usize..][..span.size() as usize].to_vec();
+        self.overlay.apply(self.start + offset, &mut bytes);
+        Ok(bytes)
     }
 
     fn write(&mut self, address: Addr, bytes: &[u8]) -> Result<()> {
         if !bytes.is_empty() {
-            self.at(Span::sized(address, bytes.len() as u64))?
-                .copy_from_slice(bytes);
+            let offset = self.offset_of(Span::sized(address, bytes.len() as u64))?;
+            self.overlay.write(self.start + offset, bytes);
         }
         Ok(())
     }
@@ -285,8 +320,8 @@ impl<'a> OldBytes<'a> {
             return;
         };
         let offset = old.as_ptr().addr() - self.file.data.as_ptr().addr();
-        if let Some(stored) = self.bytes.get_mut(offset..offset + new.len()) {
-            stored.copy_from_slice(&new);
+        if offset + new.len() <= self.bytes.len() {
+            self.overlay.write(self.start + offset as u64, &new);
         }
     }
 }
@@ -321,10 +356,18 @@ impl<'a> Output<'a> {
     }
 
     pub(crate) fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut written = FileOffset(0);
+        let (mut written, mut window) = (FileOffset(0), Vec::new());
         for (offset, bytes) in &self.chunks {
             io::copy(&mut io::Read::take(io::repeat(0), *offset - written), out)?;
-            out.write_all(bytes)?;
+            if self.overlay.may_change(*offset, bytes.len()) {
+                for (offset, bytes) in overlay::by_window(*offset, bytes) {
+                    bytes.clone_into(&mut window);
+                    self.overlay.apply(offset, &mut window);
+                    out.write_all(&window)?;
+                }
+            } else {
+                out.write_all(bytes)?;
+            }
             written = *offset + bytes.len() as u64;
         }
         Ok(())

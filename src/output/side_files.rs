@@ -124,11 +124,9 @@ impl<'a> Output<'a> {
 
         let mut checksum = flate2::CrcWriter::new(std::io::sink());
         file.write_to(&mut checksum).map_err(|_| unreadable())?;
-        let (chunk, at) = link_end
-            .and_then(|end| self.locate(end - 4, 4))
-            .ok_or_else(unreadable)?;
-        self.chunks[chunk].1.to_mut()[at..at + 4]
-            .copy_from_slice(&checksum.crc().sum().to_le_bytes());
+        let field = FileOffset(link_end.ok_or_else(unreadable)? - 4);
+        self.overlay
+            .write(field, &checksum.crc().sum().to_le_bytes());
         Ok(file)
     }
 
@@ -144,7 +142,9 @@ impl<'a> Output<'a> {
     fn records<T: Pod>(&self, offset: u64, count: u64) -> Result<Vec<T>> {
         let size = count as usize * size_of::<T>();
         let (chunk, at) = self.locate(offset, size as u64).ok_or_else(unreadable)?;
-        let records = slice_from_all_bytes(&self.chunks[chunk].1[at..at + size]);
+        let mut bytes = self.chunks[chunk].1[at..at + size].to_vec();
+        self.overlay.apply(FileOffset(offset), &mut bytes);
+        let records = slice_from_all_bytes(&bytes);
         Ok(records.map_err(|()| unreadable())?.to_vec())
     }
 }

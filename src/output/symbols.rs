@@ -92,9 +92,18 @@ pub(super) fn updated<'a>(
         .iter()
         .find(|section| section.kind == kind)
         .and_then(|section| sections.get(section.link as usize));
+    let old_names = old_names.map_or(&[0][..], |section| section.bytes);
+    // Growing would copy the table, which can be tens of megabytes.
+    let added = contents
+        .plan
+        .functions
+        .iter()
+        .map(|plan| (plan.parts.len() + plan.graph.ranges.len()) * (plan.name.len() + 12));
+    let mut names = Vec::with_capacity(old_names.len() + added.sum::<usize>());
+    names.extend(old_names);
     let mut builder = Builder {
         places: Places::new(contents, table, headroom),
-        names: old_names.map_or(vec![0], |section| section.bytes.to_vec()),
+        names,
         locals: vec![RawSymbol::default()],
         has_parts: vec![false; contents.plan.functions.len()],
         has_name: vec![false; contents.plan.functions.len()],
@@ -145,7 +154,10 @@ impl Builder<'_, '_> {
         let names_code = symbol.is_defined()
             && (symbol.is_function() || symbol.kind == elf::STT_NOTYPE && symbol.size > 0);
         let function = names_code
-            .then(|| program.function_at(symbol.address))
+            .then(|| {
+                (program.function_with_entry(symbol.address))
+                    .or_else(|| program.function_at(symbol.address))
+            })
             .flatten()
             .map(|function| program.functions[function].entry);
         let updated =

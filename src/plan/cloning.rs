@@ -4,6 +4,7 @@
 //! the next clone. Paths apply in order, each to the graph that the earlier ones left.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::warnings::{Warning, Warnings};
 use super::{BlockCopy, CopyIndex, Edge};
@@ -20,7 +21,7 @@ pub(super) fn clone_paths(
     let mut cloner = Cloner {
         blocks,
         entry,
-        copies: Vec::with_capacity(blocks.len()),
+        copies: Vec::with_capacity(blocks.len() + entry.paths.iter().map(Vec::len).sum::<usize>()),
     };
     for (index, block) in blocks.iter().enumerate() {
         let edges = block.successors.iter().map(|&to| Edge {
@@ -34,6 +35,7 @@ pub(super) fn clone_paths(
             count: None,
             pruned_to: None,
             alignment: 1,
+            room_in_line: 0,
         };
         cloner.take_given_counts(&mut copy);
         cloner.copies.push(copy);
@@ -85,28 +87,16 @@ impl Cloner<'_> {
     /// Takes the counts that the profile gives for this very copy.
     fn take_given_counts(&self, copy: &mut BlockCopy) {
         copy.count = self.entry.block_counts.get(&copy.id).copied();
-        if self.entry.edge_counts.is_empty() {
-            return;
-        }
-        for (edge, successor) in copy
-            .edges
-            .iter_mut()
-            .zip(&self.blocks[copy.block.index()].successors)
-        {
-            let block = self.blocks[successor.index()].id;
-            let to_any_copy = (copy.id, block.into())
-                ..=(
-                    copy.id,
-                    CopyId {
-                        block,
-                        copy: u32::MAX,
-                    },
-                );
-            edge.count = self
-                .entry
-                .edge_counts
-                .range(to_any_copy)
-                .map(|(_, &count)| count)
+        let given = self.entry.edge_counts.range((copy.id, CopyId::default())..);
+        let given: SmallVec<[(BlockId, u64); 4]> = given
+            .map_while(|(&(from, to), &count)| (from == copy.id).then_some((to.block, count)))
+            .collect();
+        let successors = &self.blocks[copy.block.index()].successors;
+        for (edge, successor) in copy.edges.iter_mut().zip(successors) {
+            let id = self.blocks[successor.index()].id;
+            let to_any_copy = given[given.partition_point(|&(to, _)| to < id)..].iter();
+            edge.count = to_any_copy
+                .map_while(|&(to, count)| (to == id).then_some(count))
                 .reduce(u64::saturating_add);
         }
     }

@@ -282,6 +282,7 @@ impl Inliner<'_, '_> {
                 count: scaled(counted.count),
                 pruned_to: None,
                 alignment: 1,
+                room_in_line: 0,
             });
         }
         self.graph.references.extend(&leaf.graph.references);
@@ -293,6 +294,7 @@ impl Inliner<'_, '_> {
             successors: smallvec::smallvec![block_at(0)],
             branches: smallvec::smallvec![jump(call, block_at(0))],
             pads: whole.pads.clone(),
+            has_calls: whole.has_calls,
             is_landing_pad: whole.is_landing_pad,
             is_label: whole.is_label,
             ..Block::default()

@@ -4,6 +4,7 @@ mod alignment;
 mod cloning;
 mod inlining;
 mod limits;
+mod lines;
 mod matching;
 mod order;
 mod placement;
@@ -16,6 +17,7 @@ mod warnings;
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
+pub(crate) use lines::LINE;
 pub(crate) use matching::match_functions;
 pub(crate) use probes::{Probe, Probes};
 pub(crate) use warnings::Warnings;
@@ -44,6 +46,8 @@ pub(crate) struct BlockCopy {
     /// The copy that stands in for it, if it did nothing but lead there.
     pub(crate) pruned_to: Option<CopyIndex>,
     pub(crate) alignment: u32,
+    /// Unless 0: it starts the next cache line if fewer bytes than this are left in one.
+    pub(crate) room_in_line: u8,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -80,6 +84,9 @@ pub(crate) struct FunctionPlan<'data> {
     pub(crate) first_inlined: usize,
     /// The calls that go through these GOT slots rather than through PLT stubs, by address.
     pub(crate) slot_calls: Vec<(Span, Addr)>,
+    /// The copies with code that no edge or exception leads to, as when all that led to a block
+    /// now leads to its clones.
+    pub(crate) unreached: Vec<CopyIndex>,
 }
 
 /// A part, by its place in `Plan::functions` and in that function's parts.
@@ -170,6 +177,7 @@ impl<'data> FunctionPlan<'data> {
         prune::prune(&graph.blocks, &mut copies, &parts);
         alignment::align(program, &graph, &mut copies, &parts);
         Self {
+            unreached: prune::unreached(&graph.blocks, &copies),
             name,
             graph,
             copies,
@@ -210,36 +218,9 @@ impl<'data> FunctionPlan<'data> {
         }
     }
 
-    /// The copies with code that no edge or exception leads to, as when all that led to a block
-    /// now leads to its clones.
-    pub(crate) fn unreached_copies(&self) -> impl Iterator<Item = CopyIndex> {
-        let mut is_reached = vec![false; self.copies.len()];
-        let mut pending = vec![CopyIndex::new(0)];
-        while let Some(copy) = pending.pop() {
-            if !std::mem::replace(&mut is_reached[copy], true) {
-                let copy = &self.copies[copy];
-                let pads = self.graph.blocks[copy.block].pads.iter();
-                pending.extend(pads.map(|&pad| CopyIndex::original(pad)));
-                pending.extend(copy.edges.iter().map(|edge| edge.to));
-            }
-        }
-        (0..self.copies.len())
-            .map(CopyIndex::new)
-            .filter(move |&index| {
-                let copy = &self.copies[index];
-                let block = &self.graph.blocks[copy.block];
-                // Inlined code is reached through the block that called it.
-                let has_code = !block.span.is_empty() && block.inlined_at.is_none();
-                !is_reached[index] && copy.pruned_to.is_none() && has_code
-            })
-    }
-
     pub(crate) fn clone_count(&self) -> usize {
-        self.copies
-            .iter()
-            .take(self.first_inlined)
-            .filter(|copy| copy.id.copy > 0)
-            .count()
+        let own = &self.copies[..self.first_inlined.min(self.copies.len())];
+        own.iter().rev().take_while(|copy| copy.id.copy > 0).count()
     }
 
     fn bypass_plt(&mut self, program: &Program<'_>) {
@@ -272,6 +253,9 @@ impl<'data> Plan<'data> {
         };
 
         let leaves = inlining::find_leaves(program, &matches, is_excluded);
+        let weights = matches.iter().map(|(entry, _)| weight(entry));
+        let line_price = (profile.requests.aligns_to_lines)
+            .then(|| lines::byte_price(weights.fold(0, u64::saturating_add)));
         let growth = limits::Growth::default();
         let planned: Vec<_> = (matches.par_iter())
             .map(|&(entry, function)| {
@@ -284,7 +268,10 @@ impl<'data> Plan<'data> {
                 });
                 let plan = admitted.map(|graph| {
                     let mut plan = FunctionPlan::new(program, graph, entry, &leaves, &mut warnings);
-                    if profile.bypasses_plt {
+                    if let Some(price) = line_price {
+                        lines::fit(&plan.graph, &mut plan.copies, &plan.parts, price);
+                    }
+                    if profile.requests.bypasses_plt {
                         plan.bypass_plt(program);
                     }
                     plan
@@ -293,7 +280,7 @@ impl<'data> Plan<'data> {
             })
             .collect();
         growth.check()?;
-        let mut functions = Vec::new();
+        let mut functions = Vec::with_capacity(planned.len());
         for ((entry, function), (plan, warnings)) in matches.into_iter().zip(planned) {
             outcome.warnings.absorb(warnings);
             match plan {
@@ -335,11 +322,11 @@ fn graph_for<'data>(
     }
     let graph = program.graph(function)?;
     if !graph.has_compiler_ids {
-        let starts: rustc_hash::FxHashSet<BlockId> =
-            graph.blocks.iter().map(|block| block.id).collect();
+        let mut starts: Vec<BlockId> = graph.blocks.iter().map(|block| block.id).collect();
+        starts.sort_unstable();
         let mut ids = (entry.clusters.iter().flatten().map(|copy| &copy.block))
             .chain(entry.paths.iter().flatten());
-        if !ids.all(|id| starts.contains(id)) {
+        if !ids.all(|id| starts.binary_search(id).is_ok()) {
             return Err(Refusal::NeedsMap);
         }
     }

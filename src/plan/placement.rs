@@ -1,7 +1,5 @@
 //! Sorting a function's copies into parts, as LLVM does.
 
-use std::collections::BTreeMap;
-
 use rustc_hash::FxHashMap;
 
 use super::warnings::{Warning, Warnings};
@@ -25,10 +23,16 @@ pub(super) fn place(
     let mut places: Vec<(PartKind, usize)> = (0..copies.len())
         .map(|index| (PartKind::Cold, index))
         .collect();
+    let (mut listed, mut is_listed) = (Vec::with_capacity(copies.len()), vec![false; copies.len()]);
     for (number, cluster) in entry.clusters.iter().enumerate() {
         for (rank, id) in cluster.iter().enumerate() {
             match by_id.get(id) {
-                Some(&index) => places[index] = (PartKind::Cluster(number), rank),
+                Some(&index) => {
+                    places[index] = (PartKind::Cluster(number), rank);
+                    if !std::mem::replace(&mut is_listed[index], true) {
+                        listed.push(index);
+                    }
+                }
                 None => warnings.add(Warning::UnknownBlock, || format!("{id} in {name}")),
             }
         }
@@ -49,19 +53,26 @@ pub(super) fn place(
 
     let entry_index = Graph::ENTRY.index();
     let entry_kind = places[entry_index].0;
-    let mut order: Vec<usize> = (0..copies.len()).collect();
-    order.sort_unstable_by_key(|&index| (index != entry_index, places[index].1));
-    let mut parts: BTreeMap<PartKind, Vec<CopyIndex>> = BTreeMap::new();
-    for index in order {
-        let kind = if places[index].0 == entry_kind {
+    let key = |index: usize| {
+        let (kind, rank) = places[index];
+        let kind = if kind == entry_kind {
             PartKind::Entry
         } else {
-            places[index].0
+            kind
         };
-        parts.entry(kind).or_default().push(CopyIndex::new(index));
-    }
-    parts
+        (kind, index != entry_index, rank, CopyIndex::new(index))
+    };
+    // Taken in the profile's order, the copies are nearly sorted.
+    let is_unlisted = |index: &usize| !is_listed[*index];
+    let mut order: Vec<_> = (listed
         .into_iter()
-        .map(|(kind, copies)| Part { kind, copies })
-        .collect()
+        .chain((0..copies.len()).filter(is_unlisted)))
+    .map(key)
+    .collect();
+    order.sort();
+    let part = |run: &[(PartKind, bool, usize, CopyIndex)]| Part {
+        kind: run[0].0,
+        copies: run.iter().map(|place| place.3).collect(),
+    };
+    order.chunk_by(|a, b| a.0 == b.0).map(part).collect()
 }

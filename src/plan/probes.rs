@@ -11,6 +11,8 @@ use crate::x86::probe::{Links, ProbeCode};
 pub(crate) struct Probes {
     /// By copy, then by address.
     pub(crate) list: Vec<Probe>,
+    /// For each copy and one more, how many probes come before its own.
+    pub(crate) starts: Vec<u32>,
     /// The copies from this one on are stubs: they hold at most probes, and then go on to a copy
     /// of their block by their only edge.
     pub(crate) first_stub: Option<CopyIndex>,
@@ -58,8 +60,21 @@ impl Probes {
 
     /// The places in `list` of a copy's probes.
     pub(crate) fn of(&self, copy: CopyIndex) -> std::ops::Range<usize> {
-        let start = self.list.partition_point(|probe| probe.copy < copy);
-        let own = self.list[start..].iter();
-        start..start + own.take_while(|probe| probe.copy == copy).count()
+        match self.starts.get(copy.index()..) {
+            Some(&[start, end, ..]) => start as usize..end as usize,
+            _ => 0..0,
+        }
+    }
+
+    /// Sorts the list, for a plan with so many copies.
+    pub(crate) fn finish(&mut self, copies: usize) {
+        self.list.sort_by_key(|probe| (probe.copy, probe.at));
+        self.starts = vec![0; copies + 1];
+        for probe in &self.list {
+            self.starts[probe.copy.index() + 1] += 1;
+        }
+        for index in 0..copies {
+            self.starts[index + 1] += self.starts[index];
+        }
     }
 }

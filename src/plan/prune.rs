@@ -24,8 +24,15 @@ pub(super) fn prune(blocks: &[Block], copies: &mut [BlockCopy], parts: &[Part]) 
         }
     }
 
+    if next.iter().all(Option::is_none) {
+        return;
+    }
+
     let mut on_walk = vec![false; copies.len()];
     for start in (0..copies.len()).map(CopyIndex::new) {
+        if next[start].is_none() {
+            continue;
+        }
         let mut walk = Vec::new();
         let mut at = start;
         while let (Some(further), None, false) =
@@ -50,4 +57,37 @@ pub(super) fn prune(blocks: &[Block], copies: &mut [BlockCopy], parts: &[Part]) 
     for edge in copies.iter_mut().flat_map(|copy| &mut copy.edges) {
         edge.to = stand_ins[edge.to].unwrap_or(edge.to);
     }
+}
+
+/// The copies with code that are left with no way to them.
+pub(super) fn unreached(blocks: &[Block], copies: &[BlockCopy]) -> Vec<CopyIndex> {
+    let mut is_reached = vec![false; copies.len()];
+    is_reached[0] = true;
+    let mut pending = vec![CopyIndex::new(0)];
+    while let Some(copy) = pending.pop() {
+        let copy = &copies[copy.index()];
+        let pads = blocks[copy.block.index()]
+            .pads
+            .iter()
+            .map(|&pad| CopyIndex::original(pad));
+        pads.chain(copy.edges.iter().map(|edge| edge.to))
+            .for_each(|next| {
+                if !std::mem::replace(&mut is_reached[next], true) {
+                    pending.push(next);
+                }
+            });
+    }
+    let is_left = |&index: &CopyIndex| {
+        let copy = &copies[index.index()];
+        let block = &blocks[copy.block.index()];
+        // Inlined code is reached through the block that called it.
+        !is_reached[index]
+            && copy.pruned_to.is_none()
+            && !block.span.is_empty()
+            && block.inlined_at.is_none()
+    };
+    (0..copies.len())
+        .map(CopyIndex::new)
+        .filter(is_left)
+        .collect()
 }

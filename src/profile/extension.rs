@@ -4,7 +4,7 @@
 //! making the others unreadable. To add a kind, give `Profile` or `FunctionProfile` a field, add a
 //! row to one of the two tables, and add a line to `testdata/profiles/every-line.profile`.
 
-use super::line::{Line, Result};
+use super::line::{Line, Result, split};
 use super::{FunctionProfile, HashedBlock, Profile};
 
 /// A kind of `@` line that describes a `T`.
@@ -27,7 +27,12 @@ pub(super) const FILE_KINDS: &[Kind<Profile>] = &[
     Kind {
         tag: "@bypass.1",
         read: read_bypass,
-        write: |profile| Vec::from_iter(profile.bypasses_plt.then(|| "plt".into())),
+        write: |profile| Vec::from_iter(profile.requests.bypasses_plt.then(|| "plt".into())),
+    },
+    Kind {
+        tag: "@align.1",
+        read: read_align,
+        write: write_align,
     },
 ];
 
@@ -86,8 +91,24 @@ fn read_bypass<'a>(profile: &mut Profile, line: &Line<'a>, text: &'a str) -> Res
     if what != "plt" {
         return Err(line.expected(what, WHAT));
     }
-    profile.bypasses_plt = true;
+    profile.requests.bypasses_plt = true;
     Ok(())
+}
+
+fn read_align<'a>(profile: &mut Profile, line: &Line<'a>, text: &'a str) -> Result<()> {
+    const WHAT: &str = "`cache-lines` or `huge-page`";
+    match line.fields(text, WHAT)? {
+        ["cache-lines"] => profile.requests.aligns_to_lines = true,
+        ["huge-page"] => profile.requests.aligns_to_huge_page = true,
+        [other] => return Err(line.expected(other, WHAT)),
+    }
+    Ok(())
+}
+
+fn write_align(profile: &Profile) -> Vec<String> {
+    let lines = profile.requests.aligns_to_lines.then_some("cache-lines");
+    let page = profile.requests.aligns_to_huge_page.then_some("huge-page");
+    lines.into_iter().chain(page).map(String::from).collect()
 }
 
 fn read_inline<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a str) -> Result<()> {
@@ -99,10 +120,16 @@ fn read_inline<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a st
 }
 
 fn read_blocks<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a str) -> Result<()> {
+    function
+        .blocks
+        .reserve(text.bytes().filter(|&byte| byte == b':').count());
     for field in text.split_whitespace() {
-        let [id, rest] =
-            line.parts(field, ':', "ID:HASH and any successors, such as 0:9f3c,1,4")?;
-        let mut parts = rest.split(',');
+        let [id, rest] = line.parts(
+            field,
+            b':',
+            "ID:HASH and any successors, such as 0:9f3c,1,4",
+        )?;
+        let mut parts = split(rest, b',');
         function.blocks.push(HashedBlock {
             id: line.block_id(id)?,
             hash: line.hash(parts.next().unwrap_or(rest))?,
@@ -113,10 +140,21 @@ fn read_blocks<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a st
 }
 
 fn write_blocks(function: &FunctionProfile) -> Vec<String> {
-    let field = |block: &HashedBlock| {
-        let successors: String = block.successors.iter().map(|id| format!(",{id}")).collect();
-        format!("{}:{:x}{successors}", block.id, block.hash)
-    };
-    let fields: Vec<String> = function.blocks.iter().map(field).collect();
-    Vec::from_iter((!fields.is_empty()).then(|| fields.join(" ")))
+    let fields = std::fmt::from_fn(|f| {
+        for (index, block) in function.blocks.iter().enumerate() {
+            write!(
+                f,
+                "{}{}:{:x}",
+                if index > 0 { " " } else { "" },
+                block.id.0,
+                block.hash
+            )?;
+            block
+                .successors
+                .iter()
+                .try_for_each(|id| write!(f, ",{}", id.0))?;
+        }
+        Ok(())
+    });
+    Vec::from_iter((!function.blocks.is_empty()).then(|| fields.to_string()))
 }

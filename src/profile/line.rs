@@ -31,6 +31,17 @@ fn without_comment(text: &str) -> &str {
         .unwrap_or(text)
 }
 
+/// Like `str::split` at an ASCII character, which is slow to start on fields as short as ours.
+pub(super) fn split(field: &str, separator: u8) -> impl Iterator<Item = &str> {
+    let mut rest = Some(field);
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let end = text.bytes().position(|byte| byte == separator);
+        rest = end.map(|end| &text[end + 1..]);
+        Some(&text[..end.unwrap_or(text.len())])
+    })
+}
+
 /// One trimmed line. The `field` that its methods take must be a slice of `text`: that is how an
 /// error knows where to point.
 #[derive(Clone, Copy)]
@@ -63,11 +74,15 @@ impl<'a> Line<'a> {
     pub(super) fn parts<const N: usize>(
         &self,
         field: &'a str,
-        separator: char,
+        separator: u8,
         what: &str,
     ) -> Result<[&'a str; N]> {
-        let parts: Vec<_> = field.split(separator).collect();
-        parts.try_into().map_err(|_| self.expected(field, what))
+        let mut found = split(field, separator);
+        let parts = [(); N].map(|()| found.next());
+        match parts.iter().all(Option::is_some) && found.next().is_none() {
+            true => Ok(parts.map(Option::unwrap_or_default)),
+            false => Err(self.expected(field, what)),
+        }
     }
 
     /// A name that starts with `#` would be a comment once the profile is written again.
@@ -85,8 +100,8 @@ impl<'a> Line<'a> {
 
     pub(super) fn copy_id(&self, field: &str) -> Result<CopyId> {
         const WHAT: &str = "a block id, such as 3 or 3.1";
-        let (block, copy) = match field.split_once('.') {
-            Some((block, copy)) => (block, self.index(copy, WHAT)?),
+        let (block, copy) = match field.bytes().position(|byte| byte == b'.') {
+            Some(dot) => (&field[..dot], self.index(&field[dot + 1..], WHAT)?),
             None => (field, 0),
         };
         let block = BlockId(self.index(block, WHAT)?);
@@ -106,10 +121,15 @@ impl<'a> Line<'a> {
             .map_err(|_| self.expected(field, "a number that fits in 32 bits"))
     }
 
+    #[inline]
     fn unsigned(&self, field: &str, radix: u32, what: &str) -> Result<u64> {
-        if field.is_empty() || !field.chars().all(|c| c.is_digit(radix)) {
-            return Err(self.expected(field, what));
+        // The library's parser also takes a sign.
+        match u64::from_str_radix(field, radix) {
+            Ok(number) if !field.starts_with('+') => Ok(number),
+            _ if field.is_empty() || !field.chars().all(|c| c.is_digit(radix)) => {
+                Err(self.expected(field, what))
+            }
+            _ => Err(self.error(field, "the number is too large")),
         }
-        u64::from_str_radix(field, radix).map_err(|_| self.error(field, "the number is too large"))
     }
 }

@@ -101,7 +101,18 @@ impl FunctionProfile {
 pub(crate) struct HashedBlock {
     pub(crate) id: BlockId,
     pub(crate) hash: u64,
-    pub(crate) successors: Vec<BlockId>,
+    pub(crate) successors: smallvec::SmallVec<[BlockId; 4]>,
+}
+
+/// What a profile asks of all moved code, beyond its layout.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Requests {
+    /// Calls are to go through the GOT rather than through PLT stubs.
+    pub(crate) bypasses_plt: bool,
+    /// Hot branch targets are to start cache lines.
+    pub(crate) aligns_to_lines: bool,
+    /// The new code is to start a huge page.
+    pub(crate) aligns_to_huge_page: bool,
 }
 
 /// A parsed sections profile. `Display` writes it as version 1.
@@ -123,8 +134,7 @@ pub struct Profile {
     pub(crate) warnings: Vec<String>,
     /// The build id of the binary that was measured, in lower-case hexadecimal.
     pub(crate) build_id: Option<String>,
-    /// Whether calls in moved code are to go through the GOT rather than through PLT stubs.
-    pub(crate) bypasses_plt: bool,
+    pub(crate) requests: Requests,
     /// Built by the first query by name; `functions` must not change after that.
     pub(crate) index_by_name: OnceLock<FxHashMap<String, usize>>,
 }

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::error::{head, printable};
 use super::extension::{FILE_KINDS, FUNCTION_KINDS};
-use super::line::{Line, Result, decode, lines};
+use super::line::{Line, Result, decode, lines, split};
 use super::{CopyId, FunctionProfile, Profile, ProfileError};
 
 /// Past this many kinds of warning, the rest are only counted.
@@ -207,6 +207,7 @@ impl Reader {
         parse_id: impl Fn(&str) -> Result<CopyId>,
     ) -> Result<()> {
         let mut cluster = Vec::new();
+        self.clustered.reserve(rest.len() / 4);
         for field in rest.split_whitespace() {
             let id = parse_id(field)?;
             if !self.clustered.insert(id) {
@@ -241,24 +242,27 @@ impl Reader {
 
     fn counts(&mut self, line: &Line, rest: &str) -> Result<()> {
         const WHAT: &str = "`block:count`, then `,successor:count` for each edge, with no spaces";
+        let (mut blocks, mut edges) = (Vec::new(), Vec::new());
         for field in rest.split_whitespace() {
             let mut source = None;
-            for pair in field.split(',') {
-                let [id, count] = line.parts(pair, ':', WHAT)?;
+            for pair in split(field, b',') {
+                let [id, count] = line.parts(pair, b':', WHAT)?;
                 let (id, count) = (line.copy_id(id)?, line.count(count)?);
                 match source {
-                    Some(from) => self.function.edge_counts.insert((from, id), count),
-                    None => self.function.block_counts.insert(id, count),
+                    Some(from) => edges.push(((from, id), count)),
+                    None => blocks.push((id, count)),
                 };
                 source.get_or_insert(id);
             }
         }
+        insert_all(&mut self.function.block_counts, blocks);
+        insert_all(&mut self.function.edge_counts, edges);
         Ok(())
     }
 
     fn hashes(&mut self, line: &Line, rest: &str) -> Result<()> {
         for field in rest.split_whitespace() {
-            let [id, hash] = line.parts(field, ':', "`block:hash`")?;
+            let [id, hash] = line.parts(field, b':', "`block:hash`")?;
             let id = line.block_id(id)?;
             self.function.hashes.insert(id, line.hash(hash)?);
         }
@@ -323,6 +327,14 @@ impl Reader {
     }
 }
 
+/// A map is built several times quicker at once than item by item. Either way the last of a key wins.
+fn insert_all<K: Ord>(map: &mut BTreeMap<K, u64>, items: Vec<(K, u64)>) {
+    match map.is_empty() {
+        true => *map = BTreeMap::from_iter(items),
+        false => map.extend(items),
+    }
+}
+
 /// Validates a kind of line that restitch does not act on, and says what such lines are for.
 fn check_unapplied(line: &Line, specifier: &str, rest: &str) -> Result<&'static str> {
     let site = |[block, call]: [&str; 2]| {
@@ -332,13 +344,13 @@ fn check_unapplied(line: &Line, specifier: &str, rest: &str) -> Result<&'static 
     match specifier {
         "t" => {
             let field = rest.split_whitespace().next().unwrap_or(rest);
-            site(line.parts(field, ',', "`block,call`")?)?;
+            site(line.parts(field, b',', "`block,call`")?)?;
             Ok("prefetch targets")
         }
         "i" => {
             let [from, to] = line.fields(rest, "`block,call function,block,call`")?;
-            site(line.parts(from, ',', "`block,call`")?)?;
-            let [_, block, call] = line.parts(to, ',', "`function,block,call`")?;
+            site(line.parts(from, b',', "`block,call`")?)?;
+            let [_, block, call] = line.parts(to, b',', "`function,block,call`")?;
             site([block, call])?;
             Ok("prefetch instructions")
         }

@@ -1,16 +1,25 @@
 //! Writes a profile as version 1, in the strict form that clang accepts.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
 use std::fmt::{self, Display, Formatter};
+
+use rayon::prelude::*;
 
 use super::extension::{FILE_KINDS, FUNCTION_KINDS, Kind};
 use super::{FunctionProfile, Profile};
+
+const ENTRIES_PER_BATCH: usize = 1024;
 
 impl Display for Profile {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "v1")?;
         write_extensions(f, FILE_KINDS, self)?;
-        self.functions.iter().try_for_each(|entry| entry.fmt(f))
+        // A batch at a time, so that a large profile is never in memory twice.
+        for batch in self.functions.chunks(ENTRIES_PER_BATCH) {
+            let texts: Vec<String> = batch.par_iter().map(ToString::to_string).collect();
+            texts.iter().try_for_each(|text| f.write_str(text))?;
+        }
+        Ok(())
     }
 }
 
@@ -48,18 +57,19 @@ fn write_line(
 
 fn write_counts(f: &mut Formatter<'_>, function: &FunctionProfile) -> fmt::Result {
     // The format cannot give an edge without a count for its source, so the outflow stands in.
-    let mut blocks = BTreeMap::<_, u64>::new();
+    let mut blocks = Cow::Borrowed(&function.block_counts);
     for (&(from, _), &count) in &function.edge_counts {
-        let outflow = blocks.entry(from).or_default();
-        *outflow = outflow.saturating_add(count);
+        if !function.block_counts.contains_key(&from) {
+            let outflow = blocks.to_mut().entry(from).or_default();
+            *outflow = outflow.saturating_add(count);
+        }
     }
-    blocks.extend(&function.block_counts);
     if blocks.is_empty() {
         return Ok(());
     }
     let mut edges = function.edge_counts.iter().peekable();
     write!(f, "g")?;
-    for (block, count) in blocks {
+    for (&block, count) in blocks.iter() {
         write!(f, " {block}:{count}")?;
         while let Some(((_, to), count)) = edges.next_if(|((from, _), _)| *from == block) {
             write!(f, ",{to}:{count}")?;
@@ -71,7 +81,7 @@ fn write_counts(f: &mut Formatter<'_>, function: &FunctionProfile) -> fmt::Resul
 fn write_extensions<T>(f: &mut Formatter<'_>, kinds: &[Kind<T>], subject: &T) -> fmt::Result {
     for kind in kinds {
         for fields in (kind.write)(subject) {
-            writeln!(f, "{}", format!("{} {fields}", kind.tag).trim_end())?;
+            writeln!(f, "{} {fields}", kind.tag)?;
         }
     }
     Ok(())

@@ -2,15 +2,14 @@
 
 use rustc_hash::FxHashSet;
 
-use super::body::Body;
+use super::body::{Body, Step};
 use super::indirect::{self, Indirect};
 use super::{
-    Block, BlockIndex, Branch, Call, Continuation, FunctionIndex, Graph, Program, Reference, Skip,
-    Target, partition,
+    Block, BlockIndex, Branch, Continuation, FunctionIndex, Graph, Program, Skip, Target, partition,
 };
 use crate::elf::addr_map::flag;
 use crate::ids::{Addr, Span};
-use crate::x86::{Flow, Instruction};
+use crate::x86::Flow;
 
 pub(super) fn recover<'data>(
     program: &Program<'data>,
@@ -20,17 +19,15 @@ pub(super) fn recover<'data>(
         return Err(reason);
     }
     let body = Body::decode(program, function)?;
-    let (references, calls) = references_and_calls(&body);
-    let indirect = indirect::resolve(program, &body, &references)?;
+    let indirect = indirect::resolve(program, &body)?;
 
     let ranges: Vec<Span> = program.spans(function).collect();
     let mut blocks = match &body.record {
         Some(record) => partition::from_record(&body, record, &ranges),
         None => partition::by_disassembly(&body, &indirect, &ranges),
     };
-    let mut seen = FxHashSet::default();
-    let has_compiler_ids =
-        body.record.is_some() && blocks.iter().all(|block| seen.insert(block.id));
+    let has_compiler_ids = body.record.is_some()
+        && FxHashSet::from_iter(blocks.iter().map(|block| block.id)).len() == blocks.len();
     if !has_compiler_ids {
         partition::number_by_offset(&mut blocks, &ranges);
     }
@@ -42,8 +39,8 @@ pub(super) fn recover<'data>(
         blocks,
         record: None,
         has_compiler_ids,
-        references,
-        calls,
+        references: Vec::new(),
+        calls: Vec::new(),
         tables: Vec::new(),
         labels: Vec::new(),
         label_words: Vec::new(),
@@ -56,6 +53,7 @@ pub(super) fn recover<'data>(
         program,
         body: &body,
         indirect: &indirect,
+        block_starting: block_starts(&body, &graph.blocks),
     }
     .link(&mut graph)?;
     if !indirect.open_jumps.is_empty() && has_unreached_code(&graph, &body) {
@@ -64,6 +62,9 @@ pub(super) fn recover<'data>(
     }
     leave_probes_behind(program, &mut graph)?;
     Ok(Graph {
+        // Copies have no spare room.
+        references: body.references.to_vec(),
+        calls: body.calls.to_vec(),
         record: body.record,
         frame: body.frame,
         tables: indirect.tables,
@@ -100,33 +101,13 @@ fn leave_probes_behind(program: &Program<'_>, graph: &mut Graph<'_>) -> Result<(
     Ok(())
 }
 
-fn references_and_calls(body: &Body<'_>) -> (Vec<Reference>, Vec<Call>) {
-    let (mut references, mut calls) = (Vec::new(), Vec::new());
-    for instruction in &body.instructions {
-        if instruction.is_call() {
-            let direct = Reference::transfer(instruction);
-            calls.push(Call {
-                span: instruction.span(),
-                target: direct.map(|call| call.target),
-            });
-            references.extend(direct);
-        }
-        references.extend(
-            instruction
-                .operands()
-                .map(|field| Reference::operand(instruction, field)),
-        );
-    }
-    (references, calls)
-}
-
 fn first_landing(body: &Body<'_>, indirect: &Indirect) -> Option<Addr> {
     let after_entry = body.index_of(body.entry)? + 1;
     let in_code = (after_entry..body.instructions.len())
         .find(|&index| {
             body.is_target[index]
-                || body.instructions[index - 1].is_call()
-                || body.instructions[index - 1].is_trap()
+                || body.instructions[index - 1].flow.is_call()
+                || body.instructions[index - 1].flow.is_trap()
         })
         .map(|index| body.instructions[index].address);
     let in_tables = indirect
@@ -146,7 +127,7 @@ fn has_unreached_code(graph: &Graph<'_>, body: &Body<'_>) -> bool {
     let is_code = |block: &Block| {
         body.within(block.span)
             .iter()
-            .any(|instruction| !instruction.is_padding() && !instruction.is_trap())
+            .any(|instruction| !instruction.flow.is_padding() && !instruction.flow.is_trap())
     };
     graph
         .blocks
@@ -177,26 +158,31 @@ struct Linker<'a, 'data> {
     program: &'a Program<'data>,
     body: &'a Body<'data>,
     indirect: &'a Indirect,
+    block_starting: Vec<Option<BlockIndex>>,
+}
+
+/// For each instruction, the block that it is the first of.
+fn block_starts(body: &Body<'_>, blocks: &[Block]) -> Vec<Option<BlockIndex>> {
+    let mut starts = vec![None; body.instructions.len()];
+    for (index, block) in blocks
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| !it.span.is_empty())
+    {
+        if let Some(first) = body.index_of(block.span.start) {
+            starts[first] = Some(BlockIndex::new(index));
+        }
+    }
+    starts
 }
 
 impl Linker<'_, '_> {
     fn link(&self, graph: &mut Graph<'_>) -> Result<(), Skip> {
-        let map_flags: Vec<u8> = self
-            .body
-            .record
-            .iter()
-            .flat_map(|record| record.blocks())
-            .map(|block| block.flags)
-            .collect();
+        let mut mapped = self.body.record.iter().flat_map(|record| record.blocks());
         let mut inner_targets = Vec::new();
         for index in graph.block_indices() {
-            let block = self.linked(
-                graph,
-                index,
-                map_flags.get(index.index()).copied(),
-                &mut inner_targets,
-            )?;
-            graph.blocks[index] = block;
+            let map_flags = mapped.next().map(|block| block.flags);
+            self.link_block(graph, index, map_flags, &mut inner_targets)?;
         }
         for &label in &self.indirect.labels {
             match graph.target_at(label) {
@@ -223,79 +209,97 @@ impl Linker<'_, '_> {
         Ok(())
     }
 
-    /// The block with its edges. Targets in the middle of blocks are added to `inner_targets`.
-    fn linked(
+    fn target_at(&self, graph: &Graph<'_>, address: Addr) -> Target {
+        let block = (self.body.index_of(address)).and_then(|first| self.block_starting[first]);
+        block.map_or_else(|| graph.target_at(address), Target::Block)
+    }
+
+    /// Gives a block its edges. Targets in the middle of blocks are added to `inner_targets`.
+    fn link_block(
         &self,
-        graph: &Graph<'_>,
+        graph: &mut Graph<'_>,
         index: BlockIndex,
         map_flags: Option<u8>,
         inner_targets: &mut Vec<(BlockIndex, Addr)>,
-    ) -> Result<Block, Skip> {
-        let mut block = graph.blocks[index].clone();
-        let code = self.body.within(block.span);
-        let mut targets = smallvec::SmallVec::<[Target; 4]>::new();
-        for instruction in code {
-            match instruction.flow {
+    ) -> Result<(), Skip> {
+        let code = self.body.within(graph.blocks[index].span);
+        let mut lead_to = |block: &mut Block, target| match target {
+            Target::Block(successor) => block.successors.push(successor),
+            Target::Inside(holder, address) => inner_targets.push((holder, address)),
+            Target::Outside(_) => {}
+        };
+        for step in code.iter().filter(|step| step.flow != Flow::Next) {
+            match step.flow {
                 Flow::Branch(condition, address) => {
                     let is_tail_call = map_flags.is_some_and(|flags| flags & flag::TAIL_CALL != 0);
                     let target = match is_tail_call && address == self.body.entry {
                         true => Target::Outside(address),
-                        false => graph.target_from(index, address),
+                        false => self.target_at(graph, address),
                     };
                     // Clang jumps to a range's end for what it holds unreachable.
                     let is_unreachable =
-                        map_flags.is_some() && !is_tail_call && self.body.is_end(address);
-                    block.leaves |= matches!(target, Target::Outside(_)) && !is_unreachable;
+                        || map_flags.is_some() && !is_tail_call && self.body.is_end(address);
+                    let block = &mut graph.blocks[index];
+                    block.leaves |= matches!(target, Target::Outside(_)) && !is_unreachable();
                     block.branches.push(Branch {
-                        span: instruction.span(),
+                        span: step.span(),
                         condition,
                         target,
                     });
-                    targets.push(target);
+                    lead_to(block, target);
                 }
                 Flow::IndirectJump => {
-                    let local = self.indirect.jumps.get(&instruction.address);
+                    let local = self.indirect.jumps.get(&step.address);
                     let is_open = self
                         .indirect
                         .open_jumps
-                        .binary_search(&instruction.address)
+                        .binary_search(&step.address)
                         .is_ok();
+                    let block = &mut graph.blocks[index];
                     block.has_indirect_jump |= local.is_some();
-                    block.leaves |= local.is_none()
-                        || is_open && self.body.may_have_no_frame(instruction.address);
+                    block.leaves |=
+                        local.is_none() || is_open && self.body.may_have_no_frame(step.address);
                     let mut addresses = local.cloned().unwrap_or_default();
                     addresses.sort_unstable();
                     addresses.dedup();
-                    targets.extend(
-                        addresses
-                            .into_iter()
-                            .map(|address| graph.target_at(address)),
-                    );
+                    for address in addresses {
+                        let target = self.target_at(graph, address);
+                        lead_to(&mut graph.blocks[index], target);
+                    }
                 }
-                Flow::Return => block.leaves = true,
+                Flow::Return => graph.blocks[index].leaves = true,
+                Flow::Call(_) | Flow::IndirectCall => graph.blocks[index].has_calls = true,
                 _ => {}
             }
         }
-        block.continuation = self.continuation(graph, index, code.last(), map_flags)?;
-        if let Continuation::FallsTo(next) = block.continuation {
-            targets.push(Target::Block(next));
+        let continuation = self.continuation(graph, index, code.last(), map_flags)?;
+        let block = &mut graph.blocks[index];
+        block.continuation = continuation;
+        if let Continuation::FallsTo(next) = continuation {
+            block.successors.push(next);
         }
-        for target in targets {
-            match target {
-                Target::Block(successor) => block.successors.push(successor),
-                Target::Inside(holder, address) => inner_targets.push((holder, address)),
-                Target::Outside(_) => {}
+        match &mut block.successors[..] {
+            [] | [_] => {}
+            [one, other] if one != other => {
+                (*one, *other) = (Ord::min(*one, *other), Ord::max(*one, *other))
+            }
+            _ => {
+                block.successors.sort_unstable();
+                block.successors.dedup();
             }
         }
-        block.successors.sort_unstable();
-        block.successors.dedup();
-
-        if let Some(frame) = &self.body.frame {
-            for call in graph.calls_in(index) {
+        if let Some(frame) = self
+            .body
+            .frame
+            .as_ref()
+            .filter(|frame| !frame.pads.is_empty())
+        {
+            for call in code.iter().filter(|step| step.flow.is_call()) {
                 let site = frame
-                    .call_sites_over(Span::sized(call.span.end - 1, 1))
+                    .call_sites_over(Span::sized(call.end() - 1, 1))
                     .first();
                 let pad = site.and_then(|site| graph.pad_at(site.pad?));
+                let block = &mut graph.blocks[index];
                 block
                     .pads
                     .extend(pad.filter(|pad| !block.pads.contains(pad)));
@@ -306,14 +310,14 @@ impl Linker<'_, '_> {
                     && !block.has_indirect_jump;
             }
         }
-        Ok(block)
+        Ok(())
     }
 
     fn continuation(
         &self,
         graph: &Graph<'_>,
         index: BlockIndex,
-        last: Option<&Instruction>,
+        last: Option<&Step>,
         map_flags: Option<u8>,
     ) -> Result<Continuation, Skip> {
         if last.is_some_and(|last| last.flow.is_barrier()) {
@@ -327,7 +331,7 @@ impl Linker<'_, '_> {
             .filter(|next| next.range == block.range)
             .map(|_| next);
         let guard = || Continuation::Guard(graph.code_at(block.span.end));
-        let may_stop = last.is_some_and(|last| last.is_call() || last.is_trap());
+        let may_stop = last.is_some_and(|last| last.flow.is_call() || last.flow.is_trap());
         let stops = match (map_flags, last) {
             (Some(flags), _) if flags & flag::FALLS_THROUGH == 0 && may_stop => {
                 return Ok(Continuation::None);
@@ -335,7 +339,7 @@ impl Linker<'_, '_> {
             (Some(flags), None) => flags & flag::FALLS_THROUGH == 0,
             (None, Some(last)) => {
                 last.flow == Flow::Trap
-                    || last.is_call()
+                    || last.flow.is_call()
                         && next.is_some_and(|next| {
                             self.never_returns(last, graph.blocks[next].span.start)
                         })
@@ -362,10 +366,10 @@ impl Linker<'_, '_> {
         }
     }
 
-    fn never_returns(&self, call: &Instruction, next: Addr) -> bool {
+    fn never_returns(&self, call: &Step, next: Addr) -> bool {
         let callee = match call.flow {
             Flow::Call(target) => Some(target),
-            _ => call.memory.map(|slot| slot.target),
+            _ => self.body.operand_of(call).map(|slot| slot.target),
         };
         let frame_changes = self.body.frame.as_ref().is_some_and(|frame| {
             frame.row_at(call.address).cfa != frame.row_at(next).cfa

@@ -1,17 +1,43 @@
 //! A function's instructions, decoded and checked.
 
-use super::{Frame, FunctionIndex, Program, Skip};
+use super::starts::Starts;
+use super::{Call, Frame, FunctionIndex, Program, Reference, Skip};
 use crate::elf::addr_map::{Record, feature};
 use crate::elf::eh_frame::Row;
 use crate::ids::{Addr, Span, find_containing};
-use crate::x86::{Flow, Instruction};
+use crate::x86::Flow;
+
+/// An instruction without its operands, which few have.
+#[derive(Clone, Copy)]
+pub(super) struct Step {
+    pub(super) address: Addr,
+    pub(super) flow: Flow,
+    length: u8,
+}
+
+impl Step {
+    pub(super) fn end(&self) -> Addr {
+        self.address + u64::from(self.length)
+    }
+
+    pub(super) fn span(&self) -> Span {
+        Span::new(self.address, self.end())
+    }
+}
 
 pub(super) struct Body<'data> {
     pub(super) entry: Addr,
     /// By address.
     pub(super) ranges: Vec<Span>,
     /// By address.
-    pub(super) instructions: Vec<Instruction>,
+    pub(super) instructions: Vec<Step>,
+    starts: Starts,
+    /// Direct calls and address operands, by address.
+    pub(super) references: Vec<Reference>,
+    /// By address.
+    pub(super) calls: Vec<Call>,
+    /// The places in `instructions` of the indirect jumps.
+    pub(super) jumps: Vec<usize>,
     pub(super) frame: Option<Frame<'data>>,
     /// Its address-map record, if that agrees with the instructions.
     pub(super) record: Option<Record>,
@@ -25,25 +51,51 @@ impl<'data> Body<'data> {
         let mut ranges: Vec<Span> = program.spans(index).collect();
         ranges.sort_unstable();
         let size: u64 = ranges.iter().map(|range| range.size()).sum();
-        let mut instructions = Vec::with_capacity(size as usize / 3);
+        let mut instructions = Vec::with_capacity(size as usize / 3 + 2);
+        let mut references = Vec::with_capacity(size as usize / 12);
+        let mut calls = Vec::with_capacity(size as usize / 16);
+        let (mut jumps, mut targets) = (Vec::new(), Vec::with_capacity(size as usize / 16));
         for &range in &ranges {
-            instructions.extend(program.image.decode(range));
-        }
-        if instructions
-            .iter()
-            .any(|instruction| instruction.flow == Flow::Invalid)
-        {
-            return Err(Skip::Undecodable);
+            for instruction in program.image.decode(range) {
+                match instruction.flow {
+                    Flow::Invalid => return Err(Skip::Undecodable),
+                    Flow::Branch(_, target) => targets.push(target),
+                    Flow::IndirectJump => jumps.push(instructions.len()),
+                    Flow::Call(_) | Flow::IndirectCall => {
+                        let direct = Reference::transfer(&instruction);
+                        calls.push(Call {
+                            span: instruction.span(),
+                            target: direct.map(|call| call.target),
+                        });
+                        references.extend(direct);
+                    }
+                    _ => {}
+                }
+                if instruction.memory.is_some() || instruction.immediate.is_some() {
+                    for field in instruction.operands() {
+                        references.push(Reference::operand(&instruction, field));
+                    }
+                }
+                instructions.push(Step {
+                    address: instruction.address,
+                    flow: instruction.flow,
+                    length: instruction.length,
+                });
+            }
         }
         let mut body = Self {
             entry: function.entry,
             frame: Frame::read(&program.image, &ranges)?,
             is_target: vec![false; instructions.len()],
+            starts: Starts::new(&ranges, instructions.iter().map(|step| step.address)),
             ranges,
             instructions,
+            references,
+            calls,
+            jumps,
             record: None,
         };
-        body.mark_targets()?;
+        body.mark_targets(&targets)?;
         body.record = (function
             .record
             .map(|record| program.records[record].decode()))
@@ -54,26 +106,19 @@ impl<'data> Body<'data> {
         Ok(body)
     }
 
-    fn mark_targets(&mut self) -> Result<(), Skip> {
-        let branches = self
-            .instructions
-            .iter()
-            .filter_map(|instruction| match instruction.flow {
-                Flow::Branch(_, target) if self.contains(target) => {
-                    Some((target, Skip::JumpIntoInstruction))
-                }
-                _ => None,
-            });
-        let starts = self
-            .ranges
-            .iter()
-            .map(|range| (range.start, Skip::Undecodable));
-        let pads = self.pads().iter().map(|&pad| (pad, Skip::ExceptionTables));
-        let targets: Vec<usize> = (branches.chain(starts).chain(pads))
-            .map(|(address, reason)| self.index_of(address).ok_or(reason))
-            .collect::<Result<_, _>>()?;
-        for index in targets {
-            self.is_target[index] = true;
+    fn mark_targets(&mut self, branch_targets: &[Addr]) -> Result<(), Skip> {
+        for &target in branch_targets {
+            match self.index_of(target) {
+                Some(index) => self.is_target[index] = true,
+                None if self.contains(target) => return Err(Skip::JumpIntoInstruction),
+                None => {}
+            }
+        }
+        for range in &self.ranges {
+            self.is_target[self.starts.index_of(range.start).ok_or(Skip::Undecodable)?] = true;
+        }
+        for &pad in self.frame.iter().flat_map(|frame| &frame.pads) {
+            self.is_target[self.starts.index_of(pad).ok_or(Skip::ExceptionTables)?] = true;
         }
         Ok(())
     }
@@ -94,20 +139,20 @@ impl<'data> Body<'data> {
                     return false;
                 };
                 covered += 1;
-                let mut rest = self.within(*range).iter().peekable();
+                let is_padding = |gap: Span| {
+                    gap.is_empty() || self.within(gap).iter().all(|step| step.flow.is_padding())
+                };
+                let is_boundary =
+                    |at: Addr| at == range.end || range.contains(at) && self.index_of(at).is_some();
+                let mut at = range.start;
                 let blocks_fit = mapped.blocks.iter().all(|block| {
-                    let mut at = block.span.start;
-                    while rest
-                        .next_if(|next| next.address < at && next.is_padding())
-                        .is_some()
-                    {}
-                    let starts_well = rest.peek().map_or(range.end, |next| next.address) == at;
-                    while let Some(next) = rest.next_if(|next| next.address < block.span.end) {
-                        at = next.end();
-                    }
-                    starts_well && at == block.span.end
+                    let gap =
+                        Span::new(std::mem::replace(&mut at, block.span.end), block.span.start);
+                    (gap.start == gap.end
+                        || gap.start < gap.end && is_boundary(gap.end) && is_padding(gap))
+                        && is_boundary(block.span.end)
                 });
-                blocks_fit && rest.all(Instruction::is_padding)
+                blocks_fit && is_padding(Span::new(at, range.end))
             });
         let starts_at_entry = record
             .blocks()
@@ -151,13 +196,20 @@ impl<'data> Body<'data> {
 
     /// The instruction that starts at `address`.
     pub(super) fn index_of(&self, address: Addr) -> Option<usize> {
-        self.instructions
-            .binary_search_by_key(&address, |instruction| instruction.address)
-            .ok()
+        self.starts.index_of(address)
     }
 
-    pub(super) fn within(&self, span: Span) -> &[Instruction] {
-        span.select(&self.instructions, |instruction| instruction.address)
+    pub(super) fn within(&self, span: Span) -> &[Step] {
+        let [start, end] = [span.start, span.end].map(|at| self.starts.count_below(at));
+        &self.instructions[start..end.max(start)]
+    }
+
+    /// The address operand of an indirect call or jump.
+    pub(super) fn operand_of(&self, step: &Step) -> Option<&Reference> {
+        (step
+            .span()
+            .select(&self.references, |reference| reference.instruction))
+        .first()
     }
 
     /// Whether the stack at `address` may be as it is for a tail call.

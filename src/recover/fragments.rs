@@ -1,12 +1,13 @@
 //! Joining the ranges of functions that a compiler has already split, with or without symbols.
 
-use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rayon::prelude::*;
+use smallvec::SmallVec;
 
 use super::image::{CodePointer, Image};
 use super::ranges::{CodeRange, RangeIndex};
-use super::survey::{Role, Survey};
+use super::survey::{Reference, Role, Survey};
 use crate::elf::addr_map::RawRecord;
 use crate::elf::eh_frame::Row;
 use crate::ids::{Addr, Span, find_containing};
@@ -14,7 +15,7 @@ use crate::ids::{Addr, Span, find_containing};
 /// The ranges of one function.
 pub(super) struct Group {
     /// The entry's range, then the others by address.
-    pub(super) ranges: Vec<RangeIndex>,
+    pub(super) ranges: SmallVec<[RangeIndex; 4]>,
     pub(super) has_several_entries: bool,
 }
 
@@ -52,14 +53,15 @@ pub(super) fn group(
     joiner.follow_landing_pads();
     joiner.follow_tables(survey, pointers);
 
-    let mut groups: BTreeMap<RangeIndex, Vec<RangeIndex>> = BTreeMap::new();
+    let mut groups = vec![SmallVec::new(); ranges.len()];
     for index in (0..ranges.len()).map(RangeIndex::new) {
-        groups.entry(joiner.leader(index)).or_default().push(index);
+        groups[joiner.leader(index)].push(index);
     }
-    groups
-        .into_values()
-        .map(|members| joiner.choose_entry(members))
-        .collect()
+    groups.retain(|members| !members.is_empty());
+    (groups
+        .into_par_iter()
+        .map(|members| joiner.choose_entry(members)))
+    .collect()
 }
 
 /// Whether the name is one that compilers give to a part of a function.
@@ -109,22 +111,36 @@ impl Joiner<'_, '_> {
         let starts: rustc_hash::FxHashMap<Addr, RangeIndex> = (self.ranges.iter().enumerate())
             .map(|(index, range)| (range.span.start, RangeIndex::new(index)))
             .collect();
-        for (from, scan) in survey.ranges.iter().enumerate() {
-            let from = RangeIndex::new(from);
-            for reference in &scan.references {
-                match (starts.get(&reference.target), reference.role) {
-                    (Some(&to), Role::Call) => self.arrivals[to].is_called = true,
-                    (Some(&to), Role::Operand(_)) => self.arrivals[to].is_address_taken = true,
-                    (Some(&to), role) => self.arrivals[to]
-                        .jumps
-                        .push((from, role == Role::ConditionalJump)),
-                    (None, Role::Jump | Role::ConditionalJump) => {
-                        if let Some(to) = self.range_at(reference.target) {
-                            self.join(from, to);
-                        }
-                    }
-                    (None, _) => {}
-                }
+        let marks: Vec<[AtomicBool; 2]> = self.ranges.iter().map(|_| Default::default()).collect();
+        // Calls are most of the references, so they are sorted out on all threads.
+        let is_jump = |reference: &&Reference| {
+            let mark = match reference.role {
+                Role::Call => 0,
+                Role::Operand(_) => 1,
+                Role::Jump | Role::ConditionalJump => return true,
+            };
+            let mark = starts.get(&reference.target).map(|&to| &marks[to][mark]);
+            if let Some(mark) = mark.filter(|mark| !mark.load(Relaxed)) {
+                mark.store(true, Relaxed);
+            }
+            false
+        };
+        let jumps: Vec<_> = (survey.ranges.par_iter().enumerate())
+            .flat_map_iter(|(from, scan)| {
+                let jumps = scan.references.iter().filter(is_jump);
+                jumps.map(move |jump| (RangeIndex::new(from), jump.target, jump.role))
+            })
+            .collect();
+        for (arrivals, marks) in self.arrivals.iter_mut().zip(marks) {
+            [arrivals.is_called, arrivals.is_address_taken] = marks.map(AtomicBool::into_inner);
+        }
+        for (from, target, role) in jumps {
+            if let Some(&to) = starts.get(&target) {
+                self.arrivals[to]
+                    .jumps
+                    .push((from, role == Role::ConditionalJump));
+            } else if let Some(to) = self.range_at(target) {
+                self.join(from, to);
             }
         }
         for to in pointers
@@ -263,7 +279,7 @@ impl Joiner<'_, '_> {
         }
     }
 
-    fn choose_entry(&self, mut members: Vec<RangeIndex>) -> Group {
+    fn choose_entry(&self, mut members: SmallVec<[RangeIndex; 4]>) -> Group {
         let evidence = |&index: &RangeIndex| {
             let arrivals = &self.arrivals[index];
             let is_member = |(from, _): &(RangeIndex, bool)| members.binary_search(from).is_ok();

@@ -25,7 +25,8 @@ impl<'data> Frame<'data> {
     pub(super) fn read(image: &Image<'data>, ranges: &[Span]) -> Result<Option<Self>, Skip> {
         let frames = &image.frames;
         let fdes = |range: &Span| range.select(&frames.fdes, |fde| fde.code.start);
-        if ranges.iter().all(|range| fdes(range).is_empty()) {
+        let fdes: smallvec::SmallVec<[_; 2]> = ranges.iter().map(fdes).collect();
+        if fdes.iter().all(|own| own.is_empty()) {
             return Ok(None);
         }
         let mut frame = Self {
@@ -35,8 +36,8 @@ impl<'data> Frame<'data> {
             pads: Vec::new(),
         };
         let mut without_lsda = Vec::new();
-        for range in ranges {
-            let [found] = fdes(range) else {
+        for (range, own) in ranges.iter().zip(fdes) {
+            let [found] = own else {
                 return Err(Skip::Unwinding);
             };
             let fde = frames.fde_at(found.address).map_err(|_| Skip::Unwinding)?;
@@ -49,7 +50,10 @@ impl<'data> Frame<'data> {
             if !is_plain {
                 return Err(Skip::Unwinding);
             }
-            frame.rows.extend(rows);
+            match frame.rows.is_empty() {
+                true => frame.rows = rows,
+                false => frame.rows.extend(rows),
+            }
             if let Some(personality) = fde.personality() {
                 let absolute = fde
                     .cie()

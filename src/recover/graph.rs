@@ -1,6 +1,7 @@
 //! A function's blocks and everything that must follow them when they move.
 
 use smallvec::SmallVec;
+use thin_vec::ThinVec;
 
 use super::{CodePointer, Frame, FunctionIndex, Reference};
 use crate::elf::addr_map::Record;
@@ -58,12 +59,13 @@ pub(crate) struct Block {
     pub(crate) branches: SmallVec<[Branch; 1]>,
     pub(crate) continuation: Continuation,
     /// The addresses past its start that are jumped to, sorted.
-    pub(crate) inner_targets: Vec<Addr>,
+    pub(crate) inner_targets: ThinVec<Addr>,
     /// Where exceptions thrown in it land.
-    pub(crate) pads: SmallVec<[BlockIndex; 1]>,
+    pub(crate) pads: ThinVec<BlockIndex>,
     pub(crate) is_landing_pad: bool,
     /// Whether its start is one of the graph's labels.
     pub(crate) is_label: bool,
+    pub(crate) has_calls: bool,
     /// Whether it ends in a call that has a landing pad, as LLVM's `invoke` does.
     pub(crate) invokes: bool,
     /// Whether it jumps through a table or to a label.
@@ -185,15 +187,6 @@ impl Graph<'_> {
         self.blocks[block].span.contains(address).then_some(block)
     }
 
-    /// Like `target_at`, but quick for the common jump to one of the next few blocks.
-    pub(super) fn target_from(&self, from: BlockIndex, address: Addr) -> Target {
-        let mut near = self.blocks.iter().enumerate().skip(from.index()).take(4);
-        match near.find(|(_, block)| block.span.start == address && !block.span.is_empty()) {
-            Some((index, _)) => Target::Block(BlockIndex::new(index)),
-            None => self.target_at(address),
-        }
-    }
-
     /// What a jump to `address` reaches. One into padding reaches the block behind it.
     pub(crate) fn target_at(&self, address: Addr) -> Target {
         if let Some(block) = self.block_at(address) {
@@ -249,8 +242,15 @@ impl Graph<'_> {
     }
 
     pub(crate) fn calls_in(&self, block: BlockIndex) -> &[Call] {
-        self.blocks[block]
-            .span
-            .select(&self.calls, |call| call.span.start)
+        self.calls_of(&self.blocks[block])
+    }
+
+    pub(crate) fn calls_of(&self, block: &Block) -> &[Call] {
+        let calls = if block.has_calls {
+            &self.calls[..]
+        } else {
+            &[]
+        };
+        block.span.select(calls, |call| call.span.start)
     }
 }

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::body::Body;
+use super::effects::BodyEffects;
 use super::values::{self, Findings, Source, SourceKind};
 use super::{CodePointer, JumpTable, Program, Reference, Role, Skip, TableKind, tables};
 use crate::elf::addr_map::flag;
@@ -50,14 +51,7 @@ struct Candidate {
     run: Range<usize>,
 }
 
-pub(super) fn resolve(
-    program: &Program<'_>,
-    body: &Body<'_>,
-    references: &[Reference],
-) -> Result<Indirect, Skip> {
-    let jumps: Vec<usize> = (0..body.instructions.len())
-        .filter(|&index| body.instructions[index].flow == Flow::IndirectJump)
-        .collect();
+pub(super) fn resolve(program: &Program<'_>, body: &Body<'_>) -> Result<Indirect, Skip> {
     let is_fixed = program.image.file.is_fixed_address();
     let mut words = tables::words_into(program, body);
     // A relocation proves that a word is an address; in a fixed-address file it may be any number.
@@ -77,21 +71,21 @@ pub(super) fn resolve(
         candidates: Vec::new(),
         sources: Vec::new(),
     };
-    resolver.find_candidates(references, !jumps.is_empty())?;
-    let effects = match jumps.is_empty() && resolver.sources.is_empty() {
-        true => Vec::new(),
-        false => values::effects(&program.image, body),
-    };
-    let findings = values::follow(body, &effects, &resolver.sources);
+    resolver.find_candidates(&body.references, !body.jumps.is_empty())?;
+    if body.jumps.is_empty() && resolver.sources.is_empty() && resolver.words.is_empty() {
+        return Ok(Indirect::default());
+    }
+    let effects = &mut BodyEffects::new(&program.image, body);
+    let findings = values::follow(body, effects, &resolver.sources);
 
     let mut result = Indirect::default();
     resolver.add_relative_tables(&findings, &mut result)?;
-    let unfed: Vec<usize> = (jumps.into_iter())
+    let unfed: Vec<usize> = (body.jumps.iter().copied())
         .filter(|&jump| {
-            !findings.feeds.contains_key(&jump) && !resolver.is_surely_tail_call(jump, &effects)
+            !findings.feeds.contains_key(&jump) && !resolver.is_surely_tail_call(jump, effects)
         })
         .collect();
-    if unfed.iter().any(|&jump| is_computed(body, &effects, jump)) {
+    if unfed.iter().any(|&jump| is_computed(body, effects, jump)) {
         return Err(
             match resolver
                 .sources
@@ -108,16 +102,16 @@ pub(super) fn resolve(
 }
 
 /// Whether the jump's register was just made by an addition, as no function pointer is.
-fn is_computed(body: &Body<'_>, effects: &[Effect], jump: usize) -> bool {
-    let Effect::Jump(Operand::Register(mut register)) = effects[jump] else {
-        return matches!(effects[jump], Effect::Other { .. });
+fn is_computed(body: &Body<'_>, effects: &mut BodyEffects<'_>, jump: usize) -> bool {
+    let Effect::Jump(Operand::Register(mut register)) = effects.of(jump) else {
+        return matches!(effects.of(jump), Effect::Other { .. });
     };
     for index in (0..jump)
         .rev()
         .take_while(|&index| !body.instructions[index].flow.is_barrier())
         .take(32)
     {
-        match effects[index] {
+        match effects.of(index) {
             Effect::Add {
                 to: Operand::Register(to),
                 ..
@@ -142,13 +136,13 @@ fn is_computed(body: &Body<'_>, effects: &[Effect], jump: usize) -> bool {
 }
 
 /// Whether the stack pointer was just loaded from memory, as `longjmp` does on its way to another frame.
-fn switches_stack(body: &Body<'_>, effects: &[Effect], jump: usize) -> bool {
+fn switches_stack(body: &Body<'_>, effects: &mut BodyEffects<'_>, jump: usize) -> bool {
     (jump.saturating_sub(4)..jump)
         .rev()
         .take_while(|&index| body.instructions[index].flow == Flow::Next)
         .any(|index| {
             matches!(
-                effects[index],
+                effects.of(index),
                 Effect::Move {
                     to: Operand::Register(Gpr::RSP),
                     from: Operand::Memory(_),
@@ -172,9 +166,9 @@ impl Resolver<'_, '_> {
     fn find_candidates(&mut self, references: &[Reference], has_jumps: bool) -> Result<(), Skip> {
         let (program, body) = (self.program, self.body);
         let operands = || {
-            references
-                .iter()
-                .filter(|reference| !reference.is_transfer())
+            references.iter().filter(|reference| {
+                !reference.is_transfer() && (has_jumps || body.contains(reference.target))
+            })
         };
         let starts: BTreeSet<Addr> = operands()
             .filter(|reference| has_jumps && reference.role != Role::Operand(Usage::Access))
@@ -338,10 +332,9 @@ impl Resolver<'_, '_> {
             .map_or(0, |block| block.flags)
     }
 
-    fn is_surely_tail_call(&self, jump: usize, effects: &[Effect]) -> bool {
-        let through_variable = self.body.instructions[jump]
-            .memory
-            .is_some_and(|slot| slot.usage == Usage::Access);
+    fn is_surely_tail_call(&self, jump: usize, effects: &mut BodyEffects<'_>) -> bool {
+        let through_variable = (self.body.operand_of(&self.body.instructions[jump]))
+            .is_some_and(|slot| slot.role == Role::Operand(Usage::Access));
         let has_labels = !self.words.is_empty()
             || self
                 .sources

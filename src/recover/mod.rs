@@ -5,6 +5,7 @@
 mod blocks;
 mod body;
 mod callees;
+mod effects;
 mod fragments;
 mod frame;
 mod graph;
@@ -16,13 +17,14 @@ mod partition;
 mod ranges;
 mod runtimes;
 mod skip;
+mod starts;
 mod survey;
 mod tables;
 mod values;
 
 use std::borrow::Cow;
 use std::hash::BuildHasher;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
@@ -53,7 +55,7 @@ index_type! {
 pub(crate) struct Function {
     pub(crate) entry: Addr,
     /// The entry's range, then the others by address.
-    pub(crate) ranges: Vec<RangeIndex>,
+    pub(crate) ranges: smallvec::SmallVec<[RangeIndex; 4]>,
     /// Its place in `Program::records`.
     pub(crate) record: Option<usize>,
     /// What is known to prevent a move before the function is looked at closely.
@@ -80,7 +82,7 @@ pub(crate) struct Program<'data> {
     probes: Vec<Addr>,
     dead_ends: FxHashSet<Addr>,
     /// The hash of each name with its function, sorted.
-    by_name: OnceLock<Vec<(u64, FunctionIndex)>>,
+    by_name: Vec<(u64, FunctionIndex)>,
 }
 
 impl<'data> Program<'data> {
@@ -105,7 +107,7 @@ impl<'data> Program<'data> {
                 .collect();
         functions.sort_by_key(|function| function.entry);
         let mut owners = vec![FunctionIndex::new(0); ranges.len()];
-        let mut entries = FxHashMap::default();
+        let mut entries = FxHashMap::with_capacity_and_hasher(functions.len(), FxBuildHasher);
         for (index, function) in functions.iter().enumerate() {
             entries.insert(function.entry, FunctionIndex::new(index));
             for &range in &function.ranges {
@@ -132,15 +134,16 @@ impl<'data> Program<'data> {
             landings: Vec::new(),
             probes: runtimes::probe_sites(file),
             dead_ends: FxHashSet::default(),
-            by_name: OnceLock::new(),
+            by_name: Vec::new(),
         };
-        for (function, reason) in obstacles::find(&program) {
+        let ((obstacles, by_name), (landings, dead_ends)) = rayon::join(
+            || (obstacles::find(&program), program.index_names()),
+            || (obstacles::landings(&program), callees::dead_ends(&program)),
+        );
+        for (function, reason) in obstacles {
             program.functions[function].obstacle.get_or_insert(reason);
         }
-        (program.landings, program.dead_ends) = rayon::join(
-            || obstacles::landings(&program),
-            || callees::dead_ends(&program),
-        );
+        (program.by_name, program.landings, program.dead_ends) = (by_name, landings, dead_ends);
         Ok(program)
     }
 
@@ -212,20 +215,19 @@ impl<'data> Program<'data> {
             .unwrap_or_else(made_up)
     }
 
+    fn index_names(&self) -> Vec<(u64, FunctionIndex)> {
+        let hashes = |function| {
+            let names = self.names(function).iter();
+            names.map(move |name| (FxBuildHasher.hash_one(&**name), function))
+        };
+        let mut by_name: Vec<_> = self.function_indices().flat_map(hashes).collect();
+        by_name.sort_unstable();
+        by_name
+    }
+
     /// The functions with this name or alias. Static functions may share one.
     pub(crate) fn named(&self, name: &str) -> Vec<FunctionIndex> {
-        let hash = |name: &str| FxBuildHasher.hash_one(name);
-        let by_name = self.by_name.get_or_init(|| {
-            let hashes = |function| {
-                self.names(function)
-                    .iter()
-                    .map(move |name| (hash(name), function))
-            };
-            let mut by_name: Vec<_> = self.function_indices().flat_map(hashes).collect();
-            by_name.sort_unstable();
-            by_name
-        });
-        let wanted = hash(name);
+        let (by_name, wanted) = (&self.by_name, FxBuildHasher.hash_one(name));
         let mut found: Vec<FunctionIndex> = by_name
             [by_name.partition_point(|entry| entry.0 < wanted)..]
             .iter()

@@ -48,6 +48,7 @@ pub(super) fn find(program: &Program<'_>) -> Vec<(FunctionIndex, Skip)> {
     {
         let is_entry = symbol.is_function() || symbol.binding != object::elf::STB_LOCAL;
         if is_entry
+            && program.function_with_entry(symbol.address).is_none()
             && let Some(range) = program.range_at(symbol.address)
             && program.ranges[range].span.start != symbol.address
         {

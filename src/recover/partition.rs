@@ -1,16 +1,16 @@
 //! Cutting a function's instructions into blocks: by the address map, or else by disassembly.
 
 use super::Block;
-use super::body::Body;
+use super::body::{Body, Step};
 use super::indirect::Indirect;
 use crate::elf::addr_map::{Record, flag};
 use crate::ids::Span;
 use crate::profile::BlockId;
-use crate::x86::{Flow, Instruction};
+use crate::x86::Flow;
 
 /// The record's blocks, with its ids.
 pub(super) fn from_record(body: &Body<'_>, record: &Record, ranges: &[Span]) -> Vec<Block> {
-    let mut blocks = Vec::new();
+    let mut blocks = Vec::with_capacity(record.ranges.iter().map(|range| range.blocks.len()).sum());
     for mapped in &record.ranges {
         // An empty range holds only empty blocks, which can be counted to any other.
         let range = ranges
@@ -51,7 +51,7 @@ pub(super) fn by_disassembly(body: &Body<'_>, indirect: &Indirect, ranges: &[Spa
     {
         is_target[index] = true;
     }
-    let mut blocks = Vec::new();
+    let mut found = Vec::with_capacity(body.instructions.len() / 3 + 1);
     for (range, &span) in ranges.iter().enumerate() {
         let code = body.within(span);
         let is_target = &is_target[body.index_of(span.start).unwrap_or(0)..];
@@ -71,26 +71,26 @@ pub(super) fn by_disassembly(body: &Body<'_>, indirect: &Indirect, ranges: &[Spa
                 end == code.len(),
             );
             if let (Some(first), Some(last)) = (kept.first(), kept.last()) {
-                let span = Span::new(first.address, last.end());
-                blocks.push(Block {
-                    span,
-                    range,
-                    ..Block::default()
-                });
+                found.push((Span::new(first.address, last.end()), range));
             }
             start = end;
         }
     }
-    blocks
+    let block = |(span, range)| Block {
+        span,
+        range,
+        ..Block::default()
+    };
+    found.into_iter().map(block).collect()
 }
 
 fn without_padding(
-    mut code: &[Instruction],
+    mut code: &[Step],
     is_target: bool,
     is_dead_start: bool,
     ends_range: bool,
-) -> &[Instruction] {
-    while is_dead_start && code.first().is_some_and(Instruction::is_padding) {
+) -> &[Step] {
+    while is_dead_start && code.first().is_some_and(|step| step.flow.is_padding()) {
         code = &code[1..];
     }
     // A no-op that aligns nothing is there for a reason, such as a line to break on.
@@ -107,7 +107,7 @@ fn without_padding(
 
 /// Gives each block its offset in the function's ranges, laid end to end.
 pub(super) fn number_by_offset(blocks: &mut [Block], ranges: &[Span]) {
-    let bases: Vec<u64> = ranges
+    let bases: smallvec::SmallVec<[u64; 2]> = ranges
         .iter()
         .scan(0, |total, range| {
             Some(std::mem::replace(total, *total + range.size()))

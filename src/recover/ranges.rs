@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use object::elf;
+use rayon::prelude::*;
 
 use super::image::{Image, is_plt};
 use crate::elf::addr_map::RawRecord;
@@ -34,10 +35,15 @@ pub(super) fn find<'data>(
     image: &Image<'data>,
     records: &[RawRecord<'_>],
 ) -> Result<Vec<CodeRange<'data>>> {
-    let mut symbols: Vec<&Symbol<'data>> = (image.symbols.iter().chain(&image.dynamic_symbols))
-        .filter(|symbol| names_code(symbol) && image.is_code(symbol.address))
-        .collect();
-    symbols.sort_by_key(|symbol| (symbol.address, preference(symbol)));
+    let mut symbols: Vec<(Addr, &Symbol<'data>)> =
+        (image.symbols.iter().chain(&image.dynamic_symbols))
+            .filter(|symbol| names_code(symbol) && image.is_code(symbol.address))
+            .map(|symbol| (symbol.address, symbol))
+            .collect();
+    symbols.sort_by(|a, b| {
+        a.0.cmp(&b.0)
+            .then_with(|| preference(a.1).cmp(&preference(b.1)))
+    });
     // With a symbol table there is nothing to learn from DWARF, which is slow to walk.
     let mut described = Vec::new();
     if image.symbols.is_empty() && image.file.section(".debug_info").is_some() {
@@ -46,7 +52,7 @@ pub(super) fn find<'data>(
     }
 
     let mut spans: Vec<Span> = (image.frames.fdes.iter().map(|fde| fde.code))
-        .chain(symbols.iter().map(|symbol| symbol.span()))
+        .chain(symbols.iter().map(|(_, symbol)| symbol.span()))
         .chain(
             records
                 .iter()
@@ -59,7 +65,8 @@ pub(super) fn find<'data>(
                 && section.is_some_and(|section| span.end <= section.span.end && !is_plt(section))
         })
         .collect();
-    spans.sort_unstable();
+    // Each source is nearly in order, which this sort makes use of.
+    spans.sort();
 
     let mut ranges: Vec<CodeRange> = Vec::new();
     for span in spans {
@@ -70,13 +77,15 @@ pub(super) fn find<'data>(
             }
             _ => ranges.push(CodeRange {
                 span,
-                names: names_at(span.start, &symbols, &described),
+                names: Vec::new(),
                 overlaps: false,
                 is_outgrown: false,
             }),
         }
     }
     cover_entry_patches(image, &mut ranges);
+    (ranges.par_iter_mut())
+        .for_each(|range| range.names = names_at(range.span.start, &symbols, &described));
     Ok(ranges)
 }
 
@@ -120,18 +129,25 @@ fn preference(symbol: &Symbol<'_>) -> (bool, bool, bool) {
 
 fn names_at<'data>(
     address: Addr,
-    symbols: &[&Symbol<'data>],
+    symbols: &[(Addr, &Symbol<'data>)],
     described: &[(Span, Option<String>)],
 ) -> Vec<Cow<'data, str>> {
     let here = Span::sized(address, 1);
-    let from_symbols = here.select(symbols, |symbol| symbol.address).iter();
+    let from_symbols = here.select(symbols, |(address, _)| *address).iter();
     let from_dwarf = here.select(described, |(span, _)| span.start).iter();
-    let mut seen = rustc_hash::FxHashSet::default();
-    from_symbols
-        .map(|symbol| String::from_utf8_lossy(symbol.name))
+    let mut names: Vec<_> = from_symbols
+        .map(|(_, symbol)| {
+            encoding_rs::UTF_8
+                .decode_without_bom_handling(symbol.name)
+                .0
+        })
         .chain(from_dwarf.filter_map(|(_, name)| name.clone().map(Cow::Owned)))
-        .filter(|name| seen.insert(name.clone()))
-        .collect()
+        .collect();
+    if names.len() > 1 {
+        let mut seen = rustc_hash::FxHashSet::default();
+        names.retain(|name| seen.insert(name.clone()));
+    }
+    names
 }
 
 /// The code that no range covers: padding, linker stubs, and whatever has no known bounds.

@@ -27,6 +27,7 @@ pub(crate) enum Role {
 }
 
 impl Reference {
+    #[inline(always)]
     pub(super) fn operand(instruction: &Instruction, field: Field) -> Self {
         Self {
             instruction: instruction.address,
@@ -38,6 +39,7 @@ impl Reference {
     }
 
     /// The target of a direct call or branch.
+    #[inline(always)]
     pub(super) fn transfer(instruction: &Instruction) -> Option<Self> {
         let (role, target) = match instruction.flow {
             Flow::Call(target) => (Role::Call, target),
@@ -170,6 +172,9 @@ impl Scanner {
                     self.marks[(target - span.start) as usize] |= TARGET
                 }
                 _ => self.references.extend(Reference::transfer(&instruction)),
+            }
+            if instruction.memory.is_none() && instruction.immediate.is_none() {
+                continue;
             }
             for field in instruction.operands() {
                 if image.is_code(field.target) {

@@ -29,6 +29,10 @@ pub(super) fn read_relative(
     limit: Option<Addr>,
 ) -> (Vec<Addr>, Vec<Addr>) {
     let (mut targets, mut overrun) = (Vec::new(), Vec::new());
+    let starts = &program.survey.data_starts;
+    let mut later_starts = starts[starts.partition_point(|&start| start <= base)..]
+        .iter()
+        .peekable();
     for location in (0..)
         .map(|index| base + index * 4)
         .take_while(|&at| Some(at) != limit)
@@ -37,10 +41,10 @@ pub(super) fn read_relative(
             break;
         };
         let is_own = body.index_of(target).is_some() || body.is_end(target);
-        let is_foreign = !body.contains(target) && program.image.is_code(target);
-        let is_referenced =
-            location != base && program.survey.data_starts.binary_search(&location).is_ok();
-        if !is_own && (is_referenced || !is_foreign) {
+        let is_foreign = || !body.contains(target) && program.image.is_code(target);
+        while later_starts.next_if(|&&start| start < location).is_some() {}
+        let is_referenced = later_starts.peek() == Some(&&location);
+        if !is_own && (is_referenced || !is_foreign()) {
             break;
         }
         match is_referenced || !overrun.is_empty() {

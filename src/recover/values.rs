@@ -9,12 +9,12 @@ use gimli::X86_64;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::Image;
 use super::body::Body;
+use super::effects::BodyEffects;
 use crate::elf::eh_frame::Cfa;
 use crate::ids::Addr;
 use crate::x86::Flow;
-use crate::x86::effects::{Effect, Effects, Gpr, Gprs, Memory, Operand};
+use crate::x86::effects::{Effect, Gpr, Gprs, Memory, Operand};
 
 /// Bounds the work for each instruction. Real functions stay far below it.
 const MAX_FACTS: usize = 512;
@@ -62,7 +62,7 @@ enum Place {
 }
 
 /// Sorted. Most places hold nothing of interest and are left out.
-type State = Vec<(Place, Fact)>;
+type State = SmallVec<[(Place, Fact); 2]>;
 
 #[derive(Default)]
 pub(super) struct Findings {
@@ -72,24 +72,22 @@ pub(super) struct Findings {
     pub(super) computed_with: BTreeSet<usize>,
 }
 
-pub(super) fn effects(image: &Image<'_>, body: &Body<'_>) -> Vec<Effect> {
-    let mut decoder = Effects::new();
-    let mut effects = Vec::with_capacity(body.instructions.len());
-    for &range in &body.ranges {
-        effects.extend(decoder.of(image.bytes(range), range.start));
-    }
-    effects
-}
-
 /// `sources` must be sorted by instruction.
-pub(super) fn follow(body: &Body<'_>, effects: &[Effect], sources: &[Source]) -> Findings {
+pub(super) fn follow(
+    body: &Body<'_>,
+    effects: &mut BodyEffects<'_>,
+    sources: &[Source],
+) -> Findings {
+    if sources.is_empty() {
+        return Findings::default();
+    }
     let mut is_leader = body.is_target.clone();
     for &target in sources.iter().flat_map(|source| &source.leads_to) {
         is_leader[target] = true;
     }
     for (index, instruction) in body.instructions.iter().enumerate().skip(1) {
         is_leader[index] |=
-            body.instructions[index - 1].flow.is_barrier() && !instruction.is_padding();
+            body.instructions[index - 1].flow.is_barrier() && !instruction.flow.is_padding();
     }
     let run_start = |index| (0..=index).rev().find(|&at| is_leader[at]).unwrap_or(0);
     let mut hubs: BTreeMap<&[usize], usize> = BTreeMap::new();
@@ -159,9 +157,9 @@ fn merge(into: &mut State, from: &State) -> bool {
     into.len() != before
 }
 
-struct Follower<'a, 'data> {
+struct Follower<'a, 'data, 'code> {
     body: &'a Body<'data>,
-    effects: &'a [Effect],
+    effects: &'a mut BodyEffects<'code>,
     sources: &'a [Source],
     is_leader: Vec<bool>,
     states: FxHashMap<usize, State>,
@@ -174,7 +172,7 @@ struct Follower<'a, 'data> {
     findings: Findings,
 }
 
-impl Follower<'_, '_> {
+impl Follower<'_, '_, '_> {
     fn reach(&mut self, leader: usize, state: &State) {
         if !state.is_empty() && merge(self.states.entry(leader).or_default(), state) {
             self.pending.insert(leader);
@@ -187,10 +185,17 @@ impl Follower<'_, '_> {
             if index != leader && self.is_leader[index] {
                 return self.reach(index, &state);
             }
-            self.step(index, &mut state);
+            // With nothing known, only a source or a jump can add anything.
+            if !state.is_empty()
+                || instruction.flow == Flow::IndirectJump
+                || self.sources_in(index).next().is_some()
+            {
+                self.step(index, &mut state);
+            }
             let other_way = match instruction.flow {
+                _ if state.is_empty() => None,
                 Flow::Branch(_, target) => Some(target),
-                _ if instruction.is_call() => (self.body.frame.as_ref())
+                _ if instruction.flow.is_call() => (self.body.frame.as_ref())
                     .and_then(|frame| frame.call_sites_over(instruction.span()).first()?.pad),
                 _ => None,
             };
@@ -204,7 +209,7 @@ impl Follower<'_, '_> {
     }
 
     fn step(&mut self, index: usize, state: &mut State) {
-        match self.effects[index] {
+        match self.effects.of(index) {
             Effect::Move {
                 to,
                 from,
@@ -236,14 +241,14 @@ impl Follower<'_, '_> {
             }
             Effect::Jump(operand) => self.jump(index, operand, state),
             // A callee that the compiler can see may be known to keep a table's address.
-            Effect::Call => state.retain(|&(place, fact)| match (place, fact) {
+            Effect::Call => state.retain(|&mut (place, fact)| match (place, fact) {
                 (Place::Register(register), Fact::Table(_)) => register != Gpr::RAX,
                 (Place::Register(register), _) => !Gprs::CALLER_SAVED.contains(register),
                 _ => true,
             }),
             Effect::Other { registers, memory } => {
                 let slot = memory.and_then(|memory| self.slot(index, memory));
-                state.retain(|&(place, _)| match place {
+                state.retain(|&mut (place, _)| match place {
                     Place::Register(register) => !registers.contains(register),
                     _ => Some(place) != slot,
                 });
@@ -300,14 +305,18 @@ impl Follower<'_, '_> {
         }
     }
 
-    /// What the constant `value` in an instruction may be.
-    fn constant(&self, index: usize, value: u64) -> Facts {
+    fn sources_in(&self, index: usize) -> impl Iterator<Item = usize> {
         let first = self
             .sources
             .partition_point(|source| source.instruction < index);
-        let own = (first..self.sources.len())
-            .take_while(|&number| self.sources[number].instruction == index);
-        own.filter(|&number| self.sources[number].target.0 == value)
+        (first..self.sources.len())
+            .take_while(move |&number| self.sources[number].instruction == index)
+    }
+
+    /// What the constant `value` in an instruction may be.
+    fn constant(&self, index: usize, value: u64) -> Facts {
+        self.sources_in(index)
+            .filter(|&number| self.sources[number].target.0 == value)
             .map(|number| match self.sources[number].kind {
                 SourceKind::Label => Fact::Code(number),
                 _ => Fact::Table(self.sources[number].same_as),

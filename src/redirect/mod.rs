@@ -112,21 +112,14 @@ impl Redirects {
     }
 
     fn claim_code(&mut self, plan: &Plan<'_>, code: &Code) {
-        let unreached: Vec<Vec<_>> = plan
-            .functions
-            .par_iter()
-            .map(|plan| plan.unreached_copies().collect())
-            .collect();
-        for ((plan, function), unreached) in
-            plan.functions.iter().zip(&code.functions).zip(unreached)
-        {
+        for (plan, function) in plan.functions.iter().zip(&code.functions) {
             self.claim(
                 ClaimKind::Function,
                 plan.graph.ranges[0].start,
                 function.entry(),
                 0,
             );
-            for copy in unreached {
+            for &copy in &plan.unreached {
                 let old = plan.graph.blocks[plan.copies[copy].block].span.start;
                 let new = function.address_of(Label::Start(copy));
                 self.claim(ClaimKind::Block, old, new, 0);

@@ -1,6 +1,6 @@
 //! Stale profiles: from a profile for an earlier build to a profile for this one.
 //!
-//! [`stamp`] stores each function's [`Shape`] in a new profile. [`adapt`] compares those with the
+//! [`stamper`] stores each function's [`Shape`] in a new profile. [`adapt`] compares those with the
 //! binary: an unchanged function keeps its entry, and a changed one has its blocks matched
 //! (`blocks`), its counts carried over (`counts`) and its layout made afresh.
 
@@ -25,7 +25,7 @@ use crate::layout;
 use crate::measure::{Evidence, FunctionCounts, Measurements};
 use crate::plan::{Declined, Refusal, Warnings, match_functions};
 use crate::profile::{BlockId, CopyId, FunctionProfile, Profile};
-use crate::recover::{FunctionIndex, Program};
+use crate::recover::{FunctionIndex, Graph, Program};
 
 /// How well a profile from another build fits. Weights are sums of the old block counts.
 #[derive(Default)]
@@ -51,18 +51,28 @@ fn weigher(profile: &Profile) -> impl Fn(&FunctionProfile) -> u64 + use<> {
     }
 }
 
-/// Adds the hashes by which a later build is recognised to a profile just made for `program`.
-pub(crate) fn stamp(program: &Program<'_>, profile: &mut Profile) -> Result<()> {
-    let functions = entry_functions(program, profile)?;
-    (profile.functions.par_iter_mut().zip(functions)).for_each(|(entry, function)| {
-        if let Some(graph) = function.and_then(|function| program.graph(function).ok()) {
-            entry.blocks = Shape::of(program, &graph).to_stored();
-            let hashes = shape::llvm_hashes(&graph).filter(|_| graph.has_compiler_ids);
-            let ids = graph.blocks.iter().map(|block| block.id);
-            entry.hashes = ids.zip(hashes.into_iter().flatten()).collect();
+/// Begins the entries of a new profile with the hashes by which a later build is recognised.
+pub(crate) fn stamper<'a>(
+    program: &'a Program<'_>,
+) -> impl Fn(&Graph) -> FunctionProfile + Sync + 'a {
+    // Most functions are called from many places.
+    let entries = program.functions.par_iter().map(|function| function.entry);
+    let names: Vec<_> = entries
+        .map(|entry| (entry, shape::name_hash(program, entry)))
+        .collect();
+    let names = FxHashMap::from_iter(names);
+    move |graph| {
+        let name_hash = |target| {
+            (names.get(&target).copied()).unwrap_or_else(|| shape::name_hash(program, target))
+        };
+        let hashes = shape::llvm_hashes(graph).filter(|_| graph.has_compiler_ids);
+        let ids = graph.blocks.iter().map(|block| block.id);
+        FunctionProfile {
+            blocks: Shape::with_names(program, graph, &name_hash).to_stored(),
+            hashes: ids.zip(hashes.into_iter().flatten()).collect(),
+            ..FunctionProfile::default()
         }
-    });
-    Ok(())
+    }
 }
 
 /// For a profile that `layout` made, in which each entry names just one function.
@@ -141,7 +151,7 @@ pub(crate) fn adapt<'a>(
     let mut adapted = Profile {
         functions: named.functions.clone(),
         warnings: profile.warnings.clone(),
-        bypasses_plt: profile.bypasses_plt,
+        requests: profile.requests,
         // Hashes say more than a build id can.
         build_id: (profile.build_id.clone()).filter(|_| !profile.functions.iter().all(has_hashes)),
         ..Profile::default()
@@ -263,7 +273,10 @@ fn lay_out(
         functions: counts.into_iter().flatten().collect(),
         ..Measurements::new(Evidence::Exact)
     };
-    let profile = layout::lay_out(program, &[measurements], false)?.profile;
+    let profile = layout::lay_out(program, &[measurements], false, &|_| {
+        FunctionProfile::default()
+    })?
+    .profile;
     if profile.functions.is_empty() {
         return Ok(FxHashMap::default());
     }

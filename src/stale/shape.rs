@@ -1,7 +1,5 @@
 //! A function as a list of content hashes and edges, which no address or layout affects.
 
-use std::borrow::Cow;
-
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -40,13 +38,22 @@ pub(crate) struct Node {
 
 impl Shape {
     pub(crate) fn of(program: &Program<'_>, graph: &Graph<'_>) -> Self {
+        Self::with_names(program, graph, &|target| name_hash(program, target))
+    }
+
+    /// `names` must answer as [`name_hash`] does.
+    pub(super) fn with_names(
+        program: &Program<'_>,
+        graph: &Graph<'_>,
+        names: &dyn Fn(Addr) -> u64,
+    ) -> Self {
         let mut jumps: Vec<_> = (graph.tables.iter().enumerate())
             .flat_map(|(number, table)| table.jumps.iter().map(move |&jump| (jump, number)))
             .collect();
         jumps.sort_unstable();
         let node = |block: &Block| Node {
             id: block.id,
-            hash: code_hash(program, graph, block),
+            hash: code_hash(program, block, callees(program, graph, block, names)),
             successors: ordered_successors(graph, block, &jumps),
         };
         Self {
@@ -232,7 +239,7 @@ fn from_llvm_hash(hash: u64) -> u64 {
     (operands | 1) << 48 | neighbours << 32 | opcodes << 16
 }
 
-fn code_hash(program: &Program<'_>, graph: &Graph<'_>, block: &Block) -> u64 {
+fn code_hash(program: &Program<'_>, block: &Block, callees: u64) -> u64 {
     let image = &program.image;
     let code = digest(image.bytes(block.span), image.file.is_fixed_address());
     // A condition and its inverse differ in the lowest bit.
@@ -241,7 +248,6 @@ fn code_hash(program: &Program<'_>, graph: &Graph<'_>, block: &Block) -> u64 {
         Some(_) => tests | 1 << 8,
         None => tests,
     });
-    let callees = callees(program, graph, block);
     if code.exact == 0 && tests == 0 && callees == 0 {
         return 0;
     }
@@ -251,8 +257,19 @@ fn code_hash(program: &Program<'_>, graph: &Graph<'_>, block: &Block) -> u64 {
         | callees & field::CALLEES
 }
 
-fn callees(program: &Program<'_>, graph: &Graph<'_>, block: &Block) -> u64 {
-    let calls = block.span.select(&graph.calls, |call| call.span.start);
+/// A hash of the name of what lies at `target`.
+pub(super) fn name_hash(program: &Program<'_>, target: Addr) -> u64 {
+    let name = symbol_at(program, target).unwrap_or_default();
+    mix_bytes(1, without_hashes(&name).as_bytes())
+}
+
+fn callees(
+    program: &Program<'_>,
+    graph: &Graph<'_>,
+    block: &Block,
+    names: &dyn Fn(Addr) -> u64,
+) -> u64 {
+    let calls = graph.calls_of(block);
     // Such a jump is how moved code keeps the way on behind a call that should not return.
     let is_guard = |jump: Span| {
         let before = program
@@ -272,10 +289,7 @@ fn callees(program: &Program<'_>, graph: &Graph<'_>, block: &Block) -> u64 {
         .iter()
         .filter_map(|it| it.target.or_else(|| slot(it.span)));
     let targets = called.chain(tail_calls);
-    targets.fold(0, |hash, target| {
-        let name = symbol_at(program, target).unwrap_or(Cow::Borrowed(""));
-        mix_bytes(mix(hash, 1), without_hashes(&name).as_bytes())
-    })
+    targets.fold(0, |hash, target| mix(hash, names(target)))
 }
 
 /// A hash of code that agrees only if the layout does too, for which no graph is needed.

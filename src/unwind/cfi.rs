@@ -5,6 +5,7 @@ use gimli::{DwCfa, Register, X86_64, constants};
 use crate::elf::eh_frame::{Cfa, Row, Rule};
 use crate::elf::{write_sleb, write_uleb};
 use crate::emit::{PartCode, PieceKind};
+use crate::ids::{Addr, Span};
 use crate::plan::Probes;
 use crate::recover::Frame;
 
@@ -22,19 +23,23 @@ pub(crate) const CIE_PROGRAM: [u8; 5] = [
 pub(crate) fn program_for(frame: &Frame<'_>, part: &PartCode, probes: &Probes) -> Vec<u8> {
     let initial = Row::at_entry();
     let mut writer = Writer::new(&initial);
+    // The old addresses at which the writer's row holds.
+    let mut current = Span::default();
     for piece in part.pieces.iter().filter(|piece| piece.size > 0) {
         let states = piece.states();
-        let rows = frame.rows[frame.row_index(states.start)..]
-            .iter()
-            .enumerate();
-        for (_, (start, row)) in
-            rows.take_while(|(index, (start, _))| *index == 0 || *start < states.end)
-        {
-            writer.change(
-                piece.offset
-                    + (*start.max(&states.start) - states.start).min(piece.size.into()) as u32,
-                row,
-            );
+        let mut at = states.start;
+        while at < states.end {
+            if !current.contains(at) {
+                let index = frame.row_index(at);
+                let (start, row) = &frame.rows[index];
+                let end = frame
+                    .rows
+                    .get(index + 1)
+                    .map_or(Addr(u64::MAX), |next| next.0);
+                current = Span::new(*start, end);
+                writer.change(piece.offset + (at - states.start) as u32, row);
+            }
+            at = current.end;
         }
         if let PieceKind::Probe(index) = piece.kind
             && let code = probes.list[index as usize].code
@@ -95,6 +100,9 @@ impl<'a, 'data> Writer<'a, 'data> {
         }
         if old.args_size != row.args_size {
             self.op(constants::DW_CFA_GNU_args_size, &[row.args_size]);
+        }
+        if old.rules == row.rules {
+            return;
         }
         let rule_in = |row: &Row<'data>, register| {
             row.rules

@@ -23,28 +23,28 @@ pub(super) fn feeds_jump(code: &Code<'_>, start: Addr) -> bool {
             continue;
         }
         let holds = |operand| matches!(operand, Operand::Register(it) if holders.contains(&it));
-        let written = match effects.of(code.bytes(instruction.span()), address).next() {
-            Some(Effect::Jump(operand)) if holds(operand) => return true,
-            Some(Effect::Move {
+        let written = match effects.of(code.bytes(instruction.span()), address) {
+            Effect::Jump(operand) if holds(operand) => return true,
+            Effect::Move {
                 to,
                 from,
                 conditional,
                 ..
-            }) => Some((to, holds(from) || conditional && holds(to))),
-            Some(Effect::Add { to, from }) => Some((to, holds(to) || holds(from))),
-            Some(Effect::LoadAddress { to, from }) => {
+            } => Some((to, holds(from) || conditional && holds(to))),
+            Effect::Add { to, from } => Some((to, holds(to) || holds(from))),
+            Effect::LoadAddress { to, from } => {
                 let mut parts = from.base.into_iter().chain(from.index);
                 Some((Operand::Register(to), parts.any(|it| holders.contains(&it))))
             }
-            Some(Effect::Other { registers, .. }) => {
+            Effect::Other { registers, .. } => {
                 holders.retain(|&it| !registers.contains(it));
                 None
             }
-            Some(Effect::Call) => {
+            Effect::Call => {
                 holders.retain(|&it| !Gprs::CALLER_SAVED.contains(it));
                 None
             }
-            Some(Effect::Jump(_)) | None => None,
+            Effect::Jump(_) => None,
         };
         if let Some((Operand::Register(register), is_derived)) = written {
             match is_derived || address == start {

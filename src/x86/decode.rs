@@ -1,7 +1,6 @@
 //! Instructions, reduced to what moving them needs: length, control flow and address operands.
 
-use iced_x86::{Code, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
-
+use super::template::Template;
 use crate::ids::{Addr, Span};
 
 #[derive(Clone, Copy, Debug)]
@@ -72,6 +71,18 @@ pub(crate) enum Usage {
 }
 
 impl Flow {
+    pub(crate) fn is_padding(self) -> bool {
+        matches!(self, Flow::Nop | Flow::Breakpoint)
+    }
+
+    pub(crate) fn is_call(self) -> bool {
+        matches!(self, Flow::Call(_) | Flow::IndirectCall)
+    }
+
+    pub(crate) fn is_trap(self) -> bool {
+        matches!(self, Flow::Trap | Flow::Breakpoint)
+    }
+
     /// Whether the next instruction in memory can never follow this one.
     pub(crate) fn is_barrier(self) -> bool {
         matches!(
@@ -100,15 +111,15 @@ impl Instruction {
     }
 
     pub(crate) fn is_padding(&self) -> bool {
-        matches!(self.flow, Flow::Nop | Flow::Breakpoint)
+        self.flow.is_padding()
     }
 
     pub(crate) fn is_call(&self) -> bool {
-        matches!(self.flow, Flow::Call(_) | Flow::IndirectCall)
+        self.flow.is_call()
     }
 
     pub(crate) fn is_trap(&self) -> bool {
-        matches!(self.flow, Flow::Trap | Flow::Breakpoint)
+        self.flow.is_trap()
     }
 
     /// Where a direct call or branch has its displacement, if that has 32 bits.
@@ -118,16 +129,16 @@ impl Instruction {
     }
 
     /// The operands that hold, or may hold, an address.
-    pub(crate) fn operands(&self) -> impl Iterator<Item = Field> {
+    #[inline(always)]
+    pub(crate) fn operands(&self) -> impl Iterator<Item = Field> + use<> {
         self.memory.into_iter().chain(self.immediate)
     }
 }
 
 /// Decodes one instruction after another. An invalid one counts as one byte.
 pub(crate) struct Decoder<'code> {
-    decoder: iced_x86::Decoder<'code>,
-    current: iced_x86::Instruction,
     code: &'code [u8],
+    address: Addr,
     /// The absolute values that count as addresses; empty in position-independent code.
     absolute: Span,
 }
@@ -135,138 +146,28 @@ pub(crate) struct Decoder<'code> {
 impl<'code> Decoder<'code> {
     pub(crate) fn new(code: &'code [u8], address: Addr, absolute: Span) -> Self {
         Self {
-            decoder: iced_x86::Decoder::with_ip(64, code, address.0, DecoderOptions::NONE),
-            current: iced_x86::Instruction::default(),
             code,
+            address,
             absolute,
         }
-    }
-
-    fn flow(&self, position: usize) -> Flow {
-        let raw = &self.current;
-        let target = || Addr(raw.near_branch_target());
-        match raw.flow_control() {
-            _ if raw.is_invalid() || raw.memory_base() == Register::EIP => Flow::Invalid,
-            FlowControl::Next => match raw.mnemonic() {
-                Mnemonic::Nop => Flow::Nop,
-                Mnemonic::Hlt => Flow::Trap,
-                _ => Flow::Next,
-            },
-            FlowControl::Call if raw.is_call_near() => Flow::Call(target()),
-            // `syscall` and its kin come back to the next instruction.
-            FlowControl::Call => Flow::Next,
-            FlowControl::IndirectCall => Flow::IndirectCall,
-            FlowControl::IndirectBranch => Flow::IndirectJump,
-            FlowControl::Return => Flow::Return,
-            FlowControl::Exception => Flow::Trap,
-            FlowControl::Interrupt if raw.code() == Code::Int3 => Flow::Breakpoint,
-            FlowControl::Interrupt => Flow::Next,
-            FlowControl::XbeginXabortXend => match raw.code() {
-                Code::Xbegin_rel32 => Flow::Branch(Some(Condition::Transaction), target()),
-                Code::Xbegin_rel16 => Flow::Invalid,
-                _ => Flow::Next,
-            },
-            FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
-                let bytes = &self.code[position..position + raw.len()];
-                let near = raw.is_jmp_near() || raw.is_jcc_near();
-                let condition = match *bytes {
-                    [.., opcode, _, _, _, _] if raw.is_jcc_near() => {
-                        Some(Condition::Flags(opcode & 15))
-                    }
-                    _ if near => None,
-                    [_, _, _, _, _, ..] | [] | [_] => return Flow::Invalid,
-                    [.., 0xeb, _] => None,
-                    [.., opcode @ 0x70..=0x7f, _] => Some(Condition::Flags(opcode & 15)),
-                    [ref prefixes @ .., opcode, _] => Some(Condition::Counter {
-                        opcode,
-                        uses_ecx: prefixes.contains(&0x67),
-                    }),
-                };
-                Flow::Branch(condition, target())
-            }
-        }
-    }
-
-    fn memory_field(&self) -> Option<Field> {
-        let raw = &self.current;
-        let target = Addr(raw.memory_displacement64());
-        let relative = raw.memory_base() == Register::RIP;
-        let absolute = || {
-            self.absolute.contains(target)
-                && raw.memory_displ_size() >= 4
-                && !matches!(raw.segment_prefix(), Register::FS | Register::GS)
-        };
-        if !relative && !absolute() {
-            return None;
-        }
-        let offsets = self.decoder.get_constant_offsets(raw);
-        let has_register =
-            raw.memory_base() != Register::None || raw.memory_index() != Register::None;
-        Some(Field {
-            target,
-            offset: offsets.displacement_offset() as u8,
-            kind: match offsets.displacement_size() {
-                _ if relative => FieldKind::Relative,
-                8 => FieldKind::Absolute64,
-                _ => FieldKind::Absolute32,
-            },
-            usage: match raw.mnemonic() {
-                _ if has_register && !relative => Usage::Indexed,
-                Mnemonic::Lea => Usage::Value,
-                _ => Usage::Access,
-            },
-        })
-    }
-
-    fn immediate_field(&self) -> Option<Field> {
-        let raw = &self.current;
-        let last = raw
-            .op_count()
-            .checked_sub(1)
-            .filter(|_| !self.absolute.is_empty())?;
-        let kind = match raw.op_kind(last) {
-            OpKind::Immediate32 | OpKind::Immediate32to64 => FieldKind::Absolute32,
-            OpKind::Immediate64 => FieldKind::Absolute64,
-            _ => return None,
-        };
-        let target = Addr(raw.immediate(last));
-        self.absolute.contains(target).then(|| Field {
-            target,
-            offset: self.decoder.get_constant_offsets(raw).immediate_offset() as u8,
-            kind,
-            usage: Usage::Value,
-        })
     }
 }
 
 impl Iterator for Decoder<'_> {
     type Item = Instruction;
 
+    #[inline(always)]
     fn next(&mut self) -> Option<Instruction> {
-        if !self.decoder.can_decode() {
+        if self.code.is_empty() {
             return None;
         }
-        let (address, position) = (Addr(self.decoder.ip()), self.decoder.position());
-        self.decoder.decode_out(&mut self.current);
-        let mut instruction = Instruction {
-            address,
-            length: self.current.len() as u8,
-            flow: self.flow(position),
-            memory: None,
-            immediate: None,
-        };
-        match instruction.flow {
-            Flow::Invalid => {
-                instruction.length = 1;
-                self.decoder.set_position(position + 1).ok()?;
-                self.decoder.set_ip(instruction.end().0);
-            }
-            Flow::Next | Flow::IndirectCall | Flow::IndirectJump => {
-                instruction.memory = self.memory_field();
-                instruction.immediate = self.immediate_field();
-            }
-            _ => {}
-        }
+        let template = Template::of(self.code);
+        let instruction = template.filled(
+            self.code.split_off(..template.length())?,
+            self.address,
+            self.absolute,
+        );
+        self.address = instruction.end();
         Some(instruction)
     }
 }

@@ -32,8 +32,13 @@ pub(crate) fn mix(hash: u64, value: u64) -> u64 {
 
 pub(crate) fn mix_bytes(hash: u64, bytes: &[u8]) -> u64 {
     bytes.chunks(8).fold(hash, |hash, chunk| {
-        let word = chunk.iter().fold(0, |word, &b| word << 8 | u64::from(b));
-        mix(hash, word)
+        let short = || chunk.iter().fold(0, |word, &b| word << 8 | u64::from(b));
+        mix(
+            hash,
+            chunk
+                .try_into()
+                .map_or_else(|_| short(), u64::from_be_bytes),
+        )
     })
 }
 
@@ -55,7 +60,7 @@ pub(crate) fn digest(code: &[u8], is_fixed_address: bool) -> Digest {
             raw = Decoder::new(64, stored, DecoderOptions::NONE).decode();
         }
         buffer[..stored.len()].copy_from_slice(stored);
-        let fields = decoder.get_constant_offsets(&raw);
+        let fields = || decoder.get_constant_offsets(&raw);
         let mut erase = |offset: usize, size: usize| buffer[offset..offset + size].fill(0);
 
         let (name, is_move) = MNEMONICS[raw.mnemonic() as usize];
@@ -66,7 +71,7 @@ pub(crate) fn digest(code: &[u8], is_fixed_address: bool) -> Digest {
             } else if raw.op_kind(operand) == OpKind::Memory {
                 let mut offset = raw.memory_displacement64();
                 if raw.memory_base() == Register::RIP || is_address(offset) {
-                    erase(fields.displacement_offset(), fields.displacement_size());
+                    erase(fields().displacement_offset(), fields().displacement_size());
                     offset = u64::MAX;
                 }
                 if !is_in_frame(&raw) {
@@ -74,7 +79,7 @@ pub(crate) fn digest(code: &[u8], is_fixed_address: bool) -> Digest {
                 }
             } else if let Ok(mut value) = raw.try_immediate(operand) {
                 if is_address(value) {
-                    erase(fields.immediate_offset(), fields.immediate_size());
+                    erase(fields().immediate_offset(), fields().immediate_size());
                     value = u64::MAX;
                 }
                 (operation, has_data) = (mix(operation, value), true);

@@ -85,11 +85,10 @@ impl Effects {
         Self(InstructionInfoFactory::new())
     }
 
-    /// The effect of each instruction in `code`, which must be valid throughout.
-    pub(crate) fn of(&mut self, code: &[u8], address: Addr) -> impl Iterator<Item = Effect> {
-        Decoder::with_ip(64, code, address.0, DecoderOptions::NONE)
-            .into_iter()
-            .map(|raw| tracked(&raw).unwrap_or_else(|| self.overwritten(&raw)))
+    /// The effect of the valid instruction that starts `code`.
+    pub(crate) fn of(&mut self, code: &[u8], address: Addr) -> Effect {
+        let raw = Decoder::with_ip(64, code, address.0, DecoderOptions::NONE).decode();
+        tracked(&raw).unwrap_or_else(|| self.overwritten(&raw))
     }
 
     fn overwritten(&mut self, raw: &iced_x86::Instruction) -> Effect {

@@ -2,6 +2,8 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, RflagsBits};
 
+use super::memo::{Form, Memo};
+
 /// A set of status flags.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Flags(u8);
@@ -37,38 +39,85 @@ pub(crate) struct FlagUse {
     overwritten: Flags,
 }
 
-impl FlagUse {
-    /// By the calling convention, no flag passes into or through a call.
-    pub(crate) fn of(code: &[u8]) -> Self {
-        let mut usage = Self::default();
-        let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
-        let mut raw = Instruction::default();
-        let mut may_have_left = false;
-        while decoder.can_decode() && usage.overwritten != Flags::ALL {
-            decoder.decode_out(&mut raw);
-            let read = Flags::of(raw.rflags_read()).without(usage.overwritten);
-            usage.read = usage.read.with(read);
-            let overwritten = match raw.flow_control() {
-                FlowControl::Call if raw.is_call_near() => Flags::ALL,
-                FlowControl::IndirectCall => Flags::ALL,
-                FlowControl::Next if !may_keep_flags(&raw) => Flags::of(raw.rflags_modified()),
-                FlowControl::Next | FlowControl::Call | FlowControl::Interrupt => Flags::NONE,
-                _ => {
-                    may_have_left = true;
-                    Flags::NONE
-                }
+/// What one instruction does with the flags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Step {
+    length: usize,
+    read: Flags,
+    overwritten: Flags,
+    may_leave: bool,
+}
+
+static STEPS: Memo = Memo::new();
+
+impl Step {
+    #[inline(always)]
+    fn first_in(code: &[u8]) -> Self {
+        let form = Form::of(code);
+        let known = form.and_then(|form| Some(STEPS.recall(form)? + form.rex_size));
+        if let Some(bits) = known.filter(|bits| (bits & 15) as usize <= code.len()) {
+            return Self {
+                length: bits as usize & 15,
+                read: Flags::of(bits >> 4),
+                overwritten: Flags::of(bits >> 12),
+                may_leave: bits >> 20 != 0,
             };
+        }
+        Self::learn(code, form)
+    }
+
+    #[inline(never)]
+    fn learn(code: &[u8], form: Option<Form>) -> Self {
+        let raw = Decoder::new(64, code, DecoderOptions::NONE).decode();
+        let step = Self::of(&raw);
+        // What a shift does depends on its count, which is no part of the form.
+        if let Some(form) = form.filter(|_| !raw.is_invalid() && !is_shift(&raw)) {
+            let flags = u32::from(step.read.0) << 4 | u32::from(step.overwritten.0) << 12;
+            STEPS.remember(
+                form,
+                (step.length as u32 - form.rex_size) | flags | u32::from(step.may_leave) << 20,
+            );
+        }
+        step
+    }
+
+    /// By the calling convention, no flag passes into or through a call.
+    fn of(raw: &Instruction) -> Self {
+        let overwritten = match raw.flow_control() {
+            FlowControl::Call if raw.is_call_near() => Some(Flags::ALL),
+            FlowControl::IndirectCall => Some(Flags::ALL),
+            FlowControl::Next if !may_keep_flags(raw) => Some(Flags::of(raw.rflags_modified())),
+            FlowControl::Next | FlowControl::Call | FlowControl::Interrupt => Some(Flags::NONE),
+            _ => None,
+        };
+        Self {
+            length: raw.len(),
+            read: Flags::of(raw.rflags_read()),
+            overwritten: overwritten.unwrap_or_default(),
+            may_leave: overwritten.is_none(),
+        }
+    }
+}
+
+impl FlagUse {
+    pub(crate) fn of(mut code: &[u8]) -> Self {
+        let mut usage = Self::default();
+        let mut may_have_left = false;
+        while !code.is_empty() && usage.overwritten != Flags::ALL {
+            let step = Step::first_in(code);
+            usage.read = usage.read.with(step.read.without(usage.overwritten));
+            may_have_left |= step.may_leave;
             if !may_have_left {
-                usage.overwritten = usage.overwritten.with(overwritten);
+                usage.overwritten = usage.overwritten.with(step.overwritten);
             }
+            code = &code[step.length..];
         }
         usage
     }
 
     /// Whether the code's first instruction reads a flag.
     pub(crate) fn is_first_a_reader(code: &[u8]) -> bool {
-        let first = Decoder::new(64, code, DecoderOptions::NONE).decode();
-        Flags::of(first.rflags_read()) != Flags::NONE
+        Step::first_in(code).read != Flags::NONE
     }
 
     /// The flags that are needed before the code, given those that are needed after it.
@@ -79,18 +128,31 @@ impl FlagUse {
 
 /// A shift by `cl` and a repeated comparison change nothing when their count is zero.
 fn may_keep_flags(raw: &Instruction) -> bool {
-    use Mnemonic::*;
-    match raw.mnemonic() {
-        Shl | Sal | Shr | Sar | Rol | Ror | Rcl | Rcr | Shld | Shrd => {
-            raw.op_kind(raw.op_count() - 1) == OpKind::Register
-        }
-        _ => raw.is_string_instruction() && (raw.has_repe_prefix() || raw.has_repne_prefix()),
+    match is_shift(raw) {
+        true => raw.op_kind(raw.op_count() - 1) == OpKind::Register,
+        false => raw.is_string_instruction() && (raw.has_repe_prefix() || raw.has_repne_prefix()),
     }
+}
+
+fn is_shift(raw: &Instruction) -> bool {
+    use Mnemonic::*;
+    matches!(
+        raw.mnemonic(),
+        Shl | Sal | Shr | Sar | Rol | Ror | Rcl | Rcr | Shld | Shrd
+    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_remembered_form_uses_the_flags_as_the_full_decoder_has_it() {
+        for code in super::super::memo::examples() {
+            let raw = Decoder::new(64, &code, DecoderOptions::NONE).decode();
+            assert_eq!(Step::first_in(&code), Step::of(&raw), "{code:x?}");
+        }
+    }
 
     #[test]
     fn only_a_certain_write_ends_the_life_of_a_flag() {

@@ -6,7 +6,9 @@ pub(crate) mod effects;
 pub(crate) mod encode;
 pub(crate) mod flags;
 pub(crate) mod leaf;
+mod memo;
 pub(crate) mod probe;
+mod template;
 mod text;
 
 pub(crate) use decode::{Condition, Decoder, Field, FieldKind, Flow, Instruction, Usage};
@@ -29,5 +31,6 @@ pub(crate) fn checks_split_stack(code: &[u8]) -> bool {
 
 /// Whether the code may hold a `syscall` instruction.
 pub(crate) fn may_call_system(code: &[u8]) -> bool {
-    code.windows(2).any(|pair| pair == [0x0f, 0x05])
+    let pairs = code.iter().zip(code.get(1..).unwrap_or_default());
+    pairs.fold(false, |found, pair| found | (pair == (&0x0f, &0x05)))
 }

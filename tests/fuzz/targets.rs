@@ -105,7 +105,9 @@ fn with_directory_hash(file: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn measurements(input: &[u8]) {
-    if let Ok((profile, summary)) = make_profile(Path::new("subject"), &[saved(input)]) {
+    if let Ok((profile, summary)) =
+        make_profile(Path::new("subject"), &[saved(input)], &Default::default())
+    {
         drop(summary.to_string());
         apply_to_subject(&profile);
     }

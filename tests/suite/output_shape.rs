@@ -26,6 +26,10 @@ pub fn trials() -> Vec<Trial> {
         ),
         trial("output_shape::symbols_and_sections", symbols_and_sections),
         trial(
+            "output_shape::hot_targets_start_lines",
+            hot_targets_start_lines,
+        ),
+        trial(
             "output_shape::poison_catches_old_code",
             poison_catches_old_code,
         ),
@@ -33,7 +37,9 @@ pub fn trials() -> Vec<Trial> {
     for linker in ["bfd", "lld", "mold"] {
         for mode in ["pie", "fixed", "static", "static-pie", "shared"] {
             let name = format!("output_shape::other_tools::{linker}-{mode}");
-            trials.push(trial(name, move |dir| other_tools(dir, linker, mode)));
+            trials.push(trial(name, move |dir| {
+                other_tools(dir, linker, mode, false)
+            }));
         }
     }
     for (linker, mode) in [
@@ -42,6 +48,8 @@ pub fn trials() -> Vec<Trial> {
         ("mold", "static-pie"),
         ("bfd", "static"),
     ] {
+        let name = format!("output_shape::huge_page::{linker}-{mode}");
+        trials.push(trial(name, move |dir| other_tools(dir, linker, mode, true)));
         let name = format!("output_shape::rewritten_again::{linker}-{mode}");
         trials.push(trial(name, move |dir| rewritten_again(dir, linker, mode)));
     }
@@ -63,16 +71,33 @@ fn throwing_program(dir: &Path, linker: &str, mode: &str) -> PathBuf {
     )
 }
 
-fn other_tools(dir: &Path, linker: &str, mode: &str) {
+fn other_tools(dir: &Path, linker: &str, mode: &str, on_huge_page: bool) {
     let input = throwing_program(dir, linker, mode);
     let output = dir.join("out");
-    rewrite(
-        &input,
-        random_profile_of(&dump(&input), seed_of(mode), Function::is_mapped),
-        &output,
-        &[],
-    );
+    let mut profile = random_profile_of(&dump(&input), seed_of(mode), Function::is_mapped);
+    if on_huge_page {
+        profile += "@align.1 huge-page\n";
+    }
+    rewrite(&input, profile, &output, &[]);
     assert_no_less_safe(&input, &output);
+    if on_huge_page {
+        let bytes = fs::read(&output).unwrap();
+        let file = ElfFile64::<Endianness>::parse(&*bytes).unwrap();
+        let endian = file.endian();
+        let mut segments = file.elf_program_headers().iter();
+        let code = segments
+            .rfind(|it| it.p_flags(endian).contains(elf::PF_X))
+            .unwrap();
+        let (address, offset) = (code.p_vaddr(endian), code.p_offset(endian));
+        assert_eq!(
+            [
+                address % (2 << 20),
+                offset % (2 << 20),
+                code.p_align(endian)
+            ],
+            [0, 0, 2 << 20]
+        );
+    }
 
     let host =
         (mode == "shared").then(|| link(std::slice::from_ref(&input), "g++", &dir.join("host")));
@@ -340,4 +365,31 @@ fn poison_catches_old_code(dir: &Path) {
         cmd![output.poisoned()].outcome().status.signal(),
         Some(SIGTRAP)
     );
+}
+
+/// The last block is branched to a million times, and would start late in a line behind the others.
+fn hot_targets_start_lines(dir: &Path) {
+    let source = dir.join("late.s");
+    let code = ".globl main; .type main,@function; .p2align 4
+        main: .cfi_startproc; test %edi,%edi; jnz 1f; .fill 55,1,0xf8; ret
+        1: .fill 20,1,0xf8; xor %eax,%eax; ret; .cfi_endproc; .size main,.-main
+        .section .note.GNU-stack,\"\",@progbits\n";
+    fs::write(&source, code).unwrap();
+    let (input, output) = (link(&[source], "gcc", &dir.join("late")), dir.join("out"));
+    let profile = "v1\nf main\nc 0 4 60\ng 0:1000000,60:1000000 60:1000000\n";
+    let size_and_place = |request: &str| {
+        rewrite(
+            &input,
+            format!("{profile}{request}"),
+            &output,
+            &["--verify"],
+        );
+        cmd![&output].outcome().assert_exit(0);
+        let bytes = fs::read(&output).unwrap();
+        let file = object::File::parse(&*bytes).unwrap();
+        let section = file.section_by_name(".text.hot.main").unwrap();
+        (section.size(), section.address() % 64)
+    };
+    assert_eq!(size_and_place(""), (60 + 23, 0));
+    assert_eq!(size_and_place("@align.1 cache-lines\n"), (64 + 23, 0));
 }

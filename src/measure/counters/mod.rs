@@ -13,3 +13,4 @@ mod spanning;
 pub(crate) use dispatch::SharedJump;
 pub(crate) use network::{Network, Passage};
 pub(crate) use read::read;
+pub(super) use read::{counted_on_other_blocks, solve};

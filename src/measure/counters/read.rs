@@ -1,54 +1,85 @@
 //! From a counts file to the counts of every block and edge of the functions that ran.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::Network;
-use super::file::{self, CountsFile, Entry};
+use super::file::{self, CountsFile};
 use crate::error::{Error, Result};
-use crate::measure::model::add_counts;
+use crate::measure::model::{Counters, add_counts};
 use crate::measure::{Count, Evidence, FunctionCounts, Measurements};
-use crate::recover::{FunctionIndex, Graph, Program};
+use crate::recover::{Graph, Program};
 
-/// `name` is the file's name for messages.
+/// Leaves the counters for [`solve`]. `name` is the file's name for messages.
 pub(crate) fn read(program: &Program<'_>, bytes: &[u8], name: &str) -> Result<Measurements> {
     let counts = CountsFile::parse(bytes, name, program.image.file)?;
-    let functions: Option<BTreeMap<_, _>> = (0..counts.functions())
+    let shared_name: Arc<str> = name.into();
+    let functions: Option<Vec<_>> = (0..counts.functions())
         .into_par_iter()
         .filter_map(|index| counts.function(index))
-        .map(|(entry, counters)| solve(program, entry, &counters))
+        .map(|(entry, values)| {
+            let address = file::origin(program.image.file) + entry.offset.into();
+            let counters = Counters {
+                values,
+                checksum: entry.checksum,
+                file: shared_name.clone(),
+            };
+            let counts = FunctionCounts {
+                unsolved: vec![counters],
+                ..FunctionCounts::default()
+            };
+            Some((program.function_with_entry(address)?, counts))
+        })
         .collect();
-    let functions = functions.ok_or_else(|| {
-        Error::Mismatch(format!(
-            "{name} was counted on other blocks than this file has: it was stripped since, or \
-             another release of restitch instrumented it; instrument it again"
-        ))
-    })?;
     let mut measurements = Measurements {
-        functions,
+        functions: functions
+            .ok_or_else(|| counted_on_other_blocks(name))?
+            .into_iter()
+            .collect(),
         ..Measurements::new(Evidence::Exact)
     };
     add_indirect_calls(program, &counts, name, &mut measurements);
     Ok(measurements)
 }
 
-/// `None` if the function is not as it was when it got its counters.
-fn solve(
+pub(in crate::measure) fn counted_on_other_blocks(name: &str) -> Error {
+    Error::Mismatch(format!(
+        "{name} was counted on other blocks than this file has: it was stripped since, or \
+         another release of restitch instrumented it; instrument it again"
+    ))
+}
+
+/// The counts with nothing unsolved. Fails if the function is not as it was when it got its counters.
+pub(in crate::measure) fn solve<'a>(
     program: &Program<'_>,
-    entry: Entry,
-    counters: &[u64],
-) -> Option<(FunctionIndex, FunctionCounts)> {
-    let address = file::origin(program.image.file) + entry.offset.into();
-    let function = program.function_with_entry(address)?;
-    let graph = program.graph(function).ok()?;
-    let network = Network::new(&program.image, &graph);
-    if (network.checksum(), network.counters) != (entry.checksum, counters.len() as u64) {
-        return None;
+    graph: &Graph<'_>,
+    counts: &'a FunctionCounts,
+) -> Result<Cow<'a, FunctionCounts>> {
+    let [first, others @ ..] = &counts.unsolved[..] else {
+        return Ok(Cow::Borrowed(counts));
+    };
+    let network = Network::new(&program.image, graph);
+    let expected = (network.checksum(), network.counters);
+    let solve =
+        |counters: &Counters| match (counters.checksum, counters.values.len() as u64) == expected {
+            true => Ok(network.solve(&counters.values)),
+            false => Err(counted_on_other_blocks(&counters.file)),
+        };
+    let mut sum = solve(first)?;
+    for counters in others {
+        sum.add(solve(counters)?);
     }
-    let mut counts = network.solve(counters);
-    add_calls_through_got(program, &graph, &mut counts);
-    Some((function, counts))
+    add_calls_through_got(program, graph, &mut sum);
+    sum.add(FunctionCounts {
+        blocks: counts.blocks.clone(),
+        edges: counts.edges.clone(),
+        paths: counts.paths.clone(),
+        calls: counts.calls.clone(),
+        unsolved: Vec::new(),
+    });
+    Ok(Cow::Owned(sum))
 }
 
 /// These need no probe, as the file shows where they go.

@@ -181,6 +181,16 @@ pub fn trials() -> Vec<Trial> {
             }
             assert!(refused > 0);
         }),
+        trial("debug_info::perf_does_not_take_new_code_for_bss", |dir| {
+            let input = compile(dir, "inputs/busy_beside_bss.c", "gcc -O1", "");
+            let output = dir.join("after");
+            rewrite(&input, "v1\nf busy\nc 0\n", &output, &[]);
+            let found = shares(dir, &output, &input);
+            assert!(
+                found.get("busy").is_some_and(|&share| share > 50.0),
+                "{found:?}"
+            );
+        }),
         trial("debug_info::perf_finds_the_same_functions", |dir| {
             let Corpus {
                 program, timing, ..

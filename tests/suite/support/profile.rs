@@ -57,6 +57,9 @@ fn generate(
     if is_extended && rng.bool() {
         lines.push("@bypass.1 plt".to_owned());
     }
+    if is_extended && rng.bool() {
+        lines.push("@align.1 cache-lines".to_owned());
+    }
     let mut ambiguous = BTreeSet::new();
     for function in functions {
         let name = function.names().min_by_key(|it| by_name[it].len()).unwrap();

@@ -13,7 +13,7 @@ use super::dispatch::{self, Dispatch};
 use super::estimate::{Estimate, Predecessors};
 use super::spanning::{self, Arc, OUTSIDE};
 use crate::measure::model::add_counts;
-use crate::measure::{Count, FunctionCounts};
+use crate::measure::{Count, FunctionCounts, saturating_sum};
 use crate::recover::{Block, BlockIndex, Continuation, Graph, Image, Target};
 use crate::x86::flags::{FlagUse, Flags};
 use crate::x86::may_call_system;
@@ -73,7 +73,7 @@ impl Network {
         let traits = |index: BlockIndex| {
             let code = image.bytes(graph.blocks[index].span);
             Traits {
-                calls: !graph.calls_in(index).is_empty() || may_call_system(code),
+                calls: graph.blocks[index].has_calls || may_call_system(code),
                 flags: FlagUse::of(code),
             }
         };
@@ -235,7 +235,7 @@ impl Network {
         let counted: Vec<Option<u64>> = self.passages.iter().map(counted).collect();
         let flows = spanning::solve(self.vertices(), &self.arcs, &counted);
         let mut blocks = vec![Count::Missing; self.live.len()];
-        let (mut edges, mut paths) = (BTreeMap::new(), BTreeMap::new());
+        let (mut edges, mut paths) = (Vec::with_capacity(self.passages.len()), BTreeMap::new());
         for (&(passage, _), flow) in self.passages.iter().zip(flows) {
             match passage {
                 Passage::Body(node) => {
@@ -244,17 +244,24 @@ impl Network {
                 }
                 Passage::Direct(from, to) | Passage::Door(from, to) | Passage::Shared(from, to) => {
                     let (Node { block, after }, next) = (self.nodes[from], self.nodes[to].block);
-                    let total: &mut Count = edges.entry((block, next)).or_default();
-                    *total = total.plus(Count::Counted(flow));
+                    edges.push(((block, next), flow));
                     let path = after.map(|after| ([after, block, next], flow));
                     add_counts(&mut paths, path.filter(|_| flow > 0));
                 }
                 Passage::Guard(..) => {}
             }
         }
+        // Only the further copies of joins are out of order.
+        edges.sort_by_key(|&(edge, _)| edge);
+        let total = |same: &[(_, u64)]| {
+            (
+                same[0].0,
+                Count::Counted(saturating_sum(same.iter().map(|it| it.1))),
+            )
+        };
         FunctionCounts {
             blocks,
-            edges,
+            edges: edges.chunk_by(|a, b| a.0 == b.0).map(total).collect(),
             paths,
             ..FunctionCounts::default()
         }
