@@ -30,12 +30,14 @@ pub(crate) fn reader(bytes: &[u8]) -> Reader<'_> {
     Reader::new(bytes, gimli::LittleEndian)
 }
 
+/// Most values take a byte or two, for which `gimli`'s encoder and a copy are several times slower.
 #[inline]
-pub(crate) fn write_uleb(out: &mut Vec<u8>, value: u64) {
-    match value {
-        0..0x80 => out.push(value as u8),
-        _ => out.extend_from_slice(gimli::leb128::write::Leb128::unsigned(value).bytes()),
+pub(crate) fn write_uleb(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
     }
+    out.push(value as u8);
 }
 
 pub(crate) fn write_sleb(out: &mut Vec<u8>, value: i64) {
