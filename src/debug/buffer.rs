@@ -23,6 +23,10 @@ pub(super) enum Target {
     InSection(u64),
     /// This place in what the unit adds to a table.
     Added(Table, u64),
+    /// This place in the copy of a batch of entries.
+    InBatch(u64),
+    /// The code of the abbreviation that a batch of entries added as this number.
+    Shape(usize),
 }
 
 /// The place of a number whose size is settled.
@@ -42,12 +46,26 @@ impl Field {
         }
     }
 
+    pub(super) fn uleb(at: usize, width: u8) -> Self {
+        Self {
+            at,
+            width,
+            is_uleb: true,
+        }
+    }
+
+    #[inline]
     pub(super) fn set(self, bytes: &mut [u8], value: u64) -> Result<()> {
         let bits = u32::from(self.width) * if self.is_uleb { 7 } else { 8 };
         if value.unbounded_shr(bits) != 0 {
             return Err(Problem::Overflow);
         }
         let field = &mut bytes[self.at..][..self.width.into()];
+        if let (Ok(word), false) = (<&mut [u8; 4]>::try_from(&mut *field), self.is_uleb) {
+            // Nearly all are of this size, which needs no call to copy.
+            *word = (value as u32).to_le_bytes();
+            return Ok(());
+        }
         if !self.is_uleb {
             field.copy_from_slice(&value.to_le_bytes()[..field.len()]);
             return Ok(());
@@ -77,10 +95,14 @@ impl Buffer {
         self.bytes.len() as u64
     }
 
+    #[inline]
     pub(super) fn number(&mut self, value: u64, width: u8) {
-        self.bytes.extend(&value.to_le_bytes()[..width.into()]);
+        let end = self.bytes.len() + usize::from(width);
+        self.bytes.extend(value.to_le_bytes());
+        self.bytes.truncate(end);
     }
 
+    #[inline]
     pub(super) fn uleb(&mut self, value: u64) {
         write_uleb(&mut self.bytes, value);
     }
@@ -97,15 +119,37 @@ impl Buffer {
         self.links.push(Link { field, target });
     }
 
+    /// Leaves room for a LEB128 that is padded to `width`.
+    pub(super) fn link_uleb(&mut self, target: Target, width: u8) {
+        let field = Field::uleb(self.reserve(width).at, width);
+        self.links.push(Link { field, target });
+    }
+
     /// Fills in the links whose target `resolve` knows, and keeps the others.
     pub(super) fn fill(&mut self, resolve: impl Fn(Target) -> Option<u64>) -> Result<()> {
-        for link in std::mem::take(&mut self.links) {
-            match resolve(link.target) {
-                Some(value) => link.field.set(&mut self.bytes, value)?,
-                None => self.links.push(link),
+        let mut fits = true;
+        self.links.retain(|link| {
+            let value = resolve(link.target);
+            fits &= value.is_none_or(|value| link.field.set(&mut self.bytes, value).is_ok());
+            value.is_none()
+        });
+        fits.then_some(()).ok_or(Problem::Overflow)
+    }
+
+    /// Puts buffers end to end.
+    pub(super) fn join(buffers: Vec<Self>) -> Self {
+        let mut joined = Self {
+            bytes: Vec::with_capacity(buffers.iter().map(|it| it.bytes.len()).sum()),
+            links: Vec::with_capacity(buffers.iter().map(|it| it.links.len()).sum()),
+        };
+        for Self { bytes, mut links } in buffers {
+            for link in &mut links {
+                link.field.at += joined.bytes.len();
             }
+            joined.bytes.extend(bytes);
+            joined.links.extend(links);
         }
-        Ok(())
+        joined
     }
 
     /// Starts a record with the length field that most DWARF records have.
@@ -122,23 +166,32 @@ impl Buffer {
     }
 }
 
-/// How the offsets of a unit's entries have changed.
-#[derive(Default)]
-pub(super) struct Shifts(Vec<(u64, u64)>);
+/// A copy of some bytes with changes, which must be made in order. What lies between two changes
+/// is copied in one go.
+pub(super) struct Splicer<'a> {
+    pub(super) old: &'a [u8],
+    /// The old bytes before this are dealt with.
+    pub(super) passed: usize,
+    pub(super) out: Buffer,
+}
 
-impl Shifts {
-    /// Entries must be noted in order.
-    pub(super) fn note(&mut self, old: u64, new: u64) {
-        let (last_old, last_new) = self.0.last().copied().unwrap_or_default();
-        if old - last_old != new - last_new {
-            self.0.push((old, new));
-        }
+impl Splicer<'_> {
+    /// Where an old byte will be, if nothing more is changed before it.
+    pub(super) fn position(&self, old: usize) -> usize {
+        self.out.bytes.len() + (old - self.passed)
     }
 
-    pub(super) fn apply(&self, old: u64) -> u64 {
-        match self.0[..self.0.partition_point(|it| it.0 <= old)].last() {
-            Some(&(last_old, last_new)) => last_new.saturating_add(old - last_old),
-            None => old,
+    /// Leaves out some old bytes. What is written to the result stands in their place.
+    #[inline]
+    pub(super) fn replace(&mut self, old: std::ops::Range<usize>) -> &mut Buffer {
+        if old.start > self.passed {
+            self.out.bytes.extend(&self.old[self.passed..old.start]);
         }
+        self.passed = old.end;
+        &mut self.out
+    }
+
+    pub(super) fn insert(&mut self, before: usize) -> &mut Buffer {
+        self.replace(before..before)
     }
 }

@@ -2,64 +2,15 @@
 
 use std::path::Path;
 
-use gimli::{
-    Attribute, AttributeSpecification, AttributeValue, DwAt, DwForm, Format, Range, constants,
-};
+use gimli::{DwAt, DwForm, Range, constants};
 
 use super::buffer::{Table, Target};
+use super::fragments::Fragment;
 use super::lists::{ListName, Lists};
-use super::moves::{Fragment, Moves};
+use super::moves::Moves;
 use super::scopes::{Extent, ranges_of};
+use super::slots::{DW_AT_LLVM_STMT_SEQUENCE, Edit, Slot};
 use super::{Result, Unit};
-use crate::elf::Reader;
-
-/// The offset of a function's own sequence in the line table, which a split function lacks.
-const DW_AT_LLVM_STMT_SEQUENCE: DwAt = DwAt(0x3e0c);
-
-#[derive(Clone, Copy)]
-pub(super) enum Edit {
-    Keep,
-    Drop,
-    /// Always stored in the entry: a slot in `.debug_addr` may have other users.
-    Address(u64),
-    /// `DW_AT_high_pc` for this range.
-    End(Range),
-    /// To the entry that had this offset in the unit. It gets four bytes, as entries move apart.
-    Reference(u64),
-    /// The new path of the unit's `.dwo` file.
-    DwoPath,
-    Offset(DwAt, Target),
-    Index(DwAt, DwForm, u64),
-}
-
-/// An attribute of the entry that is being copied.
-pub(super) struct Slot<'a> {
-    pub(super) specification: AttributeSpecification,
-    pub(super) attribute: Attribute<Reader<'a>>,
-    pub(super) bytes: &'a [u8],
-    pub(super) edit: Edit,
-}
-
-impl Slot<'_> {
-    /// Its name and form after the edit.
-    pub(super) fn shape(&self, version: u16, format: Format) -> Option<AttributeSpecification> {
-        let name = self.attribute.name();
-        let (name, form) = match self.edit {
-            Edit::Keep => return Some(self.specification),
-            Edit::Drop => return None,
-            Edit::Address(_) => (name, constants::DW_FORM_addr),
-            Edit::End(_) if version < 4 => (name, constants::DW_FORM_addr),
-            Edit::End(_) => (name, constants::DW_FORM_data4),
-            Edit::DwoPath => (name, constants::DW_FORM_string),
-            Edit::Reference(_) => (name, constants::DW_FORM_ref4),
-            Edit::Offset(name, _) if version >= 4 => (name, constants::DW_FORM_sec_offset),
-            Edit::Offset(name, _) if format == Format::Dwarf32 => (name, constants::DW_FORM_data4),
-            Edit::Offset(name, _) => (name, constants::DW_FORM_data8),
-            Edit::Index(name, form, _) => (name, form),
-        };
-        Some(AttributeSpecification::new(name, form, None))
-    }
-}
 
 impl Edit {
     fn list(name: DwAt, indexed_form: DwForm, list: ListName) -> Self {
@@ -72,25 +23,6 @@ impl Edit {
     fn ranges(name: DwAt, ranges: &[Range], lists: &mut Lists<'_>) -> Self {
         Self::list(name, constants::DW_FORM_rnglistx, lists.add_ranges(ranges))
     }
-}
-
-pub(super) fn for_reference(attribute: &Attribute<Reader<'_>>, entries_move: bool) -> Edit {
-    match attribute.raw_value() {
-        AttributeValue::UnitRef(old) if entries_move => Edit::Reference(old.0 as u64),
-        _ => Edit::Keep,
-    }
-}
-
-/// Whether its form is an address, or the name of a list or table.
-pub(super) fn can_name_code(attribute: &Attribute<Reader<'_>>) -> bool {
-    matches!(
-        attribute.raw_value(),
-        AttributeValue::Addr(_)
-            | AttributeValue::DebugAddrIndex(_)
-            | AttributeValue::SecOffset(_)
-            | AttributeValue::DebugLocListsIndex(_)
-            | AttributeValue::DebugRngListsIndex(_)
-    )
 }
 
 /// A unit keeps its `DW_AT_low_pc`, which is the base of the lists that stay.
@@ -229,13 +161,11 @@ pub(super) fn move_lists<'a>(
         .iter()
         .position(|slot| slot.attribute.name() == constants::DW_AT_GNU_locviews);
     for index in 0..slots.len() {
-        let (name, value) = (
-            slots[index].attribute.name(),
-            slots[index].attribute.value(),
-        );
-        if !matches!(slots[index].edit, Edit::Keep) {
+        let slot = &slots[index];
+        if !slot.can_name_code || !matches!(slot.edit, Edit::Keep) {
             continue;
         }
+        let (name, value) = (slot.attribute.name(), slot.attribute.value());
         if let Some(list) = unit.attr_locations_offset(value)? {
             let views_slot = views_slot.filter(|_| name == constants::DW_AT_location);
             let views = views_slot.map(|at| slots[at].attribute);

@@ -1,37 +1,47 @@
-//! Copying a unit's tree of entries, with new addresses.
+//! Copying a batch of a unit's entries, with new addresses.
 //!
 //! An entry is an abbreviation code and its attributes' values; children follow, up to a zero
 //! byte. Entries that name moved code change their shape and size, and some are added, so every
 //! reference to an entry becomes a link. All else is copied byte for byte.
 
-use gimli::{
-    Abbreviation, Attribute, AttributeSpecification, AttributeValue, DwAt, DwTag, EntriesRaw,
-    UnitOffset, constants,
-};
+use gimli::{Abbreviation, AttributeSpecification, DwAt, DwTag, EntriesRaw, UnitOffset, constants};
+use smallvec::SmallVec;
 
 use super::abbreviations::Abbreviations;
 use super::breakpoints::Stop;
-use super::buffer::{Buffer, Field, Link, Shifts, Table, Target};
-use super::edits::{self, Edit, Renewed, Slot};
+use super::buffer::{Buffer, Field, Link, Splicer, Target};
+use super::edits::{self, Renewed};
+use super::fragments::Fragment;
 use super::lists::Lists;
-use super::moves::{Fragment, Moves};
+use super::moves::Moves;
 use super::scopes::Extent;
-use super::{Result, Unit, expressions};
+use super::shifts::Steps;
+use super::slots::{Edit, Slot};
+use super::{Result, Unit};
 use crate::elf::Reader;
 
 /// The name of the label that keeps gdb from dropping an added block as empty.
 const STOP_LABEL: &[u8] = b"__copy\0";
 
-pub(super) struct Tree {
+/// What is to change in a unit.
+#[derive(Clone, Copy)]
+pub(super) struct Revision<'a> {
+    pub(super) moves: &'a Moves,
+    pub(super) stops: &'a [Stop],
+    pub(super) renewed: Renewed<'a>,
+}
+
+/// Copied entries. New offsets count from the start of the batch, and of the lists that it adds.
+pub(super) struct Batch<'a> {
     pub(super) info: Buffer,
-    pub(super) shifts: Shifts,
-    /// The unit's private table, if it needs one.
-    pub(super) abbreviations: Option<Vec<u8>>,
+    pub(super) steps: Steps,
+    pub(super) abbreviations: Abbreviations<'a>,
+    pub(super) lists: Lists<'a>,
 }
 
 /// An entry whose children are being copied.
 struct Open<'a> {
-    /// Its `DW_AT_sibling`.
+    /// Its `DW_AT_sibling`, if it is repeated: each copy has another.
     sibling: Option<Field>,
     stops: &'a [Stop],
     /// How many cuts its ancestors made.
@@ -43,110 +53,92 @@ struct Open<'a> {
 struct Repeat {
     offset: UnitOffset,
     depth: usize,
-    copies: Vec<Fragment>,
+    copies: SmallVec<[Fragment; 2]>,
     written: usize,
 }
 
 struct Copier<'a, 'b> {
     unit: Unit<'a>,
-    old: &'a [u8],
-    moves: &'b Moves,
+    revision: Revision<'b>,
     no_moves: Moves,
-    stops: &'b [Stop],
-    renewed: Renewed<'b>,
-    lists: &'b mut Lists<'a>,
+    lists: Lists<'a>,
     abbreviations: Abbreviations<'a>,
-    out: Buffer,
-    shifts: Shifts,
+    copy: Splicer<'a>,
+    steps: Steps,
+    /// Those that were opened in this batch.
     open: Vec<Open<'b>>,
     cuts: Vec<u64>,
     repeat: Option<Repeat>,
     slots: Vec<Slot<'a>>,
 }
 
-/// `old` is the unit's bytes, header included.
+/// Copies `old[start..]`, where `old` starts with the unit's header.
 pub(super) fn copy<'a>(
     unit: Unit<'a>,
     old: &'a [u8],
-    moves: &Moves,
-    stops: &[Stop],
-    renewed: Renewed<'_>,
-    lists: &mut Lists<'a>,
-) -> Result<Tree> {
+    start: usize,
+    revision: Revision<'_>,
+    abbreviations: Abbreviations<'a>,
+    lists: Lists<'a>,
+) -> Result<Batch<'a>> {
+    let size = old.len() - start;
+    let out = Buffer {
+        bytes: Vec::with_capacity(size + size / 4),
+        links: Vec::with_capacity(size / 8),
+    };
     let mut copier = Copier {
         unit,
-        old,
-        moves,
+        revision,
         no_moves: Moves::default(),
-        stops,
-        renewed,
         lists,
-        abbreviations: Abbreviations::read(unit)?,
-        out: Buffer::default(),
-        shifts: Shifts::default(),
+        abbreviations,
+        copy: Splicer {
+            old,
+            passed: start,
+            out,
+        },
+        steps: Steps::default(),
         open: Vec::new(),
         cuts: Vec::new(),
         repeat: None,
         slots: Vec::new(),
     };
-    let format = unit.header.format();
-    copier.out.bytes.reserve(old.len() + old.len() / 16);
-    let length = copier.out.open(format);
-    let after_length = copier.out.bytes.len();
-    copier
-        .out
-        .bytes
-        .extend(&old[after_length..unit.header.header_size()]);
-    copier.copy_all()?;
-
-    let Copier {
-        mut out,
-        shifts,
-        abbreviations,
-        ..
-    } = copier;
-    out.close(length)?;
-    let abbreviations = abbreviations.finish();
-    if abbreviations.is_some() {
-        let version_and_kind = if unit.header.version() < 5 { 2 } else { 4 };
-        out.links.push(Link {
-            field: Field::fixed(after_length + version_and_kind, format.word_size()),
-            target: Target::Added(Table::Abbreviations, 0),
-        });
-    }
-    Ok(Tree {
-        info: out,
-        shifts,
-        abbreviations,
+    copier.copy_from(UnitOffset(start).max(unit.header.root_offset()))?;
+    copier.copy.insert(old.len());
+    copier.lists.free_scratch();
+    Ok(Batch {
+        info: copier.copy.out,
+        steps: copier.steps,
+        abbreviations: copier.abbreviations,
+        lists: copier.lists,
     })
 }
 
 impl<'a, 'b> Copier<'a, 'b> {
-    fn copy_all(&mut self) -> Result<()> {
+    fn copy_from(&mut self, start: UnitOffset) -> Result<()> {
         let unit = self.unit.unit;
-        let mut entries = unit.entries_raw(None)?;
-        while !entries.is_empty() {
+        let mut entries = unit.entries_raw(Some(start))?;
+        while entries.next_offset().0 < self.copy.old.len() {
             let offset = entries.next_offset();
-            if self
-                .repeat
-                .as_ref()
-                .is_none_or(|repeat| repeat.written == 0)
-            {
-                self.shifts.note(offset.0 as u64, self.out.len());
+            if self.repeat.as_ref().is_none_or(|it| it.written == 0) {
+                let new = self.copy.position(offset.0);
+                self.steps.note(offset.0 as u64, new as u64);
             }
-            match entries.read_abbreviation()? {
-                Some(abbreviation) => self.entry(offset, abbreviation, &mut entries)?,
-                None => self.close(true)?,
+            if let Some(abbreviation) = entries.read_abbreviation()? {
+                self.entry(offset, abbreviation, &mut entries)?;
+            } else if let Some(closed) = self.open.pop() {
+                self.add_stops(closed.stops, offset.0);
+                self.close(&closed, entries.next_offset().0);
             }
-            if let Some(repeat) = self
-                .repeat
-                .as_mut()
-                .filter(|it| it.depth == self.open.len())
-            {
+            let depth = self.open.len();
+            if let Some(repeat) = self.repeat.as_mut().filter(|it| it.depth == depth) {
                 repeat.written += 1;
-                match repeat.written < repeat.copies.len() {
-                    true => entries = unit.entries_raw(Some(repeat.offset))?,
-                    false => self.repeat = None,
+                if repeat.written < repeat.copies.len() {
+                    self.copy.insert(entries.next_offset().0);
+                    self.copy.passed = repeat.offset.0;
+                    entries = unit.entries_raw(Some(repeat.offset))?;
+                } else {
+                    self.repeat = None;
                 }
             }
         }
@@ -159,64 +151,59 @@ impl<'a, 'b> Copier<'a, 'b> {
         abbreviation: &Abbreviation,
         entries: &mut EntriesRaw<'_, Reader<'a>>,
     ) -> Result<()> {
-        let code = &self.old[offset.0..entries.next_offset().0];
-        self.slots.clear();
-        let mut names_code = false;
-        for &specification in abbreviation.attributes() {
-            let start = entries.next_offset().0;
-            let attribute = entries.read_attribute_inline(specification)?;
-            names_code |= edits::can_name_code(&attribute);
-            self.slots.push(Slot {
-                specification,
-                attribute,
-                bytes: &self.old[start..entries.next_offset().0],
-                edit: edits::for_reference(&attribute, !self.moves.is_empty()),
-            });
-        }
+        let code = offset.0..entries.next_offset().0;
+        self.read_slots(abbreviation, entries)?;
         let mut opened = Open {
             sibling: None,
             stops: &[],
             inherited_cuts: self.cuts.len(),
             is_discarded: self.open.last().is_some_and(|parent| parent.is_discarded),
         };
-        if names_code {
+        if (self.slots.iter()).any(|slot| slot.can_name_code) {
             self.edit(offset, abbreviation.tag(), &mut opened)?;
         }
-
         let has_children = abbreviation.has_children() || !opened.stops.is_empty();
-        let version = self.unit.header.version();
-        let shape = |slot: &Slot<'_>| slot.shape(version, self.unit.header.format());
-        if has_children == abbreviation.has_children()
-            && self
-                .slots
-                .iter()
-                .all(|slot| shape(slot) == Some(slot.specification))
-        {
-            self.out.bytes.extend(code);
-        } else {
-            let code = self.abbreviations.code_for(
-                abbreviation.tag(),
-                has_children,
-                self.slots.iter().filter_map(shape),
-            );
-            self.out.uleb(code);
+        self.reshape(code, abbreviation, has_children);
+        opened.sibling = self.write_slots();
+        if abbreviation.has_children() {
+            self.open.push(opened);
+            return Ok(());
         }
-        opened.sibling = self.write_attributes();
-        self.open.push(opened);
-        if !abbreviation.has_children() {
-            self.close(has_children)?;
+        let end = entries.next_offset().0;
+        if has_children {
+            self.add_stops(opened.stops, end);
+            self.copy.insert(end).bytes.push(0);
+        }
+        self.close(&opened, end);
+        Ok(())
+    }
+
+    fn read_slots(
+        &mut self,
+        abbreviation: &Abbreviation,
+        entries: &mut EntriesRaw<'_, Reader<'a>>,
+    ) -> Result<()> {
+        self.slots.clear();
+        let entries_move = !self.revision.moves.is_empty();
+        for (index, &specification) in abbreviation.attributes().iter().enumerate() {
+            let start = entries.next_offset().0;
+            let attribute = entries.read_attribute_inline(specification)?;
+            let bytes = start..entries.next_offset().0;
+            if let Some(slot) = Slot::new(specification, attribute, index, bytes, entries_move) {
+                self.slots.push(slot);
+            }
         }
         Ok(())
     }
 
     fn edit(&mut self, offset: UnitOffset, tag: DwTag, opened: &mut Open<'b>) -> Result<()> {
-        let (unit, is_root) = (self.unit, self.open.is_empty());
+        let (unit, is_root) = (self.unit, offset == self.unit.header.root_offset());
         let extent = Extent::read(unit, self.slots.iter().map(|slot| slot.attribute))?;
         opened.is_discarded |= extent.is_discarded(tag);
         let moves = if opened.is_discarded {
             &self.no_moves
         } else {
-            self.moves
+            self.revision.moves
         };
         if matches!(
             tag,
@@ -239,7 +226,7 @@ impl<'a, 'b> Copier<'a, 'b> {
                 edits::move_call(unit, &mut self.slots, copy)?;
             }
         } else if is_root {
-            edits::move_unit(&mut self.slots, &extent, moves, self.lists);
+            edits::move_unit(&mut self.slots, &extent, moves, &mut self.lists);
         } else {
             edits::move_scope(
                 unit,
@@ -247,124 +234,81 @@ impl<'a, 'b> Copier<'a, 'b> {
                 &extent,
                 moves,
                 &mut self.cuts,
-                self.lists,
+                &mut self.lists,
             )?;
-            let rest = &self.stops[self.stops.partition_point(|stop| stop.scope < offset)..];
+            let stops = self.revision.stops;
+            let rest = &stops[stops.partition_point(|stop| stop.scope < offset)..];
             opened.stops = &rest[..rest.partition_point(|stop| stop.scope == offset)];
         }
-        edits::renew(&mut self.slots, self.renewed, is_root);
-        edits::move_lists(unit, &mut self.slots, moves, self.lists)
+        edits::renew(&mut self.slots, self.revision.renewed, is_root);
+        edits::move_lists(unit, &mut self.slots, moves, &mut self.lists)
     }
 
-    /// Returns the place of `DW_AT_sibling`.
-    fn write_attributes(&mut self) -> Option<Field> {
-        let (encoding, out) = (self.unit.encoding(), &mut self.out);
-        let word = encoding.format.word_size();
+    /// Replaces the entry's `code`, unless its abbreviation still fits.
+    fn reshape(&mut self, code: std::ops::Range<usize>, old: &Abbreviation, has_children: bool) {
+        let encoding = self.unit.encoding();
+        let is_same = |slot: &Slot<'_>| slot.shape(encoding) == Some(slot.specification);
+        if has_children == old.has_children() && self.slots.iter().all(is_same) {
+            return;
+        }
+        let mut slots = self.slots.iter().peekable();
+        let shapes = old.attributes().iter().enumerate();
+        let shapes = shapes.filter_map(|(index, &kept)| {
+            let slot = slots.next_if(|slot| slot.index == index);
+            slot.map_or(Some(kept), |slot| slot.shape(encoding))
+        });
+        (self.abbreviations).write_code(self.copy.replace(code), old.tag(), has_children, shapes);
+    }
+
+    /// Returns the place of a repeated entry's `DW_AT_sibling`.
+    fn write_slots(&mut self) -> Option<Field> {
         let mut sibling = None;
         for slot in &self.slots {
-            match slot.edit {
-                Edit::Keep => copy_value(out, slot.attribute, slot.bytes, encoding),
-                Edit::Drop => {}
-                Edit::DwoPath => {
-                    let path = self
-                        .renewed
-                        .dwo_path
-                        .map(|it| it.as_os_str().as_encoded_bytes());
-                    out.bytes
-                        .extend(path.unwrap_or_default().iter().chain(&[0]));
+            match (slot.attribute.name(), slot.edit, &self.repeat) {
+                (constants::DW_AT_sibling, Edit::Reference(_), Some(_)) => {
+                    sibling = Some(self.copy.replace(slot.bytes.clone()).reserve(4));
                 }
-                Edit::Address(address) => out.number(address, 8),
-                Edit::End(range) if encoding.version < 4 => out.number(range.end, 8),
-                Edit::End(range) => out.number(range.end - range.begin, 4),
-                Edit::Reference(_) if slot.attribute.name() == constants::DW_AT_sibling => {
-                    sibling = Some(out.reserve(4))
-                }
-                Edit::Reference(old) => out.link(Target::InUnit(old), 4),
-                Edit::Offset(_, target) => out.link(target, word),
-                Edit::Index(_, _, index) => out.uleb(index),
+                _ => slot.write(
+                    &mut self.copy,
+                    self.unit.encoding(),
+                    self.revision.renewed.dwo_path,
+                ),
             }
         }
         sibling
     }
 
-    /// Ends the innermost open entry, or else copies a byte of padding.
-    fn close(&mut self, has_children: bool) -> Result<()> {
-        let closed = self.open.pop();
-        for stop in closed.iter().flat_map(|it| it.stops) {
-            self.add_stop(stop.address);
-        }
-        self.out.bytes.extend(has_children.then_some(0));
-        if let Some(closed) = closed {
-            self.cuts.truncate(closed.inherited_cuts);
-            let next = self.out.len();
-            closed
-                .sibling
-                .map(|field| field.set(&mut self.out.bytes, next))
-                .transpose()?;
-        }
-        Ok(())
-    }
-
-    /// Adds a lexical block of one byte. Its label is a declaration, which no index has to list.
-    fn add_stop(&mut self, address: u64) {
-        let spec = |name: DwAt, form| AttributeSpecification::new(name, form, None);
-        let low = spec(constants::DW_AT_low_pc, constants::DW_FORM_addr);
-        let block = [low, spec(constants::DW_AT_high_pc, constants::DW_FORM_addr)];
-        self.out.uleb(
-            self.abbreviations
-                .code_for(constants::DW_TAG_lexical_block, true, block),
-        );
-        self.out.number(address, 8);
-        self.out.number(address + 1, 8);
-        let label = [
-            low,
-            spec(constants::DW_AT_name, constants::DW_FORM_string),
-            spec(constants::DW_AT_declaration, constants::DW_FORM_flag),
-        ];
-        self.out.uleb(
-            self.abbreviations
-                .code_for(constants::DW_TAG_label, false, label),
-        );
-        self.out.number(address, 8);
-        self.out.bytes.extend(STOP_LABEL);
-        self.out.bytes.extend([1, 0]);
-    }
-}
-
-fn copy_value(
-    out: &mut Buffer,
-    attribute: Attribute<Reader<'_>>,
-    bytes: &[u8],
-    encoding: gimli::Encoding,
-) {
-    out.bytes.extend(bytes);
-    let end = out.bytes.len();
-    let expression = match attribute.raw_value() {
-        AttributeValue::DebugInfoRef(old) => {
-            let width = if encoding.version == 2 {
-                encoding.address_size
-            } else {
-                encoding.format.word_size()
-            };
-            out.links.push(Link {
-                field: Field::fixed(end - usize::from(width), width),
-                target: Target::InSection(old.0 as u64),
+    /// `end` is the old offset behind the entry and its children.
+    fn close(&mut self, closed: &Open<'_>, end: usize) {
+        self.cuts.truncate(closed.inherited_cuts);
+        if let Some(field) = closed.sibling {
+            let next = self.copy.position(end) as u64;
+            self.copy.out.links.push(Link {
+                field,
+                target: Target::InBatch(next),
             });
-            return;
         }
-        AttributeValue::Exprloc(expression) => expression.0,
-        // Before DWARF 4, only an attribute's name tells an expression from other bytes.
-        AttributeValue::Block(block)
-            if encoding.version < 4 && attribute.name() != constants::DW_AT_const_value =>
-        {
-            block
+    }
+
+    /// Adds a lexical block of one byte for each. Its label is a declaration, which no index has to list.
+    fn add_stops(&mut self, stops: &[Stop], before: usize) {
+        let spec = |name: DwAt, form| AttributeSpecification::new(name, form, None);
+        for &Stop { address, .. } in stops {
+            let (out, abbreviations) = (self.copy.insert(before), &mut self.abbreviations);
+            let low = spec(constants::DW_AT_low_pc, constants::DW_FORM_addr);
+            let block = [low, spec(constants::DW_AT_high_pc, constants::DW_FORM_addr)];
+            abbreviations.write_code(out, constants::DW_TAG_lexical_block, true, block);
+            out.number(address, 8);
+            out.number(address + 1, 8);
+            let label = [
+                low,
+                spec(constants::DW_AT_name, constants::DW_FORM_string),
+                spec(constants::DW_AT_declaration, constants::DW_FORM_flag),
+            ];
+            abbreviations.write_code(out, constants::DW_TAG_label, false, label);
+            out.number(address, 8);
+            out.bytes.extend(STOP_LABEL);
+            out.bytes.extend([1, 0]);
         }
-        _ => return,
-    };
-    expressions::find_links(
-        expression.slice(),
-        end - expression.len(),
-        encoding,
-        &mut out.links,
-    );
+    }
 }

@@ -13,6 +13,9 @@ pub(super) fn copy(out: &mut Buffer, expression: &[u8], encoding: Encoding) {
 
 /// Adds a link for each reference in an expression that is stored `at` some offset.
 pub(super) fn find_links(expression: &[u8], at: usize, encoding: Encoding, links: &mut Vec<Link>) {
+    if !expression.iter().any(|&byte| can_refer(gimli::DwOp(byte))) {
+        return;
+    }
     let whole = reader(expression);
     let mut rest = whole;
     // Nothing can be known behind an operation that is not, and no debugger could evaluate it.
@@ -42,6 +45,12 @@ pub(super) fn find_links(expression: &[u8], at: usize, encoding: Encoding, links
             });
         }
     }
+}
+
+/// Most expressions have no such byte, and need not be parsed.
+fn can_refer(opcode: gimli::DwOp) -> bool {
+    use constants::{DW_OP_call2, DW_OP_entry_value, DW_OP_stack_value};
+    opcode >= DW_OP_call2 && opcode != DW_OP_stack_value && opcode != DW_OP_entry_value
 }
 
 /// Where a reference starts, its width unless it is a LEB128, and whether it is unit-relative.

@@ -4,8 +4,9 @@ use gimli::{DwForm, DwIdx, Format, Range, Reader as _, constants};
 use rustc_hash::FxHashMap;
 
 use super::buffer::{Buffer, Field};
+use super::fragments::size;
 use super::link::{Layout, Placed};
-use super::moves::{Moves, size};
+use super::moves::Moves;
 use super::sections::Sections;
 use super::{Problem, Result};
 use crate::elf::{Reader, reader};

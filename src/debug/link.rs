@@ -1,13 +1,17 @@
 //! Putting the units together: each gets its place, and what it adds goes behind the old tables.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use gimli::{DwoId, SectionId};
+use rayon::prelude::*;
 
-use super::buffer::{Buffer, Shifts, Table, Target};
+use super::buffer::{Buffer, Table, Target};
 use super::lists::{AddedLists, locations_section, ranges_section};
 use super::sections::Sections;
-use super::units::{Copied, Updated, bytes_of};
+use super::shifts::Shifts;
+use super::tree::{Copied, bytes_of};
+use super::units::Updated;
 use super::{Problem, Result};
 use crate::elf::Reader;
 
@@ -70,32 +74,65 @@ impl Layout {
     }
 }
 
-/// The side tables, each copied from the input when it is first changed.
-struct Tables<'a> {
-    old: &'a Sections<'a>,
-    new: BTreeMap<SectionId, Vec<u8>>,
+/// A section in pieces, so that it is copied only once, when its size is known.
+#[derive(Default)]
+struct Pieces<'a> {
+    pieces: Vec<Cow<'a, [u8]>>,
+    size: usize,
 }
 
-impl Tables<'_> {
-    fn edit(&mut self, id: SectionId) -> &mut Vec<u8> {
-        self.new
-            .entry(id)
-            .or_insert_with(|| self.old.get(id.name()).to_vec())
+impl<'a> Pieces<'a> {
+    fn push(&mut self, bytes: impl Into<Cow<'a, [u8]>>) {
+        let bytes = bytes.into();
+        self.size += bytes.len();
+        self.pieces.push(bytes);
     }
 
-    /// Returns where the bytes start.
-    fn append(&mut self, id: SectionId, bytes: &[u8]) -> u64 {
-        if bytes.is_empty() {
-            return 0;
+    fn join(mut self) -> Vec<u8> {
+        if self.pieces.len() == 1 {
+            return self.pieces.remove(0).into_owned();
         }
-        let section = self.edit(id);
-        section.extend(bytes);
-        (section.len() - bytes.len()) as u64
+        let mut bytes = Vec::with_capacity(self.size);
+        for piece in self.pieces {
+            bytes.extend(&*piece);
+        }
+        bytes
+    }
+}
+
+/// The side tables that change. The first piece of each is the input's.
+struct Tables<'a> {
+    old: &'a Sections<'a>,
+    new: BTreeMap<SectionId, Pieces<'a>>,
+}
+
+impl<'a> Tables<'a> {
+    fn section(&mut self, id: SectionId) -> &mut Pieces<'a> {
+        self.new.entry(id).or_insert_with(|| {
+            let mut section = Pieces::default();
+            section.push(self.old.get(id.name()));
+            section
+        })
     }
 
-    fn append_lists(&mut self, id: SectionId, lists: &AddedLists, unit: &Unit<'_>) -> Result<u64> {
-        self.append(id, &lists.preamble(unit.encoding())?);
-        Ok(self.append(id, &lists.body.bytes))
+    fn edit_old(&mut self, id: SectionId) -> &mut [u8] {
+        self.section(id).pieces[0].to_mut()
+    }
+
+    /// Returns where the pieces start.
+    fn append(&mut self, id: SectionId, pieces: impl IntoIterator<Item = Vec<u8>>) -> u64 {
+        let mut start = None;
+        for piece in pieces.into_iter().filter(|piece| !piece.is_empty()) {
+            let section = self.section(id);
+            start.get_or_insert(section.size as u64);
+            section.push(piece);
+        }
+        start.unwrap_or(0)
+    }
+
+    fn append_lists(&mut self, id: SectionId, lists: AddedLists, unit: &Unit<'_>) -> Result<u64> {
+        self.append(id, [lists.preamble(unit.encoding())?]);
+        Ok(self.append(id, [lists.body.bytes]))
     }
 }
 
@@ -104,9 +141,9 @@ pub(super) fn link(
     units: &[Unit<'_>],
     mut updated: Vec<Updated>,
 ) -> Result<Linked> {
-    let (layout, size) = lay_out(units, &mut updated);
+    let layout = lay_out(units, &mut updated);
     let old_info = sections.get(SectionId::DebugInfo.name());
-    let mut info = Vec::with_capacity(size as usize);
+    let mut info = Pieces::default();
     let mut tables = Tables {
         old: sections,
         new: BTreeMap::new(),
@@ -114,10 +151,9 @@ pub(super) fn link(
     let mut split_units = Vec::new();
     for ((unit, updated), placed) in units.iter().zip(updated).zip(&layout.0) {
         match updated.main {
-            Some(copied) => {
-                info.extend(link_unit(unit, copied, placed, &layout, &mut tables)?.bytes)
-            }
-            None => info.extend(bytes_of(old_info, &unit.header)),
+            Some(copied) => info
+                .push(link_unit(unit, copied, updated.lines, placed, &layout, &mut tables)?.bytes),
+            None => info.push(bytes_of(old_info, &unit.header)),
         }
         if let Some((id, copied)) = unit.dwo_id.zip(updated.split) {
             split_units.push(SplitUnit {
@@ -128,16 +164,16 @@ pub(super) fn link(
     }
     tables
         .new
-        .extend((size > 0).then_some((SectionId::DebugInfo, info)));
+        .extend((info.size > 0).then_some((SectionId::DebugInfo, info)));
+    let sections = tables.new.into_par_iter();
     Ok(Linked {
-        sections: tables.new,
+        sections: sections.map(|(id, pieces)| (id, pieces.join())).collect(),
         layout,
         split_units,
     })
 }
 
-/// Also returns the section's size.
-fn lay_out(units: &[Unit<'_>], updated: &mut [Updated]) -> (Layout, u64) {
+fn lay_out(units: &[Unit<'_>], updated: &mut [Updated]) -> Layout {
     let take_shifts = |copied: &mut Option<Copied>| {
         copied
             .as_mut()
@@ -161,12 +197,13 @@ fn lay_out(units: &[Unit<'_>], updated: &mut [Updated]) -> (Layout, u64) {
             split_shifts: unit.dwo_id.map(|_| take_shifts(&mut updated.split)),
         }
     });
-    (Layout(placed.collect()), end)
+    Layout(placed.collect())
 }
 
 fn link_unit(
     unit: &Unit<'_>,
     mut copied: Copied,
+    lines: Vec<Vec<u8>>,
     placed: &Placed,
     layout: &Layout,
     tables: &mut Tables<'_>,
@@ -174,20 +211,20 @@ fn link_unit(
     let entry = |target| match target {
         Target::InUnit(old) => Some(placed.shifts.apply(old)),
         Target::InSection(old) => layout.entry(old),
-        Target::Added(..) => None,
+        _ => None,
     };
     let version = unit.header.version();
     copied.locations.body.fill(entry)?;
     for link in &copied.old_links {
         if let Some(value) = entry(link.target) {
             link.field
-                .set(tables.edit(locations_section(version)), value)?;
+                .set(tables.edit_old(locations_section(version)), value)?;
         }
     }
-    let abbreviations = tables.append(SectionId::DebugAbbrev, &copied.abbreviations);
-    let ranges = tables.append_lists(ranges_section(version), &copied.ranges, unit)?;
-    let locations = tables.append_lists(locations_section(version), &copied.locations, unit)?;
-    let lines = tables.append(SectionId::DebugLine, &copied.lines);
+    let abbreviations = tables.append(SectionId::DebugAbbrev, [copied.abbreviations]);
+    let ranges = tables.append_lists(ranges_section(version), copied.ranges, unit)?;
+    let locations = tables.append_lists(locations_section(version), copied.locations, unit)?;
+    let lines = tables.append(SectionId::DebugLine, lines);
     copied.info.fill(|target| match target {
         Target::Added(Table::Abbreviations, at) => Some(abbreviations + at),
         Target::Added(Table::Ranges, at) => Some(ranges + at),
@@ -207,10 +244,10 @@ fn link_split_unit(
     let (mut parts, mut ranges) = (Vec::new(), 0);
     if version < 5 {
         ranges = tables
-            .append_lists(SectionId::DebugRanges, &copied.ranges, skeleton)?
+            .append_lists(SectionId::DebugRanges, copied.ranges, skeleton)?
             .saturating_sub(skeleton.rnglists_base.0 as u64);
         let slots = tables
-            .append(SectionId::DebugAddr, &copied.addresses)
+            .append(SectionId::DebugAddr, [copied.addresses])
             .saturating_sub(skeleton.addr_base.0 as u64)
             / 8;
         copied.locations.body.fill(|target| match target {

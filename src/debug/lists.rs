@@ -15,8 +15,9 @@
 use gimli::{LocationListsOffset, Range, RawLocListEntry, Reader as _, SectionId, constants};
 use rustc_hash::FxHashMap;
 
-use super::buffer::{Buffer, Field, Link, Table, Target};
-use super::moves::{Moves, size};
+use super::buffer::{Buffer, Link, Table, Target};
+use super::fragments::size;
+use super::moves::Moves;
 use super::{Result, Unit, expressions};
 use crate::elf::{Reader, reader};
 
@@ -83,6 +84,16 @@ impl AddedLists {
         Ok(out.bytes)
     }
 
+    /// Puts the lists of a unit's batches end to end. Only a unit of one batch has indexes.
+    pub(super) fn join(batches: Vec<Self>) -> Self {
+        let (bodies, offsets): (_, Vec<_>) =
+            batches.into_iter().map(|it| (it.body, it.offsets)).unzip();
+        Self {
+            body: Buffer::join(bodies),
+            offsets: offsets.concat(),
+        }
+    }
+
     fn start(&mut self, table: Table, is_indexed: bool) -> ListName {
         if !is_indexed {
             return ListName::Offset(Target::Added(table, self.body.len()));
@@ -101,6 +112,8 @@ pub(super) struct Lists<'a> {
     /// The references in the location lists that stay.
     pub(super) old_links: Vec<Link>,
     seen: FxHashMap<(usize, Option<usize>), Option<NewLocations>>,
+    /// Room for a list before and after its update.
+    scratch: [Vec<Location<'a>>; 2],
 }
 
 impl<'a> Lists<'a> {
@@ -114,7 +127,13 @@ impl<'a> Lists<'a> {
             addresses: Buffer::default(),
             old_links: Vec::new(),
             seen: FxHashMap::default(),
+            scratch: Default::default(),
         }
+    }
+
+    /// For when no more lists will be added.
+    pub(super) fn free_scratch(&mut self) {
+        (self.seen, self.scratch) = Default::default();
     }
 
     fn is_split(&self) -> bool {
@@ -161,7 +180,8 @@ impl<'a> Lists<'a> {
         if let Some(&known) = self.seen.get(&(list.0, views)) {
             return Ok(known);
         }
-        let old = self.read_locations(list, views)?;
+        let [mut old, mut new] = std::mem::take(&mut self.scratch);
+        self.read_locations(list, views, &mut old)?;
         let is_moved = |range: Range| {
             moves.touches(Range {
                 end: range.end.max(range.begin.saturating_add(1)),
@@ -169,7 +189,7 @@ impl<'a> Lists<'a> {
             })
         };
         let updated = if self.is_split() || old.iter().filter_map(|it| it.range).any(is_moved) {
-            let mut new = Vec::with_capacity(old.len());
+            new.clear();
             for &location in &old {
                 match location.range {
                     Some(range) if is_moved(range) => follow(location, range, moves, &mut new),
@@ -189,6 +209,7 @@ impl<'a> Lists<'a> {
             }
             None
         };
+        self.scratch = [old, new];
         self.seen.insert((list.0, views), updated);
         Ok(updated)
     }
@@ -198,11 +219,12 @@ impl<'a> Lists<'a> {
         &self,
         list: LocationListsOffset,
         views: Option<usize>,
-    ) -> Result<Vec<Location<'a>>> {
+        locations: &mut Vec<Location<'a>>,
+    ) -> Result<()> {
         let unit = self.unit;
         let mut views = views.map(|at| reader(self.old_locations.get(at..).unwrap_or_default()));
         let (mut entries, mut base) = (unit.raw_locations(list)?, unit.low_pc);
-        let mut locations = Vec::new();
+        locations.clear();
         while let Some(entry) = entries.next()? {
             let sized = |begin: u64, length| Some((begin, begin.saturating_add(length)));
             let (range, expression) = match entry {
@@ -251,7 +273,7 @@ impl<'a> Lists<'a> {
                 });
             }
         }
-        Ok(locations)
+        Ok(())
     }
 
     fn add_locations(&mut self, locations: &[Location<'_>], has_views: bool) -> NewLocations {
@@ -288,15 +310,7 @@ impl<'a> Lists<'a> {
                 (Some(range), ..5, false) => write_pair(out, base, range),
                 (Some(range), ..5, true) => {
                     out.bytes.push(constants::DW_LLE_startx_length.0);
-                    out.links.push(Link {
-                        field: Field {
-                            at: out.bytes.len(),
-                            width: 5,
-                            is_uleb: true,
-                        },
-                        target: Target::Added(Table::Addresses, self.addresses.len() / 8),
-                    });
-                    out.number(0, 5);
+                    out.link_uleb(Target::Added(Table::Addresses, self.addresses.len() / 8), 5);
                     out.number(size(range), 4);
                     self.addresses.number(range.begin, 8);
                 }
@@ -318,12 +332,10 @@ impl<'a> Lists<'a> {
             }
             expressions::copy(out, location.expression, encoding);
         }
-        let terminator = if encoding.version < 5 && !is_split {
-            16
-        } else {
-            1
-        };
-        out.bytes.extend(&[0; 16][..terminator]);
+        match (encoding.version, is_split) {
+            (..5, false) => out.bytes.extend([0; 16]),
+            _ => out.bytes.push(constants::DW_LLE_end_of_list.0),
+        }
         NewLocations { list, views }
     }
 }
@@ -341,7 +353,7 @@ fn follow<'a>(location: Location<'a>, range: Range, moves: &Moves, out: &mut Vec
         return;
     }
     let [first_view, last_view] = location.views;
-    out.extend(moves.states(range).into_iter().map(|new| Location {
+    out.extend(moves.states(range).iter().map(|&new| Location {
         range: Some(new),
         views: [
             if new.begin == begin { first_view } else { 0 },

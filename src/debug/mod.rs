@@ -1,9 +1,12 @@
 //! Debug information for the rewritten program.
 //!
 //! DWARF describes a program as *units*, each a tree of entries in `.debug_info` that point into
-//! side tables. A unit with moved code is copied with new addresses (`entries`, `edits`) and adds
-//! to the side tables (`lists`, `lines`, `abbreviations`), whose old contents stay. Then `link`
+//! side tables. A unit with moved code is copied with new addresses (`tree`, `entries`, `edits`) and
+//! adds to the side tables (`lists`, `lines`, `abbreviations`), whose old contents stay. Then `link`
 //! puts the units together and corrects what refers to them, and `indexes` follow.
+//!
+//! A program may be one huge unit, so each is also divided: its entries by `outline`, and its line
+//! table at the gaps in the new code.
 //!
 //! Everything is learned from `moves`. An old body is described only if it can still run.
 
@@ -13,17 +16,24 @@ mod buffer;
 mod edits;
 mod entries;
 mod expressions;
+mod fragments;
 mod frame;
 mod indexes;
+mod line_program;
 mod lines;
 mod link;
 mod lists;
 mod moves;
+mod outline;
 mod package;
 mod packing;
+mod rows;
 mod scopes;
 mod sections;
+mod shifts;
+mod slots;
 mod split_files;
+mod tree;
 mod units;
 
 use std::path::{Path, PathBuf};
@@ -150,7 +160,7 @@ impl Changes {
         if holder.sections.iter().any(Section::is_debug_information) {
             changes.notes.extend(describe_inlining(plan));
             let moves = Moves::new(program, plan, code, unpatched);
-            changes.update_dwarf(paths, holder, plan, code, &moves).map_err(|problem| {
+            moves.and_then(|moves| changes.update_dwarf(paths, holder, plan, code, &moves)).map_err(|problem| {
                 Error::Unsupported(format!("cannot update the debug information ({problem}); --debug-info strip leaves it out"))
             })?;
         }

@@ -5,7 +5,10 @@
 use gimli::Range;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 
+use super::fragments::{Edges, Fragment, Fragments, Packed, Ranges, Role, byte_at, merged, size};
+use super::{Problem, Result};
 use crate::emit::{Code, FunctionCode, Label, PartCode, Piece, PieceKind};
 use crate::ids::{Addr, Span};
 use crate::plan::{CopyIndex, FunctionPlan, Plan};
@@ -13,103 +16,6 @@ use crate::recover::{Block, Graph, Program};
 
 /// Compilers align functions to this, so a smaller gap between two is padding.
 const FUNCTION_ALIGNMENT: u64 = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Role {
-    /// The copy that stands for the old code wherever only one can be named.
-    Primary,
-    /// A clone, or an old body that still runs.
-    Extra,
-    /// An added jump or padding, which borrows the description of one old byte.
-    Filler,
-}
-
-/// Some old code, and one of the places where it is now. `new` is empty for a dropped jump.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Fragment {
-    pub(super) old: Range,
-    pub(super) new: Range,
-    pub(super) role: Role,
-}
-
-impl Fragment {
-    pub(super) fn in_place(range: Range, role: Role) -> Self {
-        Self {
-            old: range,
-            new: range,
-            role,
-        }
-    }
-
-    /// Whether addresses correspond one for one. If not, it is a single instruction or filler.
-    fn is_linear(&self) -> bool {
-        size(self.old) == size(self.new)
-    }
-
-    /// The share of it that comes from `range`, if that has any bytes.
-    pub(super) fn clip(&self, range: Range) -> Option<Self> {
-        let old = Range {
-            begin: self.old.begin.max(range.begin),
-            end: self.old.end.min(range.end),
-        };
-        let is_kept = self.is_linear() || old.begin == self.old.begin;
-        let new = Range {
-            begin: self.start_of(old.begin),
-            end: self.end_of(old.end),
-        };
-        (is_kept && size(old) > 0 && size(new) > 0).then_some(Self {
-            old,
-            new,
-            role: self.role,
-        })
-    }
-
-    /// Where the instruction that started at `old` starts.
-    pub(super) fn start_of(&self, old: u64) -> u64 {
-        match self.is_linear() {
-            true => self.new.begin + old.saturating_sub(self.old.begin),
-            false => self.new.begin,
-        }
-    }
-
-    /// Where the instruction that ended at `old` ends.
-    pub(super) fn end_of(&self, old: u64) -> u64 {
-        if self.is_linear() {
-            self.start_of(old)
-        } else {
-            self.new.end
-        }
-    }
-}
-
-/// Fragments by old address. Clones make them overlap.
-#[derive(Default)]
-struct Fragments {
-    sorted: Vec<Fragment>,
-    /// The highest old end up to each.
-    reach: Vec<u64>,
-}
-
-impl Fragments {
-    fn new(mut sorted: Vec<Fragment>) -> Self {
-        sorted.par_sort_unstable_by_key(|it| (it.old.begin, it.role, it.new, it.old.end));
-        let reach = sorted.iter().scan(0, |reach, it| {
-            *reach = it.old.end.max(*reach);
-            Some(*reach)
-        });
-        Self {
-            reach: reach.collect(),
-            sorted,
-        }
-    }
-
-    fn overlapping(&self, range: Range) -> impl Iterator<Item = &Fragment> {
-        let first = self.reach.partition_point(|&end| end <= range.begin);
-        (self.sorted[first..].iter())
-            .take_while(move |it| it.old.begin < range.end)
-            .filter(move |it| it.old.end > range.begin)
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Moves {
@@ -130,19 +36,26 @@ impl Moves {
         plan: &Plan<'_>,
         code: &Code,
         unpatched: &[Addr],
-    ) -> Self {
+    ) -> Result<Self> {
+        let loads = program.image.file.loads();
+        let base = loads.first().map_or(0, |load| load.address.0);
+        if code.tables_start.0 - base >= u32::MAX.into() {
+            return Err(Problem::Unsupported("the code is spread over 4 GiB"));
+        }
         let unpatched: FxHashSet<Addr> = unpatched.iter().copied().collect();
         let (by_origin, by_state): (Vec<_>, Vec<_>) =
             (plan.functions.par_iter().zip(&code.functions))
-                .map(|(plan, code)| {
-                    let mut found = Collector::default();
+                .map_init(Collector::default, |found, (plan, code)| {
                     found.function(plan, code);
                     if unpatched.contains(&plan.graph.ranges[0].start) {
                         for &span in &plan.graph.ranges {
                             found.add(Fragment::in_place(range_of(span), Role::Extra), None);
                         }
                     }
-                    (found.by_origin, found.by_state)
+                    (
+                        Packed::all(found.by_origin.drain(..), base),
+                        Packed::all(found.by_state.drain(..), base),
+                    )
                 })
                 .unzip();
         let with_padding = |&span: &Span| {
@@ -164,12 +77,16 @@ impl Moves {
             new: range_of(span),
             role: Role::Filler,
         };
-        Self {
-            old_entries: Fragments::new(patched.map(as_entry).collect()),
-            by_origin: Fragments::new(by_origin.concat()),
-            by_state: Fragments::new(by_state.concat()),
-            vacated: merged(old_ranges.map(with_padding).collect()),
-        }
+        let (by_origin, by_state) = rayon::join(
+            || Fragments::new(by_origin, base),
+            || Fragments::new(by_state, base),
+        );
+        Ok(Self {
+            by_origin,
+            by_state,
+            old_entries: Fragments::new(vec![Packed::all(patched.map(as_entry), base)], base),
+            vacated: merged(old_ranges.map(with_padding)).into_vec(),
+        })
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -213,33 +130,32 @@ impl Moves {
     /// The old bodies that start in `range`. A call through a pointer may pass their entries, and a
     /// debugger steps into a call only if it finds a line there.
     pub(super) fn old_entries(&self, range: Range) -> impl Iterator<Item = Fragment> {
-        self.old_entries.overlapping(range).copied()
+        self.old_entries.overlapping(range)
     }
 
     /// The code of a unit that had `ranges`, sorted. It keeps them, for the old entries' lines.
-    pub(super) fn unit_code(&self, ranges: &[Range]) -> Vec<Range> {
-        merged([ranges, &self.code(ranges)].concat())
+    pub(super) fn unit_code(&self, ranges: &[Range]) -> Ranges {
+        merged(ranges.iter().copied().chain(self.code(ranges)))
     }
 
     /// All the code that comes from `ranges`, sorted.
-    pub(super) fn code(&self, ranges: &[Range]) -> Vec<Range> {
+    pub(super) fn code(&self, ranges: &[Range]) -> Ranges {
         let real = ranges.iter().filter(|range| range.begin != 0);
-        merged(
-            real.flat_map(|&range| self.image(&self.by_origin, range))
-                .collect(),
-        )
+        self.image(&self.by_origin, real.copied())
     }
 
     /// All the addresses at which registers and stack are as they were in `range`, sorted.
-    pub(super) fn states(&self, range: Range) -> Vec<Range> {
-        merged(self.image(&self.by_state, range).collect())
+    pub(super) fn states(&self, range: Range) -> Ranges {
+        self.image(&self.by_state, [range])
     }
 
-    fn image<'a>(&'a self, fragments: &'a Fragments, range: Range) -> impl Iterator<Item = Range> {
-        let moved = fragments
-            .overlapping(range)
-            .filter_map(move |it| it.clip(range));
-        self.unmoved(range).chain(moved.map(|it| it.new))
+    fn image(&self, fragments: &Fragments, ranges: impl IntoIterator<Item = Range>) -> Ranges {
+        let mut edges = Edges::default();
+        for range in ranges {
+            self.unmoved(range).for_each(|range| edges.add(range));
+            fragments.add_image(range, &mut edges);
+        }
+        edges.ranges()
     }
 
     /// Where the primary copy of the instruction at `old` starts. Padding leads to what follows.
@@ -257,13 +173,12 @@ impl Moves {
     }
 
     /// Every copy of the instruction that holds `old`, the primary one first.
-    pub(super) fn copies(&self, old: u64) -> Vec<Fragment> {
-        let is_copy = |it: &&Fragment| it.role != Role::Filler && size(it.new) > 0;
-        let mut copies: Vec<_> = self
+    pub(super) fn copies(&self, old: u64) -> SmallVec<[Fragment; 2]> {
+        let is_copy = |it: &Fragment| it.role != Role::Filler && size(it.new) > 0;
+        let mut copies: SmallVec<[Fragment; 2]> = self
             .by_origin
             .overlapping(byte_at(old))
             .filter(is_copy)
-            .copied()
             .collect();
         copies.sort_by_key(|it| (it.role, it.new));
         copies
@@ -428,28 +343,4 @@ fn range_of(span: Span) -> Range {
         begin: span.start.0,
         end: span.end.0,
     }
-}
-
-pub(super) fn byte_at(address: u64) -> Range {
-    Range {
-        begin: address,
-        end: address.saturating_add(1),
-    }
-}
-
-pub(super) fn size(range: Range) -> u64 {
-    range.end.saturating_sub(range.begin)
-}
-
-/// Sorts ranges, and joins those that meet.
-fn merged(mut ranges: Vec<Range>) -> Vec<Range> {
-    ranges.sort_unstable();
-    ranges.dedup_by(|next, last| {
-        let meets = next.begin <= last.end;
-        if meets {
-            last.end = last.end.max(next.end);
-        }
-        meets
-    });
-    ranges
 }

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use super::link::SplitUnit;
 use super::split_files::Source;
-use super::units::bytes_of;
+use super::tree::bytes_of;
 use super::{Problem, Result, SplitFile, packing};
 use crate::elf::{Reader, reader};
 use crate::error::Error;

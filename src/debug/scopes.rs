@@ -1,8 +1,9 @@
 //! Scopes: the entries that cover code, such as functions, inlined calls and lexical blocks.
 
-use gimli::{Attribute, AttributeValue, DwTag, Range, UnitOffset, constants};
+use gimli::{Attribute, AttributeValue, DwTag, Range, constants};
 
-use super::moves::{Moves, Role, size};
+use super::fragments::{Ranges, Role, size};
+use super::moves::Moves;
 use super::{Result, Unit};
 use crate::elf::Reader;
 
@@ -11,7 +12,7 @@ use crate::elf::Reader;
 pub(super) struct Extent {
     pub(super) low: Option<u64>,
     /// In the order given, since the first holds the entry point. None of them is empty.
-    pub(super) ranges: Vec<Range>,
+    pub(super) ranges: Ranges,
     pub(super) is_list: bool,
 }
 
@@ -37,10 +38,9 @@ impl Extent {
                 AttributeValue::Udata(size) => begin.checked_add(size),
                 address => unit.attr_address(address)?,
             };
-            extent.ranges.extend(
-                end.filter(|&end| begin < end)
-                    .map(|end| Range { begin, end }),
-            );
+            if let Some(end) = end.filter(|&end| begin < end) {
+                extent.ranges.push(Range { begin, end });
+            }
         }
         Ok(extent)
     }
@@ -59,7 +59,7 @@ impl Extent {
     ///
     /// LLVM loses a scope whose range spans two of its parent's, so ranges are joined wherever
     /// they can be, and where an enclosing scope had to be cut (`cuts`) they are cut as well.
-    pub(super) fn follow(&self, moves: &Moves, cuts: &mut Vec<u64>) -> Vec<Range> {
+    pub(super) fn follow(&self, moves: &Moves, cuts: &mut Vec<u64>) -> Ranges {
         let mut ranges = moves.code(&self.ranges);
         let first = self.ranges[0];
         let holds = |ranges: &[Range], address| {
@@ -78,18 +78,16 @@ impl Extent {
         let entry = Some(moves.point(first.begin))
             .filter(|&it| holds(&ranges, it).is_some())
             .or_else(first_kept);
-        let inherited = cuts.len();
-        cuts.extend(entry);
-        for (number, cut) in cuts.clone().into_iter().enumerate() {
-            match holds(&ranges, cut).filter(|&index| ranges[index].begin < cut) {
-                Some(index) => {
-                    let end = std::mem::replace(&mut ranges[index].end, cut);
-                    ranges.insert(index + 1, Range { begin: cut, end });
-                }
-                None if number == inherited => cuts.truncate(inherited),
-                None => {}
-            }
+        let mut cut_at = |cut: u64| {
+            let index = holds(&ranges, cut).filter(|&index| ranges[index].begin < cut)?;
+            let end = std::mem::replace(&mut ranges[index].end, cut);
+            ranges.insert(index + 1, Range { begin: cut, end });
+            Some(cut)
+        };
+        for &cut in cuts.iter() {
+            cut_at(cut);
         }
+        cuts.extend(entry.and_then(cut_at));
         if let Some(index) = entry.and_then(|entry| holds(&ranges, entry)) {
             ranges[..=index].rotate_right(1);
         }
@@ -97,49 +95,14 @@ impl Extent {
     }
 }
 
-pub(super) fn ranges_of<'a>(
-    unit: Unit<'a>,
-    list: AttributeValue<Reader<'a>>,
-) -> Result<Vec<Range>> {
-    let mut ranges = Vec::new();
+pub(super) fn ranges_of<'a>(unit: Unit<'a>, list: AttributeValue<Reader<'a>>) -> Result<Ranges> {
+    let mut ranges = Ranges::new();
     if let Some(mut list) = unit.attr_ranges(list)? {
         while let Some(range) = list.next()? {
-            ranges.extend((size(range) > 0).then_some(range));
+            if size(range) > 0 {
+                ranges.push(range);
+            }
         }
     }
     Ok(ranges)
-}
-
-/// The old ranges of the scopes that have moved, each scope before those in it.
-pub(super) fn moved_scopes(unit: Unit<'_>, moves: &Moves) -> Result<Vec<(Range, UnitOffset)>> {
-    let mut scopes = Vec::new();
-    let mut entries = unit.entries_raw(None)?;
-    let (mut attributes, mut discarded_at) = (Vec::new(), None);
-    while !entries.is_empty() {
-        let (offset, depth) = (entries.next_offset(), entries.next_depth());
-        discarded_at = discarded_at.filter(|&outer| depth > outer);
-        let Some(abbreviation) = entries.read_abbreviation()? else {
-            continue;
-        };
-        let is_scope = matches!(
-            abbreviation.tag(),
-            constants::DW_TAG_subprogram
-                | constants::DW_TAG_inlined_subroutine
-                | constants::DW_TAG_lexical_block
-                | constants::DW_TAG_try_block
-                | constants::DW_TAG_catch_block
-        );
-        if !is_scope || discarded_at.is_some() {
-            entries.skip_attributes(abbreviation.attributes())?;
-            continue;
-        }
-        entries.read_attributes(abbreviation.attributes(), &mut attributes)?;
-        let extent = Extent::read(unit, attributes.iter().copied())?;
-        if extent.is_discarded(abbreviation.tag()) {
-            discarded_at = Some(depth);
-        } else if extent.has_moved(moves) {
-            scopes.extend(extent.ranges.iter().map(|&range| (range, offset)));
-        }
-    }
-    Ok(scopes)
 }

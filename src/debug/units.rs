@@ -1,38 +1,27 @@
 //! Updating one unit, and the split unit that belongs to it.
 
-use std::path::Path;
-
-use gimli::{Section as _, UnitType, constants};
+use gimli::{UnitOffset, UnitType, constants};
 
 use super::abbreviations::Abbreviations;
-use super::breakpoints::Stop;
-use super::buffer::{Buffer, Link, Shifts, Target};
+use super::breakpoints::{self, Stop};
 use super::edits::Renewed;
-use super::lists::{AddedLists, Lists};
+use super::entries::Revision;
 use super::moves::Moves;
+use super::outline::Outline;
 use super::package::Package;
-use super::scopes::{self, Extent};
+use super::rows::OldTable;
+use super::scopes::Extent;
 use super::sections::Sections;
-use super::{Result, Unit, entries, lines, split_files};
-
-/// A copy of a unit, and what it adds to the side tables. Only its own references are filled in.
-pub(super) struct Copied {
-    pub(super) info: Buffer,
-    pub(super) shifts: Shifts,
-    pub(super) abbreviations: Vec<u8>,
-    pub(super) ranges: AddedLists,
-    pub(super) locations: AddedLists,
-    pub(super) lines: Vec<u8>,
-    pub(super) addresses: Vec<u8>,
-    /// The references in its old location lists.
-    pub(super) old_links: Vec<Link>,
-}
+use super::tree::{self, Copied};
+use super::{Result, Unit, lines, split_files};
 
 #[derive(Default)]
 pub(super) struct Updated {
     /// `None` if its bytes stay as they are.
     pub(super) main: Option<Copied>,
     pub(super) split: Option<Copied>,
+    /// The pieces of its new line table.
+    pub(super) lines: Vec<Vec<u8>>,
     /// The name of its `.dwo` file, if that should have been updated and was not found.
     missing: Option<String>,
 }
@@ -58,36 +47,50 @@ pub(super) fn update<'a>(
             .attr_value(constants::DW_AT_producer)
             .and_then(|it| unit.attr_string(it).ok());
         let is_llvm = producer.is_some_and(|it| it.to_string_lossy().contains("clang"));
+        let unmoved = Revision {
+            moves: &Moves::default(),
+            stops: &[],
+            renewed: Renewed::default(),
+        };
         let main = (abbreviations.has_outside_references || !is_llvm)
-            .then(|| copy(unit, locations, &Moves::default(), &[], None, None));
+            .then(|| tree::copy(unit, locations, &[], unmoved));
         return Ok(Updated {
             main: main.transpose()?,
             ..Updated::default()
         });
     }
 
-    let Some(id) = unit.dwo_id else {
-        let (lines, stops) =
-            lines::update(unit, || scopes::moved_scopes(unit, moves), moves)?.unzip();
-        let main = copy(
+    let renewed = Renewed {
+        lines: unit.line_program.is_some(),
+        dwo_path: None,
+    };
+    let revision = Revision {
+        moves,
+        stops: &[],
+        renewed,
+    };
+    let Some((id, member)) = (unit.dwo_id).and_then(|id| Some((id, package.compile_unit(id)?)))
+    else {
+        let Lines {
+            table: lines,
+            stops,
+            batches,
+        } = update_lines(unit, unit.dwo_id.is_none().then_some(unit), moves)?;
+        let main = tree::copy(
             unit,
             locations,
-            moves,
-            &stops.unwrap_or_default(),
-            lines,
-            None,
+            &batches,
+            Revision {
+                stops: &stops,
+                ..revision
+            },
         )?;
+        let missing = unit.dwo_id.map(|_| split_files::dwo_name(unit));
         return Ok(Updated {
             main: Some(main),
-            ..Updated::default()
-        });
-    };
-    let Some(member) = package.compile_unit(id) else {
-        let lines = lines::update(unit, || Ok(Vec::new()), moves)?.map(|(lines, _)| lines);
-        return Ok(Updated {
-            main: Some(copy(unit, locations, moves, &[], lines, None)?),
             split: None,
-            missing: Some(split_files::dwo_name(unit)?.to_string_lossy().into_owned()),
+            lines,
+            missing: (missing.transpose()?).map(|name| name.to_string_lossy().into_owned()),
         });
     };
     let mut dwarf = member.dwarf();
@@ -98,75 +101,62 @@ pub(super) fn update<'a>(
         split.rnglists_base = unit.rnglists_base;
     }
     let split = split.unit_ref(&dwarf);
-    let (lines, stops) = lines::update(unit, || scopes::moved_scopes(split, moves), moves)?.unzip();
+    let Lines {
+        table: lines,
+        stops,
+        ..
+    } = update_lines(unit, Some(split), moves)?;
+    let of_split = Revision {
+        moves,
+        stops: &stops,
+        renewed: Renewed::default(),
+    };
+    let split = tree::copy(split, member.part(section), &[], of_split)?;
+    let dwo_path = package.new_dwo_path(id);
+    let renewed = Renewed {
+        dwo_path: dwo_path.as_deref(),
+        ..renewed
+    };
     Ok(Updated {
-        main: Some(copy(
+        main: Some(tree::copy(
             unit,
             locations,
-            moves,
             &[],
-            lines,
-            package.new_dwo_path(id).as_deref(),
+            Revision {
+                renewed,
+                ..revision
+            },
         )?),
-        split: Some(copy(
-            split,
-            member.part(section),
-            moves,
-            &stops.unwrap_or_default(),
-            None,
-            None,
-        )?),
+        split: Some(split),
+        lines,
         missing: None,
     })
 }
 
-fn copy<'a>(
-    unit: Unit<'a>,
-    old_locations: &'a [u8],
-    moves: &Moves,
-    stops: &[Stop],
-    lines: Option<Buffer>,
-    dwo_path: Option<&Path>,
-) -> Result<Copied> {
-    let mut lists = Lists::new(unit, old_locations);
-    let mut tree = entries::copy(
-        unit,
-        bytes_of(unit.dwarf.debug_info.reader().slice(), &unit.header),
-        moves,
-        stops,
-        Renewed {
-            lines: lines.is_some(),
-            dwo_path,
-        },
-        &mut lists,
-    )?;
-    let is_split = unit.dwarf.file_type == gimli::DwarfFileType::Dwo;
-    let own = |target| match target {
-        Target::InUnit(old) => Some(tree.shifts.apply(old)),
-        // A split unit is alone in its section.
-        Target::InSection(old) if is_split => Some(tree.shifts.apply(old)),
-        _ => None,
-    };
-    tree.info.fill(own)?;
-    lists.locations.body.fill(own)?;
-    Ok(Copied {
-        info: tree.info,
-        shifts: tree.shifts,
-        abbreviations: tree.abbreviations.unwrap_or_default(),
-        ranges: lists.ranges,
-        locations: lists.locations,
-        lines: lines.unwrap_or_default().bytes,
-        addresses: lists.addresses.bytes,
-        old_links: lists.old_links,
-    })
+/// A new line table, and what was learned on the way for copying the entries.
+struct Lines {
+    table: Vec<Vec<u8>>,
+    stops: Vec<Stop>,
+    batches: Vec<UnitOffset>,
 }
 
-/// A unit's bytes, header included.
-pub(super) fn bytes_of<'a>(
-    section: &'a [u8],
-    header: &gimli::UnitHeader<crate::elf::Reader<'_>>,
-) -> &'a [u8] {
-    &section[header.offset().0..][..header.length_including_self()]
+/// `with_scopes` is the unit itself, or its split unit if that was found. This comes before the
+/// entries and not beside them, so that they can use the memory of the rows.
+fn update_lines(unit: Unit<'_>, with_scopes: Option<Unit<'_>>, moves: &Moves) -> Result<Lines> {
+    let (old, outline) = rayon::join(
+        || OldTable::read(unit),
+        || with_scopes.map(|it| Outline::read(it, moves)).transpose(),
+    );
+    let (old, outline) = (old?, outline?.unwrap_or_default());
+    let (runs, breakpoints) = rayon::join(
+        || lines::runs(&old, moves),
+        || breakpoints::preserve(&old, &outline.functions, moves),
+    );
+    Ok(Lines {
+        table: lines::write(unit, &old, &runs, &breakpoints.demoted)?,
+        stops: breakpoints.stops,
+        batches: outline.batches,
+    })
 }
 
 pub(super) fn describe_missing(units: &[Updated]) -> Option<String> {
