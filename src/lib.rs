@@ -38,6 +38,7 @@
 mod cli;
 mod compare;
 mod debug;
+mod disjoint_sets;
 mod elf;
 mod emit;
 mod error;

@@ -132,10 +132,9 @@ impl Filler<'_, '_> {
         let door = probe
             .first_door
             .map(|door| function.address_of(Label::Start(door)));
-        let assembly = probe
+        probe
             .code
-            .assemble(address, &probes.links, door.unwrap_or(address));
-        out.copy_from_slice(&assembly.bytes);
+            .write(out, address, &probes.links, door.unwrap_or(address));
     }
 
     /// `next` is the place among the references of the first that the last call did not reach.

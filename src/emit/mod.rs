@@ -101,13 +101,16 @@ pub(crate) enum Label {
 impl Code {
     /// Sizes every part, and places them all from `text_start` on.
     pub(crate) fn arrange(plan: &Plan<'_>, text_start: OutAddr) -> Self {
-        let mut functions: Vec<FunctionCode> = (plan.functions.par_iter())
-            .map(|function| {
-                let mut code = lower::lower(function);
-                relax::relax(&mut code);
-                code
-            })
-            .collect();
+        let sized = plan.functions.par_iter().map(FunctionCode::sized);
+        Self::place(plan, sized.collect(), text_start)
+    }
+
+    /// The same for the plan's functions, already sized.
+    pub(crate) fn place(
+        plan: &Plan<'_>,
+        mut functions: Vec<FunctionCode>,
+        text_start: OutAddr,
+    ) -> Self {
         let mut end = text_start;
         for &PartRef { function, part } in &plan.order {
             let part = &mut functions[function].parts[part];
@@ -190,6 +193,13 @@ impl Label {
 }
 
 impl FunctionCode {
+    /// The function's pieces with their sizes, which depend on no address.
+    pub(crate) fn sized(plan: &FunctionPlan<'_>) -> Self {
+        let mut code = lower::lower(plan);
+        relax::relax(&mut code);
+        code
+    }
+
     pub(crate) fn entry(&self) -> OutAddr {
         self.parts[0].address
     }

@@ -18,6 +18,7 @@ use crate::plan::{CopyIndex, FunctionPlan, PartRef, Plan};
 use crate::recover::{FunctionIndex, Graph, Program, Skip};
 use crate::redirect::Redirects;
 use crate::unwind::{self, NewFde, Placed};
+use crate::x86::encode::NEAR_JUMP_SIZE;
 use crate::x86::probe::{COUNTER_SIZE, ProbeCode};
 
 /// How much old code makes a batch: little enough for its graphs to stay in the cache.
@@ -70,14 +71,15 @@ pub(super) fn emit_all<'data>(
     };
     emitted.text.bytes.extend(Runtime::code());
     let calls = Calls::survey(program);
-    let plan = |&function: &FunctionIndex| (function, plan_function(program, &calls, function));
+    let plan =
+        |&function: &FunctionIndex| (function, plan_function(program, &calls, runtime, function));
     let mut planned = Vec::new();
     // The next batch is planned meanwhile, so that no thread waits for the steps that are serial.
     for batch in batches(program, functions).chain([&[][..]]) {
-        let plans = emitted.number_counters(program, runtime, planned)?;
+        let (plans, codes) = emitted.number_counters(program, runtime, planned)?;
         let result;
         (result, planned) = rayon::join(
-            || emitted.emit(program, plans),
+            || emitted.emit(program, plans, codes),
             || batch.par_iter().map(plan).collect(),
         );
         result?;
@@ -104,6 +106,7 @@ fn batches<'a>(
 
 struct Planned<'data> {
     plan: FunctionPlan<'data>,
+    code: FunctionCode,
     counters: u64,
     checksum: u32,
 }
@@ -111,12 +114,17 @@ struct Planned<'data> {
 fn plan_function<'data>(
     program: &Program<'data>,
     calls: &Calls,
+    runtime: &Runtime,
     function: FunctionIndex,
 ) -> Result<Planned<'data>, Skip> {
     let graph = program.graph(function)?;
     let network = Network::new(&program.image, &graph);
+    let mut plan = function::plan(program, calls, graph, &network)?;
+    // Sized at once, while it is in this core's cache. Which counters it gets makes no difference.
+    plan.probes.links = runtime.links(runtime.counters);
     Ok(Planned {
-        plan: function::plan(program, calls, graph, &network)?,
+        code: FunctionCode::sized(&plan),
+        plan,
         counters: network.counters,
         checksum: network.checksum(),
     })
@@ -128,11 +136,13 @@ impl<'data> Emitted<'data> {
         program: &Program<'data>,
         runtime: &Runtime,
         batch: Vec<(FunctionIndex, Result<Planned<'data>, Skip>)>,
-    ) -> Result<Plan<'data>> {
+    ) -> Result<(Plan<'data>, Vec<FunctionCode>)> {
         let mut functions = Vec::with_capacity(batch.len());
+        let mut codes = Vec::with_capacity(batch.len());
         for (function, planned) in batch {
             let Planned {
                 mut plan,
+                code,
                 counters,
                 checksum,
             } = match planned {
@@ -154,16 +164,22 @@ impl<'data> Emitted<'data> {
                 .filter(|probe| matches!(probe.code, ProbeCode::CallTarget { .. }))
                 .count();
             functions.push(plan);
+            codes.push(code);
         }
         runtime.check_room(self.counters * COUNTER_SIZE)?;
-        Ok(with_one_part_each(functions))
+        Ok((with_one_part_each(functions), codes))
     }
 
-    fn emit(&mut self, program: &Program<'data>, mut plan: Plan<'data>) -> Result<()> {
+    fn emit(
+        &mut self,
+        program: &Program<'data>,
+        mut plan: Plan<'data>,
+        sized: Vec<FunctionCode>,
+    ) -> Result<()> {
         if plan.functions.is_empty() {
             return Ok(());
         }
-        let mut code = Code::arrange(&plan, self.text.end());
+        let mut code = Code::place(&plan, sized, self.text.end());
         // Until `link`, every call goes to the old entry.
         code.entries.clear();
         self.redirects.operands.clear();
@@ -197,14 +213,21 @@ impl<'data> Emitted<'data> {
     }
 
     fn link(&mut self) -> Result<()> {
-        for end in std::mem::take(&mut self.transfers) {
-            let from = self.text.address + end.into();
-            if let Some(field) = self.text.bytes[..end as usize].last_chunk_mut()
-                && let target = Addr(from.0).offset(i32::from_le_bytes(*field).into())
-                && let Some(&body) = self.bodies.get(&target)
-            {
-                *field = emit::distance(from, body)?.to_le_bytes();
-            }
+        let (text, bodies) = (&self.text, &self.bodies);
+        let new_distance = |&end: &u32| {
+            let from = text.address + end.into();
+            let old = i32::from_le_bytes(*text.bytes[..end as usize].last_chunk()?);
+            let body = *bodies.get(&Addr(from.0).offset(old.into()))?;
+            Some(emit::distance(from, body).map(|distance| (end, distance)))
+        };
+        let changes: Vec<_> = self
+            .transfers
+            .par_iter()
+            .filter_map(new_distance)
+            .collect::<Result<_>>()?;
+        for (end, distance) in changes {
+            self.text.bytes[end as usize - 4..end as usize]
+                .copy_from_slice(&distance.to_le_bytes());
         }
         Ok(())
     }
@@ -227,7 +250,7 @@ fn transfer_ends<'a>(
     part.pieces.iter().flat_map(move |piece| {
         let start = part.address + piece.offset.into();
         let (calls, jump) = match piece.kind {
-            PieceKind::Copied => {
+            PieceKind::Copied if u64::from(piece.size) >= NEAR_JUMP_SIZE => {
                 let calls = (piece.states()).select(&plan.graph.calls, |call| call.span.start);
                 (calls, None)
             }

@@ -6,7 +6,7 @@ use object::elf;
 use rayon::prelude::*;
 
 use super::Contents;
-use super::sections::NonLoaded;
+use super::header::NonLoaded;
 use crate::elf::addr_map::{self, Analysis, BlockRange, MappedBlock, Record, feature, flag};
 use crate::emit::{FunctionCode, Label, PieceKind};
 use crate::ids::{Addr, Span};

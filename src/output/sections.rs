@@ -1,13 +1,12 @@
 //! The section headers: the input's loaded sections, the new ones, then all that is not loaded.
 
-use std::borrow::Cow;
+use object::LittleEndian;
+use object::elf::{self, SectionFlags};
 
-use object::elf::{self, SectionFlags, SectionType};
-use object::{LittleEndian, U32, U64};
-
+use super::header::{Header, NonLoaded};
 use super::headroom::Headroom;
 use super::{Contents, Output};
-use crate::elf::{LE, Section, addr_map, relocations};
+use crate::elf::{Section, addr_map, relocations};
 use crate::error::{Error, Result};
 use crate::ids::{FileOffset, OutAddr};
 use crate::plan::{PartKind, PartRef};
@@ -35,44 +34,6 @@ impl SectionStyle {
     pub(crate) fn merges(self, parts: usize) -> bool {
         self == Self::Merged || self == Self::Auto && parts > MAX_AUTOMATIC_CLUSTERS
     }
-}
-
-/// A section that is written to the file but not loaded.
-pub(crate) struct NonLoaded {
-    pub(crate) name: String,
-    pub(crate) kind: SectionType,
-    pub(crate) flags: SectionFlags,
-    pub(crate) alignment: u64,
-    pub(crate) entry_size: u64,
-    pub(crate) bytes: Vec<u8>,
-}
-
-impl NonLoaded {
-    pub(crate) fn new(name: &str, bytes: Vec<u8>) -> Self {
-        Self {
-            name: name.into(),
-            kind: elf::SHT_PROGBITS,
-            flags: SectionFlags(0),
-            alignment: 1,
-            entry_size: 0,
-            bytes,
-        }
-    }
-}
-
-#[derive(Default)]
-struct Header<'a> {
-    name: Cow<'a, [u8]>,
-    kind: SectionType,
-    flags: SectionFlags,
-    address: OutAddr,
-    offset: FileOffset,
-    size: u64,
-    /// In the input's numbering until `finish`.
-    link: u32,
-    info: u32,
-    alignment: u64,
-    entry_size: u64,
 }
 
 pub(super) struct SectionTable<'a> {
@@ -422,49 +383,5 @@ fn code_section_name(contents: &Contents<'_, '_>, placed: PartRef, merges: bool)
         _ if !old.starts_with(b".text") && !matches!(old, b".init" | b".fini") => old.into(),
         PartKind::Cluster(_) => format!("{prefix}.{name}.{name}{}", kind.suffix()).into(),
         _ => format!("{prefix}.{name}").into(),
-    }
-}
-
-impl<'a> Header<'a> {
-    fn of(section: &Section<'a>) -> Self {
-        Self {
-            name: section.name.into(),
-            kind: section.kind,
-            flags: section.flags,
-            address: section.span.start.unmoved(),
-            offset: section.offset,
-            size: section.span.size(),
-            link: section.link,
-            info: section.info,
-            alignment: section.alignment,
-            entry_size: section.entry_size,
-        }
-    }
-
-    fn non_loaded(section: &NonLoaded) -> Self {
-        Self {
-            name: section.name.clone().into_bytes().into(),
-            kind: section.kind,
-            flags: section.flags,
-            size: section.bytes.len() as u64,
-            alignment: section.alignment,
-            entry_size: section.entry_size,
-            ..Self::default()
-        }
-    }
-
-    fn to_raw(&self, name: u32) -> elf::SectionHeader64<LittleEndian> {
-        elf::SectionHeader64 {
-            sh_name: U32::new(LE, name),
-            sh_type: U32::new(LE, self.kind),
-            sh_flags: U64::new(LE, self.flags),
-            sh_addr: U64::new(LE, self.address.0),
-            sh_offset: U64::new(LE, self.offset.0),
-            sh_size: U64::new(LE, self.size),
-            sh_link: U32::new(LE, self.link),
-            sh_info: U32::new(LE, self.info),
-            sh_addralign: U64::new(LE, self.alignment),
-            sh_entsize: U64::new(LE, self.entry_size),
-        }
     }
 }

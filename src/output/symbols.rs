@@ -5,8 +5,9 @@ use object::pod::{bytes_of, bytes_of_slice};
 use object::{LittleEndian, U16, U32, U64};
 use rustc_hash::FxHashMap;
 
+use super::header::NonLoaded;
 use super::headroom::Headroom;
-use super::sections::{NonLoaded, SectionTable};
+use super::sections::SectionTable;
 use super::{Contents, OldBytes};
 use crate::elf::LE;
 use crate::elf::symbols::{Home, OLD_BODY_SUFFIX, Symbol};

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::image::{CodePointer, Image};
 use super::ranges::{CodeRange, RangeIndex};
 use super::survey::{Reference, Role, Survey};
+use crate::disjoint_sets::DisjointSets;
 use crate::elf::addr_map::RawRecord;
 use crate::elf::eh_frame::Row;
 use crate::ids::{Addr, Span, find_containing};
@@ -38,7 +39,7 @@ pub(super) fn group(
     let mut joiner = Joiner {
         image,
         ranges,
-        leaders: (0..ranges.len()).map(RangeIndex::new).collect(),
+        functions: DisjointSets::new(ranges.len()),
         arrivals: vec![Arrivals::default(); ranges.len()],
         is_fragment: Vec::new(),
         is_recorded: vec![false; ranges.len()],
@@ -76,8 +77,7 @@ fn is_part_name(name: &str) -> bool {
 struct Joiner<'a, 'data> {
     image: &'a Image<'data>,
     ranges: &'a [CodeRange<'data>],
-    /// A union-find forest.
-    leaders: Vec<RangeIndex>,
+    functions: DisjointSets,
     arrivals: Vec<Arrivals>,
     is_fragment: Vec<bool>,
     /// The fragments whose owner the address map names.
@@ -93,17 +93,12 @@ impl Joiner<'_, '_> {
         self.ranges[index.index()].span
     }
 
-    fn leader(&mut self, mut index: RangeIndex) -> RangeIndex {
-        while self.leaders[index] != index {
-            self.leaders[index] = self.leaders[self.leaders[index]];
-            index = self.leaders[index];
-        }
-        index
+    fn leader(&mut self, index: RangeIndex) -> RangeIndex {
+        RangeIndex::new(self.functions.leader(index.index()))
     }
 
     fn join(&mut self, one: RangeIndex, other: RangeIndex) {
-        let (one, other) = (self.leader(one), self.leader(other));
-        self.leaders[one.max(other)] = one.min(other);
+        self.functions.merge(one.index(), other.index());
     }
 
     /// Notes how each start is reached. A jump into a range's middle comes from its own function.

@@ -91,6 +91,8 @@ impl Operand {
     }
 }
 
+const INCREMENT_SIZE: u64 = 7;
+
 /// A probe's instructions.
 pub(crate) struct Assembly {
     address: OutAddr,
@@ -106,7 +108,6 @@ impl ProbeCode {
     }
 
     pub(crate) fn size(self, links: &Links) -> u64 {
-        const INCREMENT_SIZE: u64 = 7;
         match self.uses_stack() {
             true => self.outline(links).bytes.len() as u64,
             // Nearly every probe is this one.
@@ -119,8 +120,25 @@ impl ProbeCode {
         self.assemble(OutAddr(0), links, OutAddr(0))
     }
 
-    /// Everything that it refers to must lie within 2 GiB of `address`.
-    pub(crate) fn assemble(self, address: OutAddr, links: &Links, first_door: OutAddr) -> Assembly {
+    /// Fills `out`, which has its size. All that it refers to must lie within 2 GiB of `address`.
+    pub(crate) fn write(
+        self,
+        out: &mut [u8],
+        address: OutAddr,
+        links: &Links,
+        first_door: OutAddr,
+    ) {
+        match (self, out) {
+            (Self::Count { counter, .. }, out @ [_, _, _, _, _, _, _]) => {
+                let counter = links.counters + u64::from(counter) * COUNTER_SIZE;
+                let [a, b, c, d] = ((counter - (address + INCREMENT_SIZE)) as i32).to_le_bytes();
+                out.copy_from_slice(&[0x48, 0xff, 0x05, a, b, c, d]); // incq counter(%rip)
+            }
+            (_, out) => out.copy_from_slice(&self.assemble(address, links, first_door).bytes),
+        }
+    }
+
+    fn assemble(self, address: OutAddr, links: &Links, first_door: OutAddr) -> Assembly {
         let mut code = Assembly {
             address,
             bytes: SmallVec::new(),

@@ -1,7 +1,7 @@
 //! A guess at how often each block runs, from the graph's shape alone. A wrong guess only makes
 //! the instrumented file slower.
 
-use super::spanning::Partition;
+use crate::disjoint_sets::DisjointSets;
 use crate::recover::{Block, BlockIndex, Continuation};
 
 const ROUNDS_PER_LOOP: f32 = 8.0;
@@ -148,7 +148,7 @@ fn find_loops(search: &DepthFirst, predecessors: &Predecessors) -> (Vec<bool>, V
     let mut is_header = vec![false; size];
     let mut enclosing: Vec<Option<BlockIndex>> = vec![None; size];
     // Inner loops come first, and then stand for all their blocks.
-    let mut loops = Partition::new(size);
+    let mut loops = DisjointSets::new(size);
     let mut pending = Vec::new();
     for &header in &search.postorder {
         let from_within = |block| {

@@ -3,6 +3,8 @@
 //! What flows into a vertex flows out again. So the arcs of any spanning tree follow from the rest,
 //! and the tree should hold those that would cost most to count.
 
+use crate::disjoint_sets::DisjointSets;
+
 /// Stands for everything outside the function. Flow may come from it and go to it in any amount.
 pub(super) const OUTSIDE: usize = 0;
 
@@ -10,30 +12,6 @@ pub(super) const OUTSIDE: usize = 0;
 pub(super) struct Arc {
     pub(super) from: u32,
     pub(super) to: u32,
-}
-
-/// Sets of numbers that can be merged.
-pub(super) struct Partition(Vec<u32>);
-
-impl Partition {
-    pub(super) fn new(size: usize) -> Self {
-        Self((0..size as u32).collect())
-    }
-
-    pub(super) fn leader(&mut self, mut member: usize) -> usize {
-        while self.0[member] as usize != member {
-            self.0[member] = self.0[self.0[member] as usize];
-            member = self.0[member] as usize;
-        }
-        member
-    }
-
-    /// Puts `member`'s set under `host`'s leader. Returns whether the two sets differed.
-    pub(super) fn merge(&mut self, member: usize, host: usize) -> bool {
-        let (member, host) = (self.leader(member), self.leader(host));
-        self.0[member] = host as u32;
-        member != host
-    }
 }
 
 /// For each arc, whether it needs a counter. One whose cost is zero gets one in any case.
@@ -44,7 +22,7 @@ pub(super) fn choose_counted(vertices: usize, arcs: &[Arc], costs: &[f32]) -> Ve
         .map(|(cost, index)| u64::from(!cost.to_bits()) << 32 | index)
         .collect();
     dearest_first.sort_unstable();
-    let mut tree = Partition::new(vertices);
+    let mut tree = DisjointSets::new(vertices);
     let mut is_counted = vec![true; arcs.len()];
     for index in dearest_first.into_iter().map(|key| key as u32 as usize) {
         is_counted[index] = !tree.merge(arcs[index].from as usize, arcs[index].to as usize);

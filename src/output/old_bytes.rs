@@ -1,0 +1,84 @@
+//! What the output keeps of the input's loaded bytes, with its patches and a new build id.
+
+use super::overlay::Overlay;
+use super::{Contents, loaded_size};
+use crate::elf::{Elf, claims};
+use crate::error::{Error, Result};
+use crate::ids::{Addr, FileOffset, Span};
+use crate::redirect::Redirects;
+
+/// The input up to its last loaded byte, to be changed by address.
+pub(super) struct OldBytes<'a> {
+    file: &'a Elf<'a>,
+    pub(super) bytes: &'a [u8],
+    /// Where in the output they start.
+    start: FileOffset,
+    pub(super) overlay: Overlay,
+}
+
+impl<'a> OldBytes<'a> {
+    pub(super) fn patched(contents: &Contents<'a, 'a>, shift: u64) -> Result<Self> {
+        let file = contents.program.image.file;
+        let mut old = Self {
+            file,
+            bytes: &file.data[..loaded_size(file) as usize],
+            start: FileOffset(shift),
+            overlay: Overlay::default(),
+        };
+        for patch in &contents.redirects.patches {
+            old.write(patch.address, &patch.bytes)?;
+        }
+        let unwinding = contents.unwinding;
+        if unwinding.extends_old_frames {
+            old.write(Addr(unwinding.frames.address.0), &unwinding.frames.bytes)?;
+        }
+        old.renew_build_id(contents);
+        Ok(old)
+    }
+
+    fn offset_of(&self, span: Span) -> Result<u64> {
+        let offset = self.file.offset_of(span).map(|offset| offset.0);
+        offset.ok_or_else(|| Error::Malformed(format!("nothing is stored at {}", span.start)))
+    }
+
+    pub(super) fn read(&self, span: Span) -> Result<Vec<u8>> {
+        let offset = self.offset_of(span)?;
+        let mut bytes = self.bytes[offset as usize..][..span.size() as usize].to_vec();
+        self.overlay.apply(self.start + offset, &mut bytes);
+        Ok(bytes)
+    }
+
+    pub(super) fn write(&mut self, address: Addr, bytes: &[u8]) -> Result<()> {
+        if !bytes.is_empty() {
+            let offset = self.offset_of(Span::sized(address, bytes.len() as u64))?;
+            self.overlay.write(self.start + offset, bytes);
+        }
+        Ok(())
+    }
+
+    fn renew_build_id(&mut self, contents: &Contents<'_, '_>) {
+        let Some((old, new)) =
+            self.file
+                .build_id()
+                .zip(new_build_id(self.file, contents.text, contents.redirects))
+        else {
+            return;
+        };
+        let offset = old.as_ptr().addr() - self.file.data.as_ptr().addr();
+        if offset + new.len() <= self.bytes.len() {
+            self.overlay.write(self.start + offset as u64, &new);
+        }
+    }
+}
+
+/// The output's build id, if the input has one. Debug information has no part in it.
+fn new_build_id(file: &Elf<'_>, text: &[u8], redirects: &Redirects) -> Option<Vec<u8>> {
+    let mut id = file.build_id()?.to_vec();
+    let mut hasher = blake3::Hasher::new();
+    hasher
+        .update(&id)
+        .update(text)
+        .update(&claims::write(&redirects.claims));
+    hasher.finalize_xof().fill(&mut id);
+    Some(id)
+}
