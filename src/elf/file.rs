@@ -13,6 +13,8 @@ use crate::ids::{Addr, FileOffset, Span};
 
 /// User space ends here, so sums of addresses and sizes below it cannot overflow.
 const ADDRESS_LIMIT: u64 = 1 << 47;
+/// Deflate spends at least two bits on a run of 258 bytes.
+const MAX_ZLIB_RATIO: u64 = 1032;
 
 pub(crate) struct Elf<'data> {
     pub(crate) data: &'data [u8],
@@ -237,6 +239,17 @@ impl<'data> Elf<'data> {
     /// A section's contents, decompressed if need be.
     pub(crate) fn contents(&self, section: &Section<'data>) -> Result<Cow<'data, [u8]>> {
         let damaged = |cause| Error::Malformed(format!("{}: {cause}", section.name.escape_ascii()));
+        let decompress = |compressed: object::CompressedData<'data>| {
+            // zlib's output is filled with zeros before any of it is read.
+            let most = (compressed.data.len() as u64).saturating_mul(MAX_ZLIB_RATIO);
+            if compressed.format == CompressionFormat::Zlib && compressed.uncompressed_size > most {
+                return Err(Error::Malformed(format!(
+                    "{} states a size that its compressed bytes cannot have",
+                    section.name.escape_ascii()
+                )));
+            }
+            compressed.decompress().map_err(damaged)
+        };
         if section.is_compressed_by_name()
             && let Some(([b'Z', b'L', b'I', b'B', size @ ..], data)) =
                 section.bytes.split_first_chunk::<12>()
@@ -246,7 +259,7 @@ impl<'data> Elf<'data> {
                 data,
                 uncompressed_size: u64::from_be_bytes(*size),
             };
-            return compressed.decompress().map_err(damaged);
+            return decompress(compressed);
         }
         let raw = &self.raw_sections.iter().as_slice()[section.index];
         let Some((header, offset, compressed_size)) =
@@ -266,7 +279,7 @@ impl<'data> Elf<'data> {
             uncompressed_size: header.ch_size.get(LE),
         };
         let compressed = range.data(self.data).map_err(damaged)?;
-        compressed.decompress().map_err(damaged)
+        decompress(compressed)
     }
 
     /// Every note in the file's sections, as owner, type and description.

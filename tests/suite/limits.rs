@@ -12,6 +12,7 @@ pub fn trials() -> Vec<Trial> {
         trial("limits::new_code", new_code),
         trial("limits::inlining", inlining),
         trial("limits::indirect_jumps", indirect_jumps),
+        trial("limits::compressed_size", compressed_size),
         trial("limits::reach", reach),
         trial("limits::exception_table", exception_table),
     ]
@@ -107,6 +108,21 @@ fn indirect_jumps(dir: &Path) {
         &format!("xor %edi, %edi\n{table}\n{handlers}\n.size _start, . - _start"),
     );
     rewrite_capped(dir, "c 0").assert_stderr_has("ten million targets");
+}
+
+/// A few bytes of zlib that claim to hold 1 GiB.
+fn compressed_size(dir: &Path) {
+    let input = assemble(dir, "ret\n.size _start, . - _start");
+    let section = dir.join("section");
+    fs::write(&section, b"ZLIB\0\0\0\0\x40\0\0\0\x78\x9c\x03\0\0\0\0\x01").unwrap();
+    llvm![
+        "llvm-objcopy",
+        "--add-section",
+        format!(".zdebug_info={}", section.display()),
+        input
+    ]
+    .text();
+    assert_refused(dir, "c 0", "compressed bytes cannot have");
 }
 
 fn reach(dir: &Path) {
