@@ -73,8 +73,9 @@ impl InstrumentSummary {
         groups.sort_by_key(|(_, names)| std::cmp::Reverse(names.len()));
         let line = |(reason, names): (&str, Vec<&str>)| {
             format!(
-                "cannot count {} as {reason}: {}",
+                "cannot count {}{} as {reason}: {}",
                 counted(names.len(), "function"),
+                if names.len() > 1 { ", each" } else { "" },
                 examples(names)
             )
         };
