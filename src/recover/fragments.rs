@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use gimli::Pointer;
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
@@ -170,8 +171,19 @@ impl Joiner<'_, '_> {
         // GCC makes no conditional tail calls, and Clang rarely one that is a function's only use.
         let is_only_branched_to = !arrivals.is_address_taken
             && arrivals.jumps.iter().any(|&(_, conditional)| conditional)
-            && arrivals.jumps.windows(2).all(|pair| pair[0].0 == pair[1].0);
+            && arrivals.jumps.windows(2).all(|pair| pair[0].0 == pair[1].0)
+            && self.handling(index) == self.handling(arrivals.jumps[0].0);
         is_only_branched_to || self.starts_inside_a_frame(self.span(index).start)
+    }
+
+    /// The personality routine, and whether it has a table. The parts of a function agree in both.
+    fn handling(&self, index: RangeIndex) -> (Option<Pointer>, bool) {
+        let frames = &self.image.frames;
+        let Some(found) = frames.covering(self.span(index).start) else {
+            return (None, false);
+        };
+        let fde = frames.fde_at(found.address).ok();
+        (fde.and_then(|fde| fde.personality()), found.lsda.is_some())
     }
 
     fn starts_inside_a_frame(&self, start: Addr) -> bool {

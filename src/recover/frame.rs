@@ -35,7 +35,7 @@ impl<'data> Frame<'data> {
             lsda: None,
             pads: Vec::new(),
         };
-        let mut without_lsda = Vec::new();
+        let mut handling = None;
         for (range, own) in ranges.iter().zip(fdes) {
             let [found] = own else {
                 return Err(Skip::Unwinding);
@@ -54,33 +54,21 @@ impl<'data> Frame<'data> {
                 true => frame.rows = rows,
                 false => frame.rows.extend(rows),
             }
-            if let Some(personality) = fde.personality() {
-                let absolute = fde
-                    .cie()
-                    .personality_with_encoding()
-                    .is_some_and(|(encoding, _)| encoding.application() == gimli::DW_EH_PE_absptr);
-                let is_relocated = absolute && !image.file.is_fixed_address();
-                if is_relocated || *frame.personality.get_or_insert(personality) != personality {
-                    return Err(Skip::ExceptionTables);
-                }
+            let is_absolute = (fde.cie().personality_with_encoding())
+                .is_some_and(|(encoding, _)| encoding.application() == gimli::DW_EH_PE_absptr);
+            let is_relocated = is_absolute && !image.file.is_fixed_address();
+            let lsda = (frames.lsda(image.file, found)).map_err(|_| Skip::ExceptionTables)?;
+            // A new part mixes the ranges' code, and has one routine and one table for all of it.
+            let own = (fde.personality(), lsda.is_some());
+            if is_relocated || *handling.get_or_insert(own) != own {
+                return Err(Skip::ExceptionTables);
             }
-            match frames
-                .lsda(image.file, found)
-                .map_err(|_| Skip::ExceptionTables)?
-            {
-                Some(lsda) => merge(frame.lsda.get_or_insert_default(), lsda, *range)?,
-                None => without_lsda.push(*range),
+            frame.personality = fde.personality();
+            if let Some(lsda) = lsda {
+                merge(frame.lsda.get_or_insert_default(), lsda, *range)?;
             }
         }
         if let Some(lsda) = &mut frame.lsda {
-            // An exception passes through code that has no table.
-            let passing = |span| CallSite {
-                span,
-                pad: None,
-                filters: Vec::new(),
-            };
-            lsda.call_sites
-                .extend(without_lsda.into_iter().map(passing));
             lsda.call_sites.sort_by_key(|site| site.span);
             frame.pads = lsda.call_sites.iter().filter_map(|site| site.pad).collect();
             frame.pads.sort_unstable();

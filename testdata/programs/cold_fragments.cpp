@@ -3,6 +3,7 @@
 //! split: rare_cases rare_pads
 //! gcc-flags: -freorder-blocks-and-partition
 //! clang-flags: -fbasic-block-sections=all
+#include "assembly.h"
 #include "common.h"
 
 NOINLINE __attribute__((cold)) long rarely(long n) { return note(-n); }
@@ -42,4 +43,23 @@ NOINLINE long rare_pads(long rounds) {
   return sum;
 }
 
-int main() { SWEEP(0, 9, rare_pads(i)); }
+// Without symbols this looks like a fragment of `if_odd`, but for its personality routine.
+extern "C" LOCAL NOINLINE __attribute__((used)) long only_branched_to(long key) {
+  try {
+    return rare_cases(key);
+  } catch (long value) {
+    return -value;
+  }
+}
+
+extern "C" LOCAL long if_odd(long key);
+ASSEMBLY(R"(
+function if_odd
+  test $1, %dil
+  jnz only_branched_to
+  mov %rdi, %rax
+  ret
+finish if_odd
+)");
+
+int main() { SWEEP(0, 9, rare_pads(i) + if_odd(i)); }
