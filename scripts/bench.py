@@ -46,7 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--relocs", action="store_true", help="give restitch the file linked with --emit-relocs, as BOLT needs it")
     add("--together", action="store_true", help="run a round's variants at once, for narrower intervals")
     add("--callgrind", action="store_true", help="also count instructions, taken branches and cache misses")
-    add("--remeasure", action="store_true", help="make the cached products again, for their cost, and rank again")
+    add("--remeasure", action="store_true", help="make the cached products again, for their cost")
     add("--rerank", action="store_true", help="time BOLT's flag sets again to find the best")
     add("--json", type=Path, metavar="FILE", help="also write the results, with every run's time, to this file")
     add("--keep", type=Path, metavar="FOLDER", help="work in this new folder, and keep it")
@@ -80,7 +80,7 @@ def bolt_variants(program: Program, options: argparse.Namespace, work: Path, res
     instrumented = bolt.instrument(program, strict=False, again=options.remeasure)
     result.costs["BOLT instrument"] = instrumented.cost
     result.costs["BOLT rewrite"] = bolt.optimise(program, "usual", again=options.remeasure).cost
-    result.bolt_ranking = bolt.rank_flag_sets(program, work, again=options.remeasure or options.rerank)
+    result.bolt_ranking = bolt.rank_flag_sets(program, work, again=options.rerank)
     best = bolt.best(result.bolt_ranking)
     result.bolt_flags = " ".join(bolt.flags_of(program, best))
     variants = {BOLT: bolt.optimise(program, best, again=False).binary}

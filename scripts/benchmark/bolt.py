@@ -37,7 +37,7 @@ FLAG_SETS = {
 NEVER_STRICT = ("clang",)
 # BOLT refuses -plt for a lazily bound program whose dynamic section has no flags to set.
 NEVER_PLT = ("python",)
-CHOOSING_ROUNDS = 30
+CHOOSING_ROUNDS = 15
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def rank_flag_sets(program: Program, work: Path, *, again: bool) -> dict[str, fl
             except BenchError as error:
                 say(f"{program.name}: BOLT fails with the flag set '{name}': {error}")
         say(f"{program.name}: ranking BOLT's flag sets")
-        seconds = time_variants(program, variants, CHOOSING_ROUNDS, work)
+        seconds = time_variants(program, variants, CHOOSING_ROUNDS, work, together=True)
         ratios = {name: ratio((series, seconds["input"])).median for name, series in seconds.items()}
         record.write_text(json.dumps({name: ratios.get(name) for name in names}))
     ranking: dict[str, float | None] = json.loads(record.read_text())

@@ -76,7 +76,9 @@ def run_together(program: Program, binaries: Sequence[Path], folder: Path) -> li
     for binary, path in zip(binaries, printed, strict=True):
         with path.open("wb") as output:
             command = [binary, program.timing]
-            children.append(subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stdout=output, stderr=subprocess.DEVNULL))
+            children.append(
+                subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stdout=output, stderr=subprocess.DEVNULL)
+            )
     runs = []
     for child, path in zip(children, printed, strict=True):
         before = children_cpu()

@@ -11,6 +11,7 @@ use crate::output::SectionStyle;
 use crate::recover::Program;
 use crate::report::RewriteSummary;
 use crate::rewrite::{RewriteOptions, rewrite_program};
+use crate::stale;
 
 #[derive(clap::Args)]
 #[command(
@@ -96,7 +97,11 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     let file = Elf::parse_with(&mapped, companion.as_ref())?;
     let load = || rayon::join(|| read_profile(&args.profile), || Program::load(&file));
     let (profile, program) = console.timings.phase("load", load);
-    let (profile, program) = (profile?, program?);
+    let (mut profile, program) = (profile?, program?);
+    if stale::was_measured_on(&program, &profile) {
+        // Only another build needs the hashes, which are most of a profile.
+        (profile.functions.iter_mut()).for_each(|entry| entry.blocks = Vec::new());
+    }
     let (summary, memory) = rewrite_program(
         &mapped,
         &program,
