@@ -73,14 +73,6 @@ impl FlowGraph {
         index
     }
 
-    /// The bytes of code executed.
-    pub(super) fn fetched(&self) -> f64 {
-        self.nodes
-            .iter()
-            .map(|node| weight(node.count) * weight(node.size()))
-            .sum()
-    }
-
     pub(super) fn edges_from(&self, node: usize) -> impl Iterator<Item = &Edge> {
         self.nodes[node].out.iter().map(|&edge| &self.edges[edge])
     }

@@ -14,7 +14,6 @@ mod graph;
 mod metrics;
 mod names;
 mod predict;
-mod staying;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -22,7 +21,6 @@ mod trust;
 use std::cmp::Reverse;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashSet;
 
 pub use metrics::LayoutMetrics;
 pub(crate) use metrics::Scorecard;
@@ -95,13 +93,6 @@ pub(crate) fn lay_out(
     let arranged: Vec<Arranged> = measured.into_par_iter().map(arrange).collect();
 
     let leaves = calls::Leaves::find(program, if inlines { &arranged } else { &[] });
-    let calls = arranged.iter().flat_map(|it| &it.measured.calls);
-    // Inlining takes the callee's counts from its entry.
-    let inlined: FxHashSet<_> = (calls
-        .filter(|call| inlines && leaves.is_worth_inlining(call, inline_price)))
-    .map(|call| call.callee)
-    .collect();
-    let stays = staying::choose(program, &arranged, |function| inlined.contains(&function));
     let complete = |(entry, function): (&mut FunctionProfile, &Arranged)| {
         let measured = &function.measured;
         let inlined =
@@ -128,7 +119,6 @@ pub(crate) fn lay_out(
         profile: Profile {
             functions: order
                 .iter()
-                .filter(|&&index| !stays[index])
                 .map(|&index| std::mem::take(&mut entries[index]))
                 .collect(),
             build_id: (program.image.file.build_id_text()).filter(|id| !id.is_empty()),
@@ -170,10 +160,14 @@ fn placement_order(arranged: &[Arranged]) -> Vec<usize> {
     let mut units = Vec::new();
     let mut calls = Vec::new();
     for (caller, function) in arranged.iter().enumerate() {
+        let nodes = function.measured.graph.nodes.iter();
+        let fetched: f64 = nodes
+            .map(|node| weight(node.count) * weight(node.size()))
+            .sum();
         let size = function.placement.size.next_multiple_of(FUNCTION_ALIGNMENT);
         units.push(functions::Unit {
             size,
-            heat: function.measured.graph.fetched() / BYTES_PER_FETCH,
+            heat: fetched / BYTES_PER_FETCH,
         });
         for call in &function.measured.calls {
             if let Ok(callee) = indices.binary_search(&call.callee) {
