@@ -3,18 +3,21 @@
 //! So that a batch can be finished before the next is begun, its jump tables and exception tables
 //! lie right behind its code. Only its calls are put right later, when every entry is known.
 
+use std::sync::{Mutex, PoisonError};
+
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::calls::Calls;
 use super::function;
+use super::relay::{self, Turn};
 use super::runtime::Runtime;
 use crate::emit::{self, Code, FunctionCode, Label, PieceKind};
 use crate::error::Result;
 use crate::ids::{Addr, OutAddr};
 use crate::measure::counters::Network;
 use crate::measure::counters::file::Entry;
-use crate::plan::{CopyIndex, FunctionPlan, PartRef, Plan};
+use crate::plan::{CopyIndex, FunctionPlan, PartRef, Plan, Probe};
 use crate::recover::{FunctionIndex, Graph, Program, Skip};
 use crate::redirect::Redirects;
 use crate::unwind::{self, NewFde, Placed};
@@ -22,9 +25,10 @@ use crate::x86::encode::NEAR_JUMP_SIZE;
 use crate::x86::probe::{COUNTER_SIZE, ProbeCode};
 
 /// How much old code makes a batch: little enough for its graphs to stay in the cache.
-const BATCH_BYTES: u64 = 128 << 10;
+const BATCH_BYTES: u64 = 32 << 10;
 
-/// All that is kept of the batches.
+/// All that is kept of one batch, or of them all.
+#[derive(Default)]
 pub(super) struct Emitted<'data> {
     /// Outlines only.
     pub(super) plans: Vec<FunctionPlan<'data>>,
@@ -33,59 +37,67 @@ pub(super) struct Emitted<'data> {
     pub(super) counters: u64,
     pub(super) call_sites: usize,
     pub(super) skipped: Vec<(FunctionIndex, Skip)>,
-    /// Starts with the runtime.
-    pub(super) text: Placed,
     pub(super) fdes: Vec<NewFde>,
     pub(super) redirects: Redirects,
     /// For each old entry, the new code behind the gate.
-    bodies: FxHashMap<Addr, OutAddr>,
-    /// Where in `text` the calls and jumps to old code end.
+    bodies: Vec<(Addr, OutAddr)>,
+    /// Where in the text the calls and jumps to old code end.
     transfers: Vec<u32>,
 }
 
+/// What the batches so far have used up.
+struct Used {
+    text_end: OutAddr,
+    counters: u64,
+}
+
+/// Also returns the text, which starts with the runtime.
 pub(super) fn emit_all<'data>(
     program: &Program<'data>,
     functions: &[FunctionIndex],
     runtime: &Runtime,
-) -> Result<Emitted<'data>> {
-    let size = Runtime::code().len() as u32;
+) -> Result<(Emitted<'data>, Placed)> {
     let spans = functions
         .iter()
         .flat_map(|&function| program.spans(function));
     let old_size: u64 = spans.map(|span| span.size()).sum();
-    let mut emitted = Emitted {
-        plans: Vec::with_capacity(functions.len()),
-        codes: Vec::with_capacity(functions.len()),
-        directory: Vec::new(),
-        counters: 0,
-        call_sites: 0,
-        skipped: Vec::new(),
-        text: Placed {
-            address: runtime.address,
-            bytes: Vec::with_capacity(old_size as usize * 5 / 2),
-        },
-        fdes: vec![NewFde::plain(runtime.address, size, Runtime::depths())],
-        redirects: Redirects::default(),
-        bodies: FxHashMap::default(),
-        transfers: Vec::new(),
+    let mut bytes = Vec::with_capacity(old_size as usize * 5 / 2);
+    bytes.extend(Runtime::code());
+    let size = bytes.len() as u64;
+    let emitter = Emitter {
+        program,
+        runtime,
+        calls: Calls::survey(program),
+        text: Mutex::new(bytes),
     };
-    emitted.text.bytes.extend(Runtime::code());
-    let calls = Calls::survey(program);
-    let plan =
-        |&function: &FunctionIndex| (function, plan_function(program, &calls, runtime, function));
-    let mut planned = Vec::new();
-    // The next batch is planned meanwhile, so that no thread waits for the steps that are serial.
-    for batch in batches(program, functions).chain([&[][..]]) {
-        let (plans, codes) = emitted.number_counters(program, runtime, planned)?;
-        let result;
-        (result, planned) = rayon::join(
-            || emitted.emit(program, plans, codes),
-            || batch.par_iter().map(plan).collect(),
-        );
-        result?;
-    }
-    emitted.link()?;
-    Ok(emitted)
+    let used = Used {
+        text_end: runtime.address + size,
+        counters: 0,
+    };
+    let batches = relay::run(batches(program, functions), used, |batch, turn| {
+        emitter.batch(batch, turn)
+    })?;
+
+    let mut all = Emitted {
+        plans: Vec::with_capacity(functions.len()),
+        fdes: vec![NewFde::plain(
+            runtime.address,
+            size as u32,
+            Runtime::depths(),
+        )],
+        ..Emitted::default()
+    };
+    batches.into_iter().for_each(|batch| all.append(batch));
+    let bytes = emitter
+        .text
+        .into_inner()
+        .unwrap_or_else(PoisonError::into_inner);
+    let mut text = Placed {
+        address: runtime.address,
+        bytes,
+    };
+    all.link(&mut text)?;
+    Ok((all, text))
 }
 
 fn batches<'a>(
@@ -104,130 +116,134 @@ fn batches<'a>(
     })
 }
 
-struct Planned<'data> {
-    plan: FunctionPlan<'data>,
-    code: FunctionCode,
-    counters: u64,
-    checksum: u32,
+struct Emitter<'a, 'data> {
+    program: &'a Program<'data>,
+    runtime: &'a Runtime,
+    calls: Calls,
+    text: Mutex<Vec<u8>>,
 }
 
-fn plan_function<'data>(
-    program: &Program<'data>,
-    calls: &Calls,
-    runtime: &Runtime,
-    function: FunctionIndex,
-) -> Result<Planned<'data>, Skip> {
-    let graph = program.graph(function)?;
-    let network = Network::new(&program.image, &graph);
-    let mut plan = function::plan(program, calls, graph, &network)?;
-    // Sized at once, while it is in this core's cache. Which counters it gets makes no difference.
-    plan.probes.links = runtime.links(runtime.counters);
-    Ok(Planned {
-        code: FunctionCode::sized(&plan),
-        plan,
-        counters: network.counters,
-        checksum: network.checksum(),
-    })
-}
-
-impl<'data> Emitted<'data> {
-    fn number_counters(
-        &mut self,
-        program: &Program<'data>,
-        runtime: &Runtime,
-        batch: Vec<(FunctionIndex, Result<Planned<'data>, Skip>)>,
-    ) -> Result<(Plan<'data>, Vec<FunctionCode>)> {
-        let mut functions = Vec::with_capacity(batch.len());
-        let mut codes = Vec::with_capacity(batch.len());
-        for (function, planned) in batch {
-            let Planned {
-                mut plan,
-                code,
-                counters,
-                checksum,
-            } = match planned {
-                Ok(planned) => planned,
-                Err(reason) => {
-                    self.skipped.push((function, reason));
-                    continue;
-                }
-            };
-            self.directory.push(Entry {
-                offset: (program.functions[function].entry - runtime.image.start) as u32,
-                first_counter: self.counters as u32,
-                checksum,
-            });
-            plan.probes.links = runtime.links(runtime.counters + self.counters * COUNTER_SIZE);
-            self.counters += counters;
-            let probes = plan.probes.list.iter();
-            self.call_sites += probes
-                .filter(|probe| matches!(probe.code, ProbeCode::CallTarget { .. }))
-                .count();
-            functions.push(plan);
-            codes.push(code);
+impl<'data> Emitter<'_, 'data> {
+    fn batch(
+        &self,
+        functions: &[FunctionIndex],
+        turn: Turn<Used>,
+    ) -> Result<Option<Emitted<'data>>> {
+        let mut kept = Emitted::default();
+        for &function in functions {
+            if let Err(reason) = self.plan(function, &mut kept) {
+                kept.skipped.push((function, reason));
+            }
         }
-        runtime.check_room(self.counters * COUNTER_SIZE)?;
-        Ok((with_one_part_each(functions), codes))
-    }
+        let mut plan = with_one_part_each(std::mem::take(&mut kept.plans));
+        let placed = turn.take(|used| {
+            self.number_counters(&mut plan, &mut kept, used)?;
+            let code = Code::place(&plan, std::mem::take(&mut kept.codes), used.text_end);
+            let mut tables = Placed::at(code.tables_start + code.tables_size);
+            let lsdas = unwind::write_exception_tables(&plan, &code, &mut tables)?;
+            used.text_end = tables.end();
+            Ok((code, tables, lsdas))
+        })?;
+        let Some((mut code, exception_tables, lsdas)) = placed else {
+            return Ok(None);
+        };
 
-    fn emit(
-        &mut self,
-        program: &Program<'data>,
-        mut plan: Plan<'data>,
-        sized: Vec<FunctionCode>,
-    ) -> Result<()> {
-        if plan.functions.is_empty() {
-            return Ok(());
-        }
-        let mut code = Code::place(&plan, sized, self.text.end());
         // Until `link`, every call goes to the old entry.
         code.entries.clear();
-        self.redirects.operands.clear();
-        self.redirects.move_labels(&program.image, &plan, &code)?;
-        let text = emit::fill_text(&program.image, &plan, &code, &self.redirects.operands)?;
-        self.text.bytes.extend(text);
-        let tables_offset = code.tables_start - self.text.address;
-        self.text.bytes.resize(tables_offset as usize, 0);
-        self.text.bytes.extend(emit::fill_tables(&plan, &code)?);
-        self.fdes
-            .extend(unwind::describe(&plan, &code, &mut self.text)?);
-
-        let start = self.text.address;
-        let kept: Vec<_> = (plan.functions.par_iter_mut().zip(&mut code.functions))
-            .map(|(plan, code)| {
-                let body = code.address_of(Label::Start(CopyIndex::original(Graph::ENTRY)));
-                let ends = transfer_ends(plan, code).map(|end| (end - start) as u32);
-                let kept = (plan.graph.ranges[0].start, body, ends.collect::<Vec<_>>());
-                plan.keep_outline();
-                code.keep_outline();
-                kept
-            })
-            .collect();
-        for (entry, body, transfers) in kept {
-            self.bodies.insert(entry, body);
-            self.transfers.extend(transfers);
+        let image = &self.program.image;
+        kept.redirects.move_labels(image, &plan, &code)?;
+        self.store(
+            code.text_start,
+            &emit::fill_text(image, &plan, &code, &kept.redirects.operands)?,
+        );
+        self.store(code.tables_start, &emit::fill_tables(&plan, &code)?);
+        self.store(exception_tables.address, &exception_tables.bytes);
+        kept.fdes = unwind::describe(&plan, &code, lsdas);
+        for (plan, code) in plan.functions.iter_mut().zip(&mut code.functions) {
+            let body = code.address_of(Label::Start(CopyIndex::original(Graph::ENTRY)));
+            kept.bodies.push((plan.graph.ranges[0].start, body));
+            let ends = transfer_ends(plan, code).map(|end| (end - self.runtime.address) as u32);
+            kept.transfers.extend(ends);
+            plan.keep_outline();
+            code.keep_outline();
         }
-        self.plans.extend(plan.functions);
-        self.codes.extend(code.functions);
+        (kept.plans, kept.codes) = (plan.functions, code.functions);
+        Ok(Some(kept))
+    }
+
+    /// Adds a function to a batch, with counters that are numbered from the batch's first.
+    fn plan(&self, function: FunctionIndex, batch: &mut Emitted<'data>) -> Result<(), Skip> {
+        let program = self.program;
+        let graph = program.graph(function)?;
+        let network = Network::new(&program.image, &graph);
+        let mut plan = function::plan(program, &self.calls, graph, &network)?;
+        // Which counters it gets makes no difference to its size.
+        plan.probes.links = self.runtime.links(self.runtime.counters);
+        batch.directory.push(Entry {
+            offset: (program.functions[function].entry - self.runtime.image.start) as u32,
+            first_counter: batch.counters as u32,
+            checksum: network.checksum(),
+        });
+        batch.counters += network.counters;
+        let is_call_site = |probe: &&Probe| matches!(probe.code, ProbeCode::CallTarget { .. });
+        batch.call_sites += plan.probes.list.iter().filter(is_call_site).count();
+        batch.codes.push(FunctionCode::sized(&plan));
+        batch.plans.push(plan);
         Ok(())
     }
 
-    fn link(&mut self) -> Result<()> {
-        let (text, bodies) = (&self.text, &self.bodies);
-        let new_distance = |&end: &u32| {
+    fn number_counters(
+        &self,
+        plan: &mut Plan<'_>,
+        batch: &mut Emitted<'_>,
+        used: &mut Used,
+    ) -> Result<()> {
+        let (runtime, first) = (self.runtime, used.counters);
+        used.counters += batch.counters;
+        runtime.check_room(used.counters * COUNTER_SIZE)?;
+        for (function, entry) in plan.functions.iter_mut().zip(&mut batch.directory) {
+            entry.first_counter += first as u32;
+            let counters = runtime.counters + u64::from(entry.first_counter) * COUNTER_SIZE;
+            function.probes.links = runtime.links(counters);
+        }
+        Ok(())
+    }
+
+    fn store(&self, address: OutAddr, bytes: &[u8]) {
+        let start = (address - self.runtime.address) as usize;
+        let mut text = self.text.lock().unwrap_or_else(PoisonError::into_inner);
+        let size = text.len().max(start + bytes.len());
+        text.resize(size, 0);
+        text[start..start + bytes.len()].copy_from_slice(bytes);
+    }
+}
+
+impl Emitted<'_> {
+    fn append(&mut self, batch: Self) {
+        self.plans.extend(batch.plans);
+        self.codes.extend(batch.codes);
+        self.directory.extend(batch.directory);
+        self.counters += batch.counters;
+        self.call_sites += batch.call_sites;
+        self.skipped.extend(batch.skipped);
+        self.fdes.extend(batch.fdes);
+        self.redirects.patches.extend(batch.redirects.patches);
+        self.bodies.extend(batch.bodies);
+        self.transfers.extend(batch.transfers);
+    }
+
+    fn link(&mut self, text: &mut Placed) -> Result<()> {
+        let bodies = FxHashMap::from_iter(std::mem::take(&mut self.bodies));
+        let new_distance = |end: u32| {
             let from = text.address + end.into();
             let old = i32::from_le_bytes(*text.bytes[..end as usize].last_chunk()?);
             let body = *bodies.get(&Addr(from.0).offset(old.into()))?;
-            Some(emit::distance(from, body).map(|distance| (end, distance)))
+            Some(emit::distance(from, body).map(|distance| (end as usize, distance)))
         };
-        let changes: Vec<_> = self
-            .transfers
-            .par_iter()
-            .filter_map(new_distance)
-            .collect::<Result<_>>()?;
+        let transfers = std::mem::take(&mut self.transfers).into_par_iter();
+        let changes: Vec<_> = transfers.filter_map(new_distance).collect::<Result<_>>()?;
         for (end, distance) in changes {
-            self.text.bytes[end as usize - 4..end as usize]
-                .copy_from_slice(&distance.to_le_bytes());
+            text.bytes[end - 4..end].copy_from_slice(&distance.to_le_bytes());
         }
         Ok(())
     }

@@ -5,6 +5,7 @@
 mod batches;
 mod calls;
 mod function;
+mod relay;
 mod runtime;
 
 use std::fs::Permissions;
@@ -90,7 +91,7 @@ impl Job<'_> {
     ) -> Result<InstrumentSummary> {
         let binary = program.image.file;
         let runtime = place_runtime(program, self.atomic);
-        let mut emitted = timings.phase("add counters", || {
+        let (mut emitted, mut text) = timings.phase("add counters", || {
             batches::emit_all(program, &self.functions, &runtime)
         })?;
         let mut summary =
@@ -106,7 +107,7 @@ impl Job<'_> {
             )));
         }
         summary.counters = emitted.counters;
-        let preamble = self.finish_runtime(binary, &runtime, &mut emitted)?;
+        let preamble = self.finish_runtime(binary, &runtime, &mut emitted, &mut text)?;
         if MappedFile::open(&self.counts).is_ok_and(|old| !file::can_add_to(&preamble, old.bytes()))
         {
             summary.warnings.push(format!(
@@ -115,11 +116,7 @@ impl Job<'_> {
             ));
         }
 
-        let Emitted {
-            text,
-            mut redirects,
-            ..
-        } = emitted;
+        let mut redirects = emitted.redirects;
         let plan = batches::with_one_part_each(emitted.plans);
         let gates = (plan.functions.iter().zip(&emitted.codes))
             .map(|(plan, code)| (plan.graph.ranges[0].start, code.entry()));
@@ -180,6 +177,7 @@ impl Job<'_> {
         binary: &Elf<'_>,
         runtime: &Runtime,
         emitted: &mut Emitted<'_>,
+        text: &mut Placed,
     ) -> Result<Vec<u8>> {
         let shape = LaneShape {
             counters: emitted.counters as u32,
@@ -201,7 +199,7 @@ impl Job<'_> {
             file_name: self.counts.file_name().unwrap_or_default().as_bytes(),
             old_start: start.map(|entry| Addr(entry.value)),
         };
-        runtime.finish(&mut emitted.text.bytes, &settings)?;
+        runtime.finish(&mut text.bytes, &settings)?;
         Ok(preamble)
     }
 }

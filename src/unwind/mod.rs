@@ -29,7 +29,7 @@ pub(crate) struct Placed {
 }
 
 impl Placed {
-    fn at(address: OutAddr) -> Self {
+    pub(crate) fn at(address: OutAddr) -> Self {
         Self {
             address,
             bytes: Vec::new(),
@@ -69,7 +69,8 @@ impl Unwinding {
         start: OutAddr,
     ) -> Result<Self> {
         let mut exception_tables = Placed::at(start.align_up(4));
-        let fdes = describe(plan, code, &mut exception_tables)?;
+        let tables = write_exception_tables(plan, code, &mut exception_tables)?;
+        let fdes = describe(plan, code, tables);
         Self::index(program, fdes, hops, exception_tables)
     }
 
@@ -120,42 +121,39 @@ impl Unwinding {
     }
 }
 
-/// An FDE for each part. The exception tables that they name are appended to `exception_tables`.
-pub(crate) fn describe(
+/// Appends the parts' exception tables to `out`, and returns each part's address for its own.
+pub(crate) fn write_exception_tables(
     plan: &Plan<'_>,
     code: &Code,
-    exception_tables: &mut Placed,
-) -> Result<Vec<NewFde>> {
-    let described: Vec<_> = (plan.order.par_iter())
-        .filter_map(|&part| {
-            let function = &plan.functions[part.function];
-            let frame = function.graph.frame.as_ref()?;
-            let table = lsda::describe(function, &code.functions[part.function], code.part(part));
-            Some((
-                part,
-                program_for(frame, code.part(part), &function.probes),
-                table,
-            ))
-        })
-        .collect();
+    out: &mut Placed,
+) -> Result<Vec<Option<OutAddr>>> {
+    let describe = |&part: &PartRef| {
+        lsda::describe(
+            &plan.functions[part.function],
+            &code.functions[part.function],
+            code.part(part),
+        )
+    };
+    let tables: Vec<_> = plan.order.par_iter().map(describe).collect();
+    (tables.into_iter())
+        .map(|table| table.map(|table| table.write(out)).transpose())
+        .collect()
+}
 
-    let mut fdes = Vec::with_capacity(described.len());
-    for (part @ PartRef { function, .. }, program, table) in described {
-        fdes.push(NewFde {
-            start: code.part(part).address,
-            size: code.part(part).size,
-            personality: plan.functions[function]
-                .graph
-                .frame
-                .as_ref()
-                .and_then(|frame| frame.personality),
-            lsda: table
-                .map(|table| table.write(exception_tables))
-                .transpose()?,
-            program,
-        });
-    }
-    Ok(fdes)
+/// An FDE for each part, given what [`write_exception_tables`] returned.
+pub(crate) fn describe(plan: &Plan<'_>, code: &Code, tables: Vec<Option<OutAddr>>) -> Vec<NewFde> {
+    let fde = |(&part, lsda): (&PartRef, _)| {
+        let (function, part) = (&plan.functions[part.function], code.part(part));
+        let frame = function.graph.frame.as_ref()?;
+        Some(NewFde {
+            start: part.address,
+            size: part.size,
+            personality: frame.personality,
+            lsda,
+            program: program_for(frame, part, &function.probes),
+        })
+    };
+    plan.order.par_iter().zip(tables).filter_map(fde).collect()
 }
 
 /// How many bytes the old index leaves free right in front of `.eh_frame`.
