@@ -14,8 +14,11 @@ trap 'rm -rf "$work"' EXIT
 
 # measure NAME COMMAND...: appends the wall seconds, processor seconds and peak MiB to NAME.runs.
 measure() {
-    local name=$1 start=$EPOCHREALTIME
+    local name=$1 start
     shift
+    # Deleting the last round's output, which is the command's last word, is no part of the job.
+    rm -f "${@: -1}"
+    start=$EPOCHREALTIME
     /usr/bin/time -f '%U %S %M' -o "$work/usage" "$@" >"$work/$name.log" 2>&1 || { cat "$work/$name.log" >&2 && exit 1; }
     awk -v start="$start" -v end="$EPOCHREALTIME" '{ print end - start, $1 + $2, $3 / 1024 }' "$work/usage" >>"$work/$name.runs"
 }

@@ -180,6 +180,10 @@ pub(crate) fn rewrite_program<'data>(
             summary.parts
         ));
     }
+    if file.section(".sframe").is_some() {
+        let note = "moved code has no entries in .sframe; tracers that read only that stop there";
+        summary.notes.push(note.into());
+    }
     check_gates(&summary, options)?;
     let staged = timings.phase("write", || {
         Staged::write(output, Some(mapped.permissions.clone()), |out| {

@@ -158,7 +158,10 @@ impl Changes {
         }
         let holder = file.debug_holder();
         if holder.sections.iter().any(Section::is_debug_information) {
-            changes.notes.extend(describe_inlining(plan));
+            let has_entries = holder.section(".debug_info").is_some();
+            changes
+                .notes
+                .extend(describe_inlining(plan).filter(|_| has_entries));
             let moves = Moves::new(program, plan, code, unpatched);
             moves.and_then(|moves| changes.update_dwarf(paths, holder, plan, code, &moves)).map_err(|problem| {
                 Error::Unsupported(format!("cannot update the debug information ({problem}); --debug-info strip leaves it out"))

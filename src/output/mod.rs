@@ -177,11 +177,6 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
     let section_headers = table.finish(contents, generated, first_global, &mut output);
     let headers_offset = output.push(bytes_of_slice(&section_headers.headers).to_vec(), 8);
     keep_trailing_data(file, &mut output);
-    if file.section(".sframe").is_some() {
-        let note =
-            "moved code has no entries in .sframe; tracers that read only that section stop there";
-        output.notes.push(note.into());
-    }
 
     let mut header = *file.header;
     header.e_phoff.set(LE, size_of::<FileHeader>() as u64);

@@ -25,6 +25,7 @@ pub fn trials() -> Vec<Trial> {
             growth_with_a_large_bss,
         ),
         trial("output_shape::symbols_and_sections", symbols_and_sections),
+        trial("output_shape::sframe_is_mentioned", sframe_is_mentioned),
         trial(
             "output_shape::hot_targets_start_lines",
             hot_targets_start_lines,
@@ -392,4 +393,27 @@ fn hot_targets_start_lines(dir: &Path) {
     };
     assert_eq!(size_and_place(""), (60 + 23, 0));
     assert_eq!(size_and_place("@align.1 cache-lines\n"), (64 + 23, 0));
+}
+
+fn sframe_is_mentioned(dir: &Path) {
+    let (profile, output) = (dir.join("profile"), dir.join("out"));
+    fs::write(&profile, "v1\nf busy\nc 0\n").unwrap();
+    for (compiler, has_sframe) in [("gcc -O1", false), ("gcc -O1 -Wa,--gsframe", true)] {
+        let input = compile(dir, "inputs/busy_beside_bss.c", compiler, "");
+        let mut command = restitch![
+            "rewrite",
+            input,
+            "--profile",
+            profile,
+            "--strict",
+            "--verify"
+        ];
+        let outcome = command.arg("-o").arg(&output).outcome();
+        outcome.assert_exit(0);
+        assert_eq!(
+            outcome.to_string().contains(".sframe;"),
+            has_sframe,
+            "{outcome}"
+        );
+    }
 }
