@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::debug::{self, DebugInfo};
-use crate::elf::{Elf, HUGE_PAGE, MappedFile, PAGE};
+use crate::elf::{Elf, MappedFile};
 use crate::emit::{self, Code};
 use crate::error::{Error, Result};
 use crate::output::{self, Contents, Output, SectionStyle, Staged};
@@ -83,12 +83,7 @@ pub(crate) fn rewrite_program<'data>(
         Plan::from_profile(program, profile, &options.symbol_order, is_skipped)
     })?;
     let file = program.image.file;
-    let text_alignment = if profile.requests.aligns_to_huge_page {
-        HUGE_PAGE
-    } else {
-        PAGE
-    };
-    let text_start = output::first_free_address(file).align_up(text_alignment);
+    let text_start = output::first_free_address(file);
     let code = timings.phase("arrange", || Code::arrange(&plan, text_start));
     let redirects = timings.phase("redirect", || Redirects::choose(program, &plan, &code))?;
     let emit_and_unwind = |timings: &mut Timings| -> Result<_> {
@@ -134,7 +129,6 @@ pub(crate) fn rewrite_program<'data>(
         redirects: &redirects,
         unwinding: &unwinding,
         text: &text,
-        text_alignment,
         tables: &tables,
         style: options.sections,
         non_loaded: if companion.is_some() {

@@ -143,7 +143,11 @@ pub(super) struct Fragments {
     /// For each stretch of `1 << bucket_bits` old bytes, the first fragment to reach beyond its start.
     buckets: Vec<u32>,
     bucket_bits: u32,
+    /// For each group of fragments, the old bytes that they and their neighbours lie within.
+    surroundings: Vec<[u32; 2]>,
 }
+
+const GROUP: usize = 8;
 
 impl Fragments {
     pub(super) fn new(mut groups: Vec<Vec<Packed>>, base: u64) -> Self {
@@ -162,7 +166,17 @@ impl Fragments {
             fragment.reach = reach;
             buckets.resize((reach as usize).div_ceil(1 << bucket_bits), index);
         }
+        let surrounding = |group: &[Packed]| {
+            let with_bytes = group.iter().filter(|it| it.has_bytes());
+            let lowest = with_bytes
+                .clone()
+                .map(|it| it.old[0].min(it.neighbours[0]).min(it.neighbours[1]));
+            let highest = with_bytes
+                .map(|it| it.old[1].max(it.neighbours[0].max(it.neighbours[1]).saturating_add(1)));
+            [lowest.min().unwrap_or(0), highest.max().unwrap_or(NOWHERE)]
+        };
         Self {
+            surroundings: sorted.chunks(GROUP).map(surrounding).collect(),
             base,
             sorted,
             buckets,
@@ -170,12 +184,16 @@ impl Fragments {
         }
     }
 
-    fn packed_in(&self, [begin, end]: [u32; 2]) -> impl Iterator<Item = &Packed> {
+    /// The place of the first fragment that reaches beyond `begin`.
+    fn first_beyond(&self, begin: u32) -> usize {
         let bucket = begin as usize >> self.bucket_bits;
         let [low, high] = [bucket, bucket + 1]
             .map(|at| (self.buckets.get(at)).map_or(self.sorted.len(), |&it| it as usize));
-        let first = low + self.sorted[low..high].partition_point(|it| it.reach <= begin);
-        (self.sorted[first..].iter())
+        low + self.sorted[low..high].partition_point(|it| it.reach <= begin)
+    }
+
+    fn packed_in(&self, [begin, end]: [u32; 2]) -> impl Iterator<Item = &Packed> {
+        (self.sorted[self.first_beyond(begin)..].iter())
             .take_while(move |it| it.old[0] < end)
             .filter(move |it| it.old[1] > begin)
     }
@@ -201,7 +219,23 @@ impl Fragments {
             return;
         }
         let is_outside = |old: u32| old.wrapping_sub(begin) >= end - begin;
-        for it in self.packed_in([begin, end]) {
+        let is_within = |&&[low, high]: &&[u32; 2]| begin <= low && high <= end && high != NOWHERE;
+        let mut next = self.first_beyond(begin);
+        loop {
+            if next.is_multiple_of(GROUP) {
+                next += GROUP
+                    * self.surroundings[next / GROUP..]
+                        .iter()
+                        .take_while(is_within)
+                        .count();
+            }
+            let Some(it) = self.sorted.get(next).filter(|it| it.old[0] < end) else {
+                return;
+            };
+            next += 1;
+            if it.old[1] <= begin {
+                continue;
+            }
             let mut cut = [
                 begin.saturating_sub(it.old[0]),
                 it.old[1].saturating_sub(end),
@@ -285,11 +319,18 @@ mod tests {
     fn an_image_is_the_union_of_the_clipped_fragments() {
         const BASE: u64 = 1 << 40;
         let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..300 {
+        for round in 0..300 {
             let (mut all, mut new) = (Vec::new(), BASE + 1000);
             for _ in 0..random.usize(..60) {
-                let (begin, old_size) = (BASE + random.u64(..200), random.u64(1..12));
-                let start = new + random.u64(..8) / 7;
+                // Half of the layouts keep old neighbours near, which lets whole groups be passed over.
+                let near = 3 * all.len() as u64 + random.u64(..6);
+                let begin = BASE
+                    + if round % 2 == 0 {
+                        near
+                    } else {
+                        random.u64(..200)
+                    };
+                let (old_size, start) = (random.u64(1..12), new + random.u64(..32) / 31);
                 new = start + [old_size, random.u64(..6)][random.usize(..2)];
                 all.push(Fragment {
                     old: Range {

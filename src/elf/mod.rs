@@ -21,7 +21,6 @@ pub(crate) const LE: object::LittleEndian = object::LittleEndian;
 /// The section that only an instrumented file has.
 pub(crate) const COUNTERS_SECTION: &str = ".restitch.counters";
 pub(crate) const PAGE: u64 = 0x1000;
-pub(crate) const HUGE_PAGE: u64 = 2 << 20;
 
 pub(crate) type FileHeader = object::elf::FileHeader64<object::LittleEndian>;
 pub(crate) type Reader<'data> = gimli::EndianSlice<'data, gimli::LittleEndian>;

@@ -57,7 +57,6 @@ pub(super) fn plan<'data>(
     }
     Ok(FunctionPlan {
         first_inlined: usize::MAX,
-        slot_calls: Vec::new(),
         unreached: Vec::new(),
         name: program.name(graph.function).into_owned(),
         graph,

@@ -147,7 +147,6 @@ impl Job<'_> {
             redirects: &redirects,
             unwinding: &unwinding,
             text: &text.bytes,
-            text_alignment: PAGE,
             tables: &[],
             style: SectionStyle::Merged,
             non_loaded: &[],

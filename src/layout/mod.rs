@@ -27,10 +27,9 @@ pub(crate) use metrics::Scorecard;
 
 use self::function::{Arranged, CallSite, Measured};
 use self::names::Namer;
-use crate::elf::{HUGE_PAGE, PAGE};
 use crate::error::Result;
 use crate::measure::{Blend, Measurements, weight};
-use crate::profile::{FunctionProfile, Profile, Requests};
+use crate::profile::{FunctionProfile, Profile};
 use crate::recover::{FunctionIndex, Graph, Program};
 
 /// The hot blocks are the most frequent ones that together make up this share of all code fetched.
@@ -122,11 +121,7 @@ pub(crate) fn lay_out(
                 .map(|&index| std::mem::take(&mut entries[index]))
                 .collect(),
             build_id: (program.image.file.build_id_text()).filter(|id| !id.is_empty()),
-            requests: Requests {
-                bypasses_plt: true,
-                aligns_to_lines: true,
-                aligns_to_huge_page: after.hot_pages * PAGE >= HUGE_PAGE,
-            },
+            aligns_to_lines: true,
             ..Profile::default()
         },
         thin_functions: arranged

@@ -50,8 +50,6 @@ pub(crate) struct Contents<'a, 'data> {
     pub(crate) redirects: &'a Redirects,
     pub(crate) unwinding: &'a Unwinding,
     pub(crate) text: &'a [u8],
-    /// Of the text's address, and so of its place in the file.
-    pub(crate) text_alignment: u64,
     pub(crate) tables: &'a [u8],
     pub(crate) style: SectionStyle,
     /// These replace the input's sections of the same name, or are added.
@@ -108,7 +106,7 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
     )?;
     let mut old = OldBytes::patched(contents, headroom.shift)?;
 
-    let text_offset = text_offset(file, headroom.shift, contents.text_alignment);
+    let text_offset = text_offset(file, headroom.shift);
     let offset_of = |address: OutAddr| text_offset + (address - code.text_start);
     let mut table = SectionTable::new(contents, &headroom, &offset_of)?;
     symbols::update_dynamic(contents, &table, &headroom, &mut old)?;
@@ -131,10 +129,7 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
         ..new_load(unwinding.index.address, &unwinding.index.bytes, elf::PF_R)
     };
     let mut new_loads = vec![
-        Segment {
-            alignment: contents.text_alignment,
-            ..new_load(code.text_start, contents.text, elf::PF_R | elf::PF_X)
-        },
+        new_load(code.text_start, contents.text, elf::PF_R | elf::PF_X),
         new_load(data.address, &data.bytes, elf::PF_R),
     ];
     if let Some(Additions {
@@ -194,7 +189,7 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
 
 /// `perf` finds symbols by their place in the file, and puts those of `.bss` behind the stored
 /// bytes. New code that lay there would go by their names, so it starts further on.
-fn text_offset(file: &Elf<'_>, shift: u64, alignment: u64) -> FileOffset {
+fn text_offset(file: &Elf<'_>, shift: u64) -> FileOffset {
     const LEAST_LIMIT: u64 = 4 << 20;
     let stored = loaded_size(file);
     let ends = file
@@ -204,7 +199,7 @@ fn text_offset(file: &Elf<'_>, shift: u64, alignment: u64) -> FileOffset {
     let end = ends
         .filter(|&end| end <= stored + stored.max(LEAST_LIMIT))
         .fold(stored, u64::max);
-    FileOffset((shift + end).next_multiple_of(alignment))
+    FileOffset((shift + end).next_multiple_of(PAGE))
 }
 
 fn read_only_data(contents: &Contents<'_, '_>, displaced: Placed) -> Placed {

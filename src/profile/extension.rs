@@ -25,14 +25,9 @@ pub(super) const FILE_KINDS: &[Kind<Profile>] = &[
         write: |profile| profile.build_id.iter().cloned().collect(),
     },
     Kind {
-        tag: "@bypass.1",
-        read: read_bypass,
-        write: |profile| Vec::from_iter(profile.requests.bypasses_plt.then(|| "plt".into())),
-    },
-    Kind {
         tag: "@align.1",
         read: read_align,
-        write: write_align,
+        write: |profile| Vec::from_iter(profile.aligns_to_lines.then(|| "cache-lines".into())),
     },
 ];
 
@@ -85,30 +80,14 @@ fn write_calls(function: &FunctionProfile) -> Vec<String> {
         .collect()
 }
 
-fn read_bypass<'a>(profile: &mut Profile, line: &Line<'a>, text: &'a str) -> Result<()> {
-    const WHAT: &str = "`plt`";
+fn read_align<'a>(profile: &mut Profile, line: &Line<'a>, text: &'a str) -> Result<()> {
+    const WHAT: &str = "`cache-lines`";
     let [what] = line.fields(text, WHAT)?;
-    if what != "plt" {
+    if what != "cache-lines" {
         return Err(line.expected(what, WHAT));
     }
-    profile.requests.bypasses_plt = true;
+    profile.aligns_to_lines = true;
     Ok(())
-}
-
-fn read_align<'a>(profile: &mut Profile, line: &Line<'a>, text: &'a str) -> Result<()> {
-    const WHAT: &str = "`cache-lines` or `huge-page`";
-    match line.fields(text, WHAT)? {
-        ["cache-lines"] => profile.requests.aligns_to_lines = true,
-        ["huge-page"] => profile.requests.aligns_to_huge_page = true,
-        [other] => return Err(line.expected(other, WHAT)),
-    }
-    Ok(())
-}
-
-fn write_align(profile: &Profile) -> Vec<String> {
-    let lines = profile.requests.aligns_to_lines.then_some("cache-lines");
-    let page = profile.requests.aligns_to_huge_page.then_some("huge-page");
-    lines.into_iter().chain(page).map(String::from).collect()
 }
 
 fn read_inline<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a str) -> Result<()> {

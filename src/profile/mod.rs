@@ -104,17 +104,6 @@ pub(crate) struct HashedBlock {
     pub(crate) successors: smallvec::SmallVec<[BlockId; 4]>,
 }
 
-/// What a profile asks of all moved code, beyond its layout.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Requests {
-    /// Calls are to go through the GOT rather than through PLT stubs.
-    pub(crate) bypasses_plt: bool,
-    /// Hot branch targets are to start cache lines.
-    pub(crate) aligns_to_lines: bool,
-    /// The new code is to start a huge page.
-    pub(crate) aligns_to_huge_page: bool,
-}
-
 /// A parsed sections profile. `Display` writes it as version 1.
 ///
 /// ```
@@ -134,7 +123,8 @@ pub struct Profile {
     pub(crate) warnings: Vec<String>,
     /// The build id of the binary that was measured, in lower-case hexadecimal.
     pub(crate) build_id: Option<String>,
-    pub(crate) requests: Requests,
+    /// Whether hot branch targets are to be fitted into cache lines.
+    pub(crate) aligns_to_lines: bool,
     /// Built by the first query by name; `functions` must not change after that.
     pub(crate) index_by_name: OnceLock<FxHashMap<String, usize>>,
 }

@@ -92,7 +92,6 @@ fn verdict(
         unwinding: &Unwinding::build(program, plan, code, &redirects.hops, tables_end).unwrap(),
         text: &emit::fill_text(&program.image, plan, code, &redirects.operands).unwrap(),
         tables: &emit::fill_tables(plan, code).unwrap(),
-        text_alignment: crate::elf::PAGE,
         style: SectionStyle::Auto,
         non_loaded: &[],
         dropped: &[],

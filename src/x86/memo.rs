@@ -9,6 +9,7 @@
 //! The rest names registers and constants. A program has a few thousand common forms. Instructions
 //! with other prefixes or longer opcodes have no form, and are decoded every time.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 const FORMS: usize = 1 << 20;
@@ -64,17 +65,20 @@ fn padded(code: &[u8]) -> u64 {
     })
 }
 
-/// Facts about forms, as bits that are not all zero. Only the pages in use take memory.
-pub(super) struct Memo([AtomicU32; FORMS]);
+/// Facts about forms, as bits that are not all zero.
+pub(super) struct Memo(LazyLock<Box<[AtomicU32]>>);
 
 impl Memo {
     pub(super) const fn new() -> Self {
-        Self([const { AtomicU32::new(0) }; FORMS])
+        // In a static, each page in use would fault twice: once when read, and again when written.
+        Self(LazyLock::new(|| {
+            (0..FORMS).map(|_| AtomicU32::new(0)).collect()
+        }))
     }
 
     #[inline(always)]
     pub(super) fn recall(&self, form: Form) -> Option<u32> {
-        Some(self.0[form.number as usize % FORMS].load(Relaxed)).filter(|&facts| facts != 0)
+        Some(self.0[form.number as usize].load(Relaxed)).filter(|&facts| facts != 0)
     }
 
     /// `facts` must hold for every instruction of the form.

@@ -38,9 +38,7 @@ pub fn trials() -> Vec<Trial> {
     for linker in ["bfd", "lld", "mold"] {
         for mode in ["pie", "fixed", "static", "static-pie", "shared"] {
             let name = format!("output_shape::other_tools::{linker}-{mode}");
-            trials.push(trial(name, move |dir| {
-                other_tools(dir, linker, mode, false)
-            }));
+            trials.push(trial(name, move |dir| other_tools(dir, linker, mode)));
         }
     }
     for (linker, mode) in [
@@ -49,8 +47,6 @@ pub fn trials() -> Vec<Trial> {
         ("mold", "static-pie"),
         ("bfd", "static"),
     ] {
-        let name = format!("output_shape::huge_page::{linker}-{mode}");
-        trials.push(trial(name, move |dir| other_tools(dir, linker, mode, true)));
         let name = format!("output_shape::rewritten_again::{linker}-{mode}");
         trials.push(trial(name, move |dir| rewritten_again(dir, linker, mode)));
     }
@@ -72,33 +68,12 @@ fn throwing_program(dir: &Path, linker: &str, mode: &str) -> PathBuf {
     )
 }
 
-fn other_tools(dir: &Path, linker: &str, mode: &str, on_huge_page: bool) {
+fn other_tools(dir: &Path, linker: &str, mode: &str) {
     let input = throwing_program(dir, linker, mode);
     let output = dir.join("out");
-    let mut profile = random_profile_of(&dump(&input), seed_of(mode), Function::is_mapped);
-    if on_huge_page {
-        profile += "@align.1 huge-page\n";
-    }
+    let profile = random_profile_of(&dump(&input), seed_of(mode), Function::is_mapped);
     rewrite(&input, profile, &output, &[]);
     assert_no_less_safe(&input, &output);
-    if on_huge_page {
-        let bytes = fs::read(&output).unwrap();
-        let file = ElfFile64::<Endianness>::parse(&*bytes).unwrap();
-        let endian = file.endian();
-        let mut segments = file.elf_program_headers().iter();
-        let code = segments
-            .rfind(|it| it.p_flags(endian).contains(elf::PF_X))
-            .unwrap();
-        let (address, offset) = (code.p_vaddr(endian), code.p_offset(endian));
-        assert_eq!(
-            [
-                address % (2 << 20),
-                offset % (2 << 20),
-                code.p_align(endian)
-            ],
-            [0, 0, 2 << 20]
-        );
-    }
 
     let host =
         (mode == "shared").then(|| link(std::slice::from_ref(&input), "g++", &dir.join("host")));
