@@ -121,7 +121,15 @@ impl Listing {
 
     /// The no-ops and jumps from `address` on, and last the place where they end.
     fn way(&self, address: u64) -> Vec<u64> {
-        let next = |at: &u64| Some(self.code.get(at).filter(|it| it.is_silent)?.successors[0]);
+        let next = |&at: &u64| {
+            let (&start, instruction) = self.code.range(..=at).next_back()?;
+            // A no-op is still one without some of its prefixes.
+            let skipped = self.bytes_from(start).get(..(at - start) as usize)?;
+            let is_whole = skipped
+                .iter()
+                .all(|byte| instruction.is_padding() && matches!(byte, 0x66 | 0x2e));
+            (instruction.is_silent && is_whole).then(|| instruction.successors[0])
+        };
         let way = std::iter::successors(Some(address), next);
         way.take(1000).collect()
     }
