@@ -198,8 +198,8 @@ pub(crate) fn rewrite_program<'data>(
     let staged_beside = (side_files.iter())
         .map(|(path, file)| Staged::write_with_folder(path, |out| file.write_to(out)));
     Staged::commit_all(staged_beside.chain([Ok(staged)]).collect::<Result<_>>()?)?;
-    drop(side_files);
-    drop(assembled);
+    // These borrow what is handed over.
+    drop((side_files, assembled));
     Ok((summary, (plan, code)))
 }
 

@@ -124,6 +124,7 @@ pub(crate) fn lay_out(
             aligns_to_lines: true,
             ..Profile::default()
         },
+        // Consuming the graphs here also frees them on all threads.
         thin_functions: arranged
             .into_par_iter()
             .filter(|it| it.measured.is_thin())
