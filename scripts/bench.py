@@ -55,6 +55,7 @@ def parse_arguments() -> argparse.Namespace:
         ("--binary", "PATH", "this binary"),
         ("--profile", "PATH", "a rewrite by this profile"),
         ("--without", "REGEX", "a rewrite by restitch's profile without the lines that match"),
+        ("--flags", "FLAGS", f"a layout with these flags in place of '{' '.join(ours.BEST_FLAGS)}'"),
         ("--build", "COMMAND", "all steps by another restitch, such as 'old/restitch' or 'env X=1 restitch'"),
     ]:
         extra.add_argument(flag, type=named, action="append", default=[], metavar=f"NAME={value}", help=meaning)
@@ -71,8 +72,9 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--rounds must be at least 1")
     if options.keep and options.keep.exists():
         parser.error(f"{options.keep} exists: give --keep a new folder")
-    if "restitch" not in options.parts and (options.without or {"relink", "verify"} & set(options.parts)):
-        parser.error("--without and the parts relink and verify need the part restitch")
+    needy_parts = {"relink", "verify"} & set(options.parts)
+    if "restitch" not in options.parts and (options.without or options.flags or needy_parts):
+        parser.error("--without, --flags and the parts relink and verify need the part restitch")
     return options
 
 
@@ -103,6 +105,10 @@ def our_variants(program: Program, options: argparse.Namespace, work: Path, resu
             say(f"{program.name}: no line of the profile matches {pattern!r}")
         variants[f"without {name}"] = profile.with_suffix(".out")
         ours.rewrite(restitch, program, profile, profile.with_suffix(".out"))
+    for index, (name, flags) in enumerate(options.flags):
+        profile, variants[name] = work / f"flags{index}.profile", work / f"flags{index}.out"
+        ours.lay_out(restitch, program, outcome.counts, shlex.split(flags), profile)
+        ours.rewrite(restitch, program, profile, variants[name])
     return variants
 
 

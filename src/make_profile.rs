@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::elf::{Elf, MappedFile};
 use crate::error::{Error, Result};
-use crate::layout;
+use crate::layout::{self, ProfileOptions};
 use crate::measure::{self, Measurements};
 use crate::output::Staged;
 use crate::profile::Profile;
@@ -13,14 +13,6 @@ use crate::report::LayoutSummary;
 use crate::stale;
 use crate::timings::Timings;
 
-/// How to lay out. Start from `default()` and set what you need.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ProfileOptions {
-    /// Also inline hot calls to small leaf functions. Debuggers then see no frame for them.
-    pub inline: bool,
-}
-
 /// Lays out the binary at `input` for the measurements in `data`: counts files, `perf.data` files
 /// or BOLT `.fdata` files. Pass the profile to [`rewrite`](crate::rewrite()), or save it as text.
 pub fn make_profile(
@@ -28,13 +20,13 @@ pub fn make_profile(
     data: &[impl AsRef<Path>],
     options: &ProfileOptions,
 ) -> Result<(Profile, LayoutSummary), Error> {
-    make_profile_timed(input, data, options.inline, &mut Timings::default())
+    make_profile_timed(input, data, options, &mut Timings::default())
 }
 
 pub(crate) fn make_profile_timed(
     input: &Path,
     data: &[impl AsRef<Path>],
-    inlines: bool,
+    options: &ProfileOptions,
     timings: &mut Timings,
 ) -> Result<(Profile, LayoutSummary)> {
     let mapped = MappedFile::open(input)?;
@@ -46,19 +38,19 @@ pub(crate) fn make_profile_timed(
             .map(|path| read(path.as_ref()))
             .collect::<Result<_>>()
     })?;
-    profile_program(&program, sources, inlines, timings)
+    profile_program(&program, sources, options, timings)
 }
 
 /// The same, for a program that is already loaded and measurements that are already read.
 pub(crate) fn profile_program(
     program: &Program<'_>,
     sources: Vec<Measurements>,
-    inlines: bool,
+    options: &ProfileOptions,
     timings: &mut Timings,
 ) -> Result<(Profile, LayoutSummary)> {
     let sources = Measurements::merge(sources);
     let layout = timings.phase("lay out", || {
-        layout::lay_out(program, &sources, inlines, &stale::stamper(program))
+        layout::lay_out(program, &sources, options, &stale::stamper(program))
     })?;
     if layout.profile.functions.is_empty() {
         return Err(Error::Mismatch(

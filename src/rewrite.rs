@@ -83,7 +83,10 @@ pub(crate) fn rewrite_program<'data>(
         Plan::from_profile(program, profile, &options.symbol_order, is_skipped)
     })?;
     let file = program.image.file;
-    let text_start = output::first_free_address(file);
+    let text_start = match profile.alignments.huge_pages {
+        true => output::first_address_for_huge_pages(file),
+        false => output::first_free_address(file),
+    };
     let code = timings.phase("arrange", || Code::arrange(&plan, text_start));
     let redirects = timings.phase("redirect", || Redirects::choose(program, &plan, &code))?;
     let emit_and_unwind = |timings: &mut Timings| -> Result<_> {
@@ -138,6 +141,7 @@ pub(crate) fn rewrite_program<'data>(
         },
         dropped: &debug.dropped,
         additions: None,
+        suits_huge_pages: profile.alignments.huge_pages,
     };
     let mut assembled = timings.phase("assemble", || output::assemble(&contents))?;
     let debug_file = companion

@@ -4,12 +4,14 @@ import math
 import re
 import shutil
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .process import Command, Cost, measure, run
 from .programs import CORPUS_SCRIPT, ENVIRONMENT, Program, cache_entry, cached, corpus
 
+BEST_FLAGS = ("--inline", "--huge-pages", "--keep-callbacks")
 SAMPLES = 10_000
 SAMPLE_NANOSECONDS = 100_000
 CLONE_ID = re.compile(r"\b(\d+)\.\d+\b")
@@ -18,6 +20,7 @@ CLONE_ID = re.compile(r"\b(\d+)\.\d+\b")
 @dataclass(frozen=True)
 class Outcome:
     instrumented: Path
+    counts: Path
     profile: Path
     output: Path
     costs: dict[str, Cost]
@@ -30,11 +33,15 @@ def optimise(restitch: Command, program: Program, folder: Path, *, verify: bool)
     instrumented, counts, profile, output = (folder / name for name in ("instrumented", "counts", "profile", "output"))
     costs = {"instrument": measure([*restitch, "instrument", binary, "-o", instrumented], instrumented)}
     program.train(instrumented, folder, counts)
-    costs["profile"] = measure([*restitch, "profile", "--inline", binary, counts, "-o", profile], profile)
+    costs["profile"] = lay_out(restitch, program, counts, BEST_FLAGS, profile)
     costs["rewrite"] = rewrite(restitch, program, profile, output)
     if verify:
         costs["verify"] = measure([*restitch, "verify", binary, output], None)
-    return Outcome(instrumented, profile, output, costs)
+    return Outcome(instrumented, counts, profile, output, costs)
+
+
+def lay_out(restitch: Command, program: Program, counts: Path, flags: Sequence[str], profile: Path) -> Cost:
+    return measure([*restitch, "profile", *flags, program.binary, counts, "-o", profile], profile)
 
 
 def rewrite(restitch: Command, program: Program, profile: Path, output: Path) -> Cost:

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use super::Console;
 use super::files::refuse_to_overwrite;
 use super::instrument::print_uncounted;
+use super::profile::LayoutArgs;
 use super::rewrite::{OptionArgs, print_warnings};
 use crate::error::Result;
 use crate::optimize::{Request, optimize};
@@ -29,9 +30,8 @@ pub(super) struct Args {
     /// Count exactly when threads run the same code at once; slower
     #[arg(long)]
     atomic: bool,
-    /// Also inline hot calls to small leaf functions; debuggers then see no frame for them
-    #[arg(long)]
-    inline: bool,
+    #[command(flatten)]
+    layout: LayoutArgs,
     #[command(flatten)]
     options: OptionArgs,
     /// The training command, in which {} is an instrumented copy of IN and {dir} its folder
@@ -53,7 +53,7 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
         save_profile: args.save_profile.as_deref(),
         command: &args.command,
         atomic: args.atomic,
-        inlines: args.inline,
+        layout: args.layout.options(),
         options: args.options.read()?,
     };
     let summary = optimize(&request, console.runner(), &mut console.timings)?;

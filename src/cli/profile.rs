@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::Console;
 use super::files::refuse_to_overwrite;
 use crate::error::Result;
+use crate::layout::ProfileOptions;
 use crate::make_profile::{make_profile_timed, save_profile};
 
 #[derive(clap::Args)]
@@ -24,15 +25,42 @@ pub(super) struct Args {
     /// Where to write the sections profile
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    #[command(flatten)]
+    layout: LayoutArgs,
+}
+
+/// The options that `optimize` shares.
+#[derive(clap::Args)]
+pub(super) struct LayoutArgs {
     /// Also inline hot calls to small leaf functions; debuggers then see no frame for them
     #[arg(long)]
     inline: bool,
+    /// Let the kernel map a large program with huge pages; its load address is then less random
+    #[arg(long)]
+    huge_pages: bool,
+    /// In a fixed-address file, leave short functions in place if pointers call them
+    #[arg(long)]
+    keep_callbacks: bool,
+}
+
+impl LayoutArgs {
+    pub(super) fn options(&self) -> ProfileOptions {
+        ProfileOptions {
+            inline: self.inline,
+            huge_pages: self.huge_pages,
+            keep_callbacks: self.keep_callbacks,
+        }
+    }
 }
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     refuse_to_overwrite(&args.output, args.data.iter().chain([&args.input]))?;
-    let (profile, summary) =
-        make_profile_timed(&args.input, &args.data, args.inline, &mut console.timings)?;
+    let (profile, summary) = make_profile_timed(
+        &args.input,
+        &args.data,
+        &args.layout.options(),
+        &mut console.timings,
+    )?;
     console
         .timings
         .phase("write", || save_profile(&profile, &args.output))?;

@@ -151,6 +151,7 @@ impl Job<'_> {
             style: SectionStyle::Merged,
             non_loaded: &[],
             // It would describe the old bodies, which no longer run.
+            suits_huge_pages: false,
             dropped: &debug::Changes::strip(program.image.file).dropped,
             additions: Some(Additions {
                 zeroed: (COUNTERS_SECTION, runtime.counters),

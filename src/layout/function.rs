@@ -33,6 +33,8 @@ pub(super) struct Measured {
     pub(super) graph: FlowGraph,
     pub(super) calls: Vec<CallSite>,
     pub(super) trust: Trust,
+    /// As it lies in the input.
+    pub(super) taken_branches: u64,
     path_counts: PathCounts,
 }
 
@@ -80,6 +82,7 @@ impl Measured {
         let measured = Self {
             function: recovered.function,
             calls: call_sites(program, recovered, &graph, &counts.calls),
+            taken_branches: card.taken(),
             trust: Trust::earned_by(&counts.support),
             path_counts: counts.paths.iter().map(by_id).collect(),
             graph,

@@ -83,6 +83,10 @@ impl Scorecard {
         self.score += jump_score(count, target.wrapping_sub(source_end) as i64);
     }
 
+    pub(super) fn taken(&self) -> u64 {
+        self.taken
+    }
+
     pub(crate) fn finish(mut self) -> LayoutMetrics {
         self.hot_ranges.sort_unstable();
         let transfers = self.taken.saturating_add(self.fallen);

@@ -14,6 +14,7 @@ mod graph;
 mod metrics;
 mod names;
 mod predict;
+mod staying;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -28,8 +29,8 @@ pub(crate) use metrics::Scorecard;
 use self::function::{Arranged, CallSite, Measured};
 use self::names::Namer;
 use crate::error::Result;
-use crate::measure::{Blend, Measurements, weight};
-use crate::profile::{FunctionProfile, Profile};
+use crate::measure::{Blend, Measurements, saturating_sum, weight};
+use crate::profile::{Alignments, FunctionProfile, Profile};
 use crate::recover::{FunctionIndex, Graph, Program};
 
 /// The hot blocks are the most frequent ones that together make up this share of all code fetched.
@@ -41,6 +42,20 @@ const CLONE_BYTES_FOR_ALL_BRANCHES: u64 = 320 << 10;
 const INLINE_BYTES_FOR_ALL_BRANCHES: u64 = 960 << 10;
 const FUNCTION_ALIGNMENT: u64 = 16;
 const BYTES_PER_FETCH: f64 = 64.0;
+/// Less code than this need not cover any aligned 2 MiB.
+const BYTES_FOR_HUGE_PAGES: u64 = 4 << 20;
+
+/// How to lay out. Start from `default()` and set what you need.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ProfileOptions {
+    /// Also inline hot calls to small leaf functions. Debuggers then see no frame for them.
+    pub inline: bool,
+    /// Let the kernel map a large program with huge pages. Its load address is then less random.
+    pub huge_pages: bool,
+    /// In a fixed-address file, leave short functions in place if pointers call them.
+    pub keep_callbacks: bool,
+}
 
 pub(crate) struct Layout {
     pub(crate) profile: Profile,
@@ -50,12 +65,11 @@ pub(crate) struct Layout {
     pub(crate) after: LayoutMetrics,
 }
 
-/// With `inlines`, the profile also asks for hot calls to leaf functions to be inlined. `begin_entry`
-/// gives what else a function's entry is to say of its graph.
+/// `begin_entry` gives what else a function's entry is to say of its graph.
 pub(crate) fn lay_out(
     program: &Program,
     sources: &[Measurements],
-    inlines: bool,
+    options: &ProfileOptions,
     begin_entry: &(dyn Fn(&Graph) -> FunctionProfile + Sync),
 ) -> Result<Layout> {
     let blend = Blend::new(program, sources)?;
@@ -91,11 +105,15 @@ pub(crate) fn lay_out(
     let arrange = |function: Measured| function.arrange(clone_price, hot_count);
     let arranged: Vec<Arranged> = measured.into_par_iter().map(arrange).collect();
 
-    let leaves = calls::Leaves::find(program, if inlines { &arranged } else { &[] });
+    let leaves = calls::Leaves::find(program, if options.inline { &arranged } else { &[] });
+    let is_inlined = |call: &CallSite| leaves.is_worth_inlining(call, inline_price);
+    let stays = match options.keep_callbacks {
+        true => staying::choose(program, &arranged, is_inlined),
+        false => vec![false; arranged.len()],
+    };
     let complete = |(entry, function): (&mut FunctionProfile, &Arranged)| {
         let measured = &function.measured;
-        let inlined =
-            (measured.calls.iter()).filter(|call| leaves.is_worth_inlining(call, inline_price));
+        let inlined = (measured.calls.iter()).filter(|call| is_inlined(call));
         let site = |call: &CallSite| {
             (
                 measured.graph.nodes[call.block].id.block,
@@ -118,10 +136,14 @@ pub(crate) fn lay_out(
         profile: Profile {
             functions: order
                 .iter()
+                .filter(|&&index| !stays[index])
                 .map(|&index| std::mem::take(&mut entries[index]))
                 .collect(),
             build_id: (program.image.file.build_id_text()).filter(|id| !id.is_empty()),
-            aligns_to_lines: true,
+            alignments: Alignments {
+                cache_lines: true,
+                huge_pages: options.huge_pages && can_fill_a_huge_page(program),
+            },
             ..Profile::default()
         },
         // Consuming the graphs here also frees them on all threads.
@@ -132,6 +154,11 @@ pub(crate) fn lay_out(
         before,
         after,
     })
+}
+
+fn can_fill_a_huge_page(program: &Program) -> bool {
+    let sections = program.image.code_sections.iter();
+    saturating_sum(sections.map(|section| section.span.size())) >= BYTES_FOR_HUGE_PAGES
 }
 
 fn least_hot_count(functions: &[Measured]) -> u64 {

@@ -13,6 +13,7 @@ use self::training::Training;
 use crate::elf::{Elf, MappedFile};
 use crate::error::Result;
 use crate::instrument::Job;
+use crate::layout::ProfileOptions;
 use crate::make_profile::{profile_program, save_profile};
 use crate::output::Staged;
 use crate::recover::{FunctionIndex, Program};
@@ -28,7 +29,7 @@ pub(crate) struct Request<'a> {
     /// The training command and its arguments, with `{}` and `{dir}` still in them.
     pub(crate) command: &'a [OsString],
     pub(crate) atomic: bool,
-    pub(crate) inlines: bool,
+    pub(crate) layout: ProfileOptions,
     pub(crate) options: RewriteOptions,
 }
 
@@ -66,7 +67,7 @@ pub(crate) fn optimize(
     drop(stand_in);
 
     let (profile, layout) =
-        profile_program(&program, vec![measurements], request.inlines, timings)?;
+        profile_program(&program, vec![measurements], &request.layout, timings)?;
     // Saved first, so that a failed check does not cost another training run.
     if let Some(path) = request.save_profile {
         save_profile(&profile, path)?;

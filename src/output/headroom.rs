@@ -8,6 +8,7 @@
 use object::elf;
 
 use super::OldBytes;
+use super::huge_pages::Gap;
 use crate::elf::{Elf, FileHeader, PAGE, Section, Segment};
 use crate::error::{Error, Result};
 use crate::ids::{Addr, FileOffset, OutAddr, Span};
@@ -35,6 +36,7 @@ const ADDRESS_TAGS: [elf::DynamicTag; 10] = [
 pub(super) struct Headroom {
     /// How many bytes are put in front of the input's.
     pub(super) shift: u64,
+    pub(super) gap: Gap,
     /// The sections that move, and where to.
     displaced: Span,
     destination: OutAddr,
@@ -112,10 +114,15 @@ impl Headroom {
             .fold(1, u64::max)
             .min(PAGE);
         Ok(Self {
-            shift: 0,
             displaced,
             destination: free.align_up(alignment) + displaced.start.0 % alignment,
+            ..Self::default()
         })
+    }
+
+    /// Where in the output a loaded byte of the input lies.
+    pub(super) fn place(&self, old: FileOffset) -> FileOffset {
+        old + self.shift + if old < self.gap.at { 0 } else { self.gap.size }
     }
 
     /// The new address of something that is displaced.
@@ -126,7 +133,7 @@ impl Headroom {
     }
 
     /// Points the dynamic tags at the displaced sections' new place, and returns their bytes.
-    pub(super) fn displace(&self, file: &Elf<'_>, old: &mut OldBytes<'_>) -> Result<Placed> {
+    pub(super) fn displace(&self, file: &Elf<'_>, old: &mut OldBytes<'_, '_>) -> Result<Placed> {
         if self.displaced.is_empty() {
             return Ok(Placed::default());
         }
@@ -206,7 +213,9 @@ impl Headroom {
                 ..segment
             };
         }
-        if self.shift == 0 || segment.memory_size == 0 && segment.offset.0 == 0 {
+        if self.place(segment.offset) == segment.offset
+            || segment.memory_size == 0 && segment.offset.0 == 0
+        {
             return segment;
         }
         if segment.kind == elf::PT_LOAD {
@@ -219,7 +228,7 @@ impl Headroom {
             segment.file_size += self.shift;
             segment.memory_size += self.shift;
         } else {
-            segment.offset = segment.offset + self.shift;
+            segment.offset = self.place(segment.offset);
         }
         segment
     }

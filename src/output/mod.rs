@@ -11,6 +11,7 @@
 mod address_map;
 mod header;
 mod headroom;
+mod huge_pages;
 mod old_bytes;
 mod overlay;
 mod sections;
@@ -25,6 +26,7 @@ use object::elf::{self, ProgramFlags};
 use object::pod::{bytes_of, bytes_of_slice};
 
 pub(crate) use header::NonLoaded;
+pub(crate) use huge_pages::first_address_for_huge_pages;
 pub use sections::SectionStyle;
 pub(crate) use side_files::{debug_link, relocatable};
 pub(crate) use staged::Staged;
@@ -38,6 +40,7 @@ use crate::recover::Program;
 use crate::redirect::Redirects;
 use crate::unwind::{Placed, Unwinding};
 use headroom::Headroom;
+use huge_pages::{Gap, HUGE_PAGE};
 use old_bytes::OldBytes;
 use overlay::Overlay;
 use sections::SectionTable;
@@ -57,6 +60,8 @@ pub(crate) struct Contents<'a, 'data> {
     /// The input's sections to leave out, by index. None of them may be loaded.
     pub(crate) dropped: &'a [usize],
     pub(crate) additions: Option<Additions>,
+    /// If so, the code starts at [`first_address_for_huge_pages`].
+    pub(crate) suits_huge_pages: bool,
 }
 
 /// The sections that only an instrumented file has, by name.
@@ -99,14 +104,20 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
     let added_headers = 2
         + usize::from(file.segment(elf::PT_GNU_EH_FRAME).is_none())
         + usize::from(contents.additions.is_some());
-    let headroom = Headroom::make(
+    let mut headroom = Headroom::make(
         program,
         file.segments.len() + added_headers,
         unwinding.index.end(),
     )?;
-    let mut old = OldBytes::patched(contents, headroom.shift)?;
+    let (mut text_offset, mut text_alignment) = (text_offset(file, headroom.shift), PAGE);
+    if contents.suits_huge_pages {
+        headroom.gap = Gap::before_old_code(file, headroom.shift).unwrap_or_default();
+        let least = text_offset + headroom.gap.size;
+        text_offset = FileOffset(huge_pages::next_alike(least.0, code.text_start.0));
+        text_alignment = HUGE_PAGE;
+    }
+    let mut old = OldBytes::patched(contents, &headroom)?;
 
-    let text_offset = text_offset(file, headroom.shift);
     let offset_of = |address: OutAddr| text_offset + (address - code.text_start);
     let mut table = SectionTable::new(contents, &headroom, &offset_of)?;
     symbols::update_dynamic(contents, &table, &headroom, &mut old)?;
@@ -129,7 +140,10 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
         ..new_load(unwinding.index.address, &unwinding.index.bytes, elf::PF_R)
     };
     let mut new_loads = vec![
-        new_load(code.text_start, contents.text, elf::PF_R | elf::PF_X),
+        Segment {
+            alignment: text_alignment,
+            ..new_load(code.text_start, contents.text, elf::PF_R | elf::PF_X)
+        },
         new_load(data.address, &data.bytes, elf::PF_R),
     ];
     if let Some(Additions {
@@ -151,7 +165,9 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
         ..Output::default()
     };
     output.push_at(FileOffset(0), vec![0; headroom.shift as usize]);
-    output.push_at(output.end(), old.bytes);
+    let (before_gap, behind_gap) = old.bytes.split_at(headroom.gap.at.0 as usize);
+    output.push_at(output.end(), before_gap);
+    output.push_at(headroom.place(headroom.gap.at), behind_gap);
     output.push_at(text_offset, contents.text);
     output.push_at(offset_of(data.address), data.bytes);
 

@@ -1,5 +1,6 @@
 //! What the output keeps of the input's loaded bytes, with its patches and a new build id.
 
+use super::headroom::Headroom;
 use super::overlay::Overlay;
 use super::{Contents, loaded_size};
 use crate::elf::{Elf, claims};
@@ -8,21 +9,20 @@ use crate::ids::{Addr, FileOffset, Span};
 use crate::redirect::Redirects;
 
 /// The input up to its last loaded byte, to be changed by address.
-pub(super) struct OldBytes<'a> {
+pub(super) struct OldBytes<'a, 'room> {
     file: &'a Elf<'a>,
     pub(super) bytes: &'a [u8],
-    /// Where in the output they start.
-    start: FileOffset,
+    headroom: &'room Headroom,
     pub(super) overlay: Overlay,
 }
 
-impl<'a> OldBytes<'a> {
-    pub(super) fn patched(contents: &Contents<'a, 'a>, shift: u64) -> Result<Self> {
+impl<'a, 'room> OldBytes<'a, 'room> {
+    pub(super) fn patched(contents: &Contents<'a, 'a>, headroom: &'room Headroom) -> Result<Self> {
         let file = contents.program.image.file;
         let mut old = Self {
             file,
             bytes: &file.data[..loaded_size(file) as usize],
-            start: FileOffset(shift),
+            headroom,
             overlay: Overlay::default(),
         };
         for patch in &contents.redirects.patches {
@@ -36,22 +36,22 @@ impl<'a> OldBytes<'a> {
         Ok(old)
     }
 
-    fn offset_of(&self, span: Span) -> Result<u64> {
-        let offset = self.file.offset_of(span).map(|offset| offset.0);
+    fn offset_of(&self, span: Span) -> Result<FileOffset> {
+        let offset = self.file.offset_of(span);
         offset.ok_or_else(|| Error::Malformed(format!("nothing is stored at {}", span.start)))
     }
 
     pub(super) fn read(&self, span: Span) -> Result<Vec<u8>> {
         let offset = self.offset_of(span)?;
-        let mut bytes = self.bytes[offset as usize..][..span.size() as usize].to_vec();
-        self.overlay.apply(self.start + offset, &mut bytes);
+        let mut bytes = self.bytes[offset.0 as usize..][..span.size() as usize].to_vec();
+        self.overlay.apply(self.headroom.place(offset), &mut bytes);
         Ok(bytes)
     }
 
     pub(super) fn write(&mut self, address: Addr, bytes: &[u8]) -> Result<()> {
         if !bytes.is_empty() {
             let offset = self.offset_of(Span::sized(address, bytes.len() as u64))?;
-            self.overlay.write(self.start + offset, bytes);
+            self.overlay.write(self.headroom.place(offset), bytes);
         }
         Ok(())
     }
@@ -66,7 +66,8 @@ impl<'a> OldBytes<'a> {
         };
         let offset = old.as_ptr().addr() - self.file.data.as_ptr().addr();
         if offset + new.len() <= self.bytes.len() {
-            self.overlay.write(self.start + offset as u64, &new);
+            self.overlay
+                .write(self.headroom.place(FileOffset(offset as u64)), &new);
         }
     }
 }

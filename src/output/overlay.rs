@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 
 use crate::ids::FileOffset;
 
-/// Small enough to stay in the cache between being copied, changed and written.
-pub(super) const WINDOW: u64 = 256 << 10;
+/// The kernel caches a file in pieces no larger than those that it was written in.
+pub(super) const WINDOW: u64 = super::HUGE_PAGE;
 
 /// Where two changes overlap, the later one counts.
 #[derive(Default)]

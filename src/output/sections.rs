@@ -77,7 +77,7 @@ impl<'a> SectionTable<'a> {
         let unwinding = contents.unwinding;
         for section in loaded().filter(|section| moved(section).is_none()) {
             let mut header = Header {
-                offset: section.offset + headroom.shift,
+                offset: headroom.place(section.offset),
                 ..Header::of(section)
             };
             match section.name {

@@ -37,7 +37,7 @@ pub(super) fn update_dynamic<'a>(
     contents: &Contents<'a, 'a>,
     table: &SectionTable<'a>,
     headroom: &Headroom,
-    old: &mut OldBytes<'_>,
+    old: &mut OldBytes<'_, '_>,
 ) -> Result<()> {
     let image = &contents.program.image;
     let Some(section) = image

@@ -243,7 +243,7 @@ impl<'data> Plan<'data> {
 
         let leaves = inlining::find_leaves(program, &matches, is_excluded);
         let weights = matches.iter().map(|(entry, _)| weight(entry));
-        let line_price = (profile.aligns_to_lines)
+        let line_price = (profile.alignments.cache_lines)
             .then(|| lines::byte_price(weights.fold(0, u64::saturating_add)));
         let growth = limits::Growth::default();
         let planned: Vec<_> = (matches.par_iter())

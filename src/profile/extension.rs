@@ -27,7 +27,7 @@ pub(super) const FILE_KINDS: &[Kind<Profile>] = &[
     Kind {
         tag: "@align.1",
         read: read_align,
-        write: |profile| Vec::from_iter(profile.aligns_to_lines.then(|| "cache-lines".into())),
+        write: write_align,
     },
 ];
 
@@ -81,13 +81,19 @@ fn write_calls(function: &FunctionProfile) -> Vec<String> {
 }
 
 fn read_align<'a>(profile: &mut Profile, line: &Line<'a>, text: &'a str) -> Result<()> {
-    const WHAT: &str = "`cache-lines`";
-    let [what] = line.fields(text, WHAT)?;
-    if what != "cache-lines" {
-        return Err(line.expected(what, WHAT));
+    const WHAT: &str = "`cache-lines` or `huge-pages`";
+    match line.fields(text, WHAT)? {
+        ["cache-lines"] => profile.alignments.cache_lines = true,
+        ["huge-pages"] => profile.alignments.huge_pages = true,
+        [other] => return Err(line.expected(other, WHAT)),
     }
-    profile.aligns_to_lines = true;
     Ok(())
+}
+
+fn write_align(profile: &Profile) -> Vec<String> {
+    let lines = profile.alignments.cache_lines.then_some("cache-lines");
+    let pages = profile.alignments.huge_pages.then_some("huge-pages");
+    lines.into_iter().chain(pages).map(String::from).collect()
 }
 
 fn read_inline<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a str) -> Result<()> {

@@ -104,6 +104,15 @@ pub(crate) struct HashedBlock {
     pub(crate) successors: smallvec::SmallVec<[BlockId; 4]>,
 }
 
+/// What `@align` lines ask for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Alignments {
+    /// Hot branch targets are to be fitted into cache lines.
+    pub(crate) cache_lines: bool,
+    /// The file is to be such that its code can be mapped with huge pages.
+    pub(crate) huge_pages: bool,
+}
+
 /// A parsed sections profile. `Display` writes it as version 1.
 ///
 /// ```
@@ -123,8 +132,7 @@ pub struct Profile {
     pub(crate) warnings: Vec<String>,
     /// The build id of the binary that was measured, in lower-case hexadecimal.
     pub(crate) build_id: Option<String>,
-    /// Whether hot branch targets are to be fitted into cache lines.
-    pub(crate) aligns_to_lines: bool,
+    pub(crate) alignments: Alignments,
     /// Built by the first query by name; `functions` must not change after that.
     pub(crate) index_by_name: OnceLock<FxHashMap<String, usize>>,
 }

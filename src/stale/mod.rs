@@ -151,7 +151,7 @@ pub(crate) fn adapt<'a>(
     let mut adapted = Profile {
         functions: named.functions.clone(),
         warnings: profile.warnings.clone(),
-        aligns_to_lines: profile.aligns_to_lines,
+        alignments: profile.alignments,
         // Hashes say more than a build id can.
         build_id: (profile.build_id.clone()).filter(|_| !profile.functions.iter().all(has_hashes)),
         ..Profile::default()
@@ -273,7 +273,7 @@ fn lay_out(
         functions: counts.into_iter().flatten().collect(),
         ..Measurements::new(Evidence::Exact)
     };
-    let profile = layout::lay_out(program, &[measurements], false, &|_| {
+    let profile = layout::lay_out(program, &[measurements], &Default::default(), &|_| {
         FunctionProfile::default()
     })?
     .profile;

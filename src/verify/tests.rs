@@ -96,6 +96,7 @@ fn verdict(
         non_loaded: &[],
         dropped: &[],
         additions: None,
+        suits_huge_pages: false,
     };
     let mut bytes = Vec::new();
     output::assemble(&contents)

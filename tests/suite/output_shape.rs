@@ -38,8 +38,21 @@ pub fn trials() -> Vec<Trial> {
     for linker in ["bfd", "lld", "mold"] {
         for mode in ["pie", "fixed", "static", "static-pie", "shared"] {
             let name = format!("output_shape::other_tools::{linker}-{mode}");
-            trials.push(trial(name, move |dir| other_tools(dir, linker, mode)));
+            trials.push(trial(name, move |dir| {
+                other_tools(dir, linker, mode, false)
+            }));
         }
+    }
+    for (linker, mode) in [
+        ("bfd", "pie"),
+        ("lld", "pie"),
+        ("lld", "fixed"),
+        ("lld", "shared"),
+        ("mold", "static-pie"),
+        ("mold", "static"),
+    ] {
+        let name = format!("output_shape::huge_pages::{linker}-{mode}");
+        trials.push(trial(name, move |dir| other_tools(dir, linker, mode, true)));
     }
     for (linker, mode) in [
         ("bfd", "pie"),
@@ -68,11 +81,18 @@ fn throwing_program(dir: &Path, linker: &str, mode: &str) -> PathBuf {
     )
 }
 
-fn other_tools(dir: &Path, linker: &str, mode: &str) {
+fn other_tools(dir: &Path, linker: &str, mode: &str, for_huge_pages: bool) {
     let input = throwing_program(dir, linker, mode);
     let output = dir.join("out");
     let profile = random_profile_of(&dump(&input), seed_of(mode), Function::is_mapped);
-    rewrite(&input, profile, &output, &[]);
+    rewrite(&input, &profile, &output, &[]);
+    if for_huge_pages {
+        let size = || fs::metadata(&output).unwrap().len();
+        let plain_size = size();
+        rewrite(&input, profile + "@align.1 huge-pages\n", &output, &[]);
+        assert!(size() <= plain_size + (20 << 10));
+        assert_code_suits_huge_pages(&output);
+    }
     assert_no_less_safe(&input, &output);
 
     let host =
@@ -111,6 +131,26 @@ fn other_tools(dir: &Path, linker: &str, mode: &str) {
         let [before, after] =
             [&input, &output].map(|it| cmd![reader, "-hlSsdrnV", "-u", it].outcome());
         assert_no_new_complaint(&before, &after);
+    }
+}
+
+fn assert_code_suits_huge_pages(output: &Path) {
+    const HUGE_PAGE: u64 = 2 << 20;
+    let bytes = fs::read(output).unwrap();
+    let file = ElfFile64::<Endianness>::parse(&*bytes).unwrap();
+    let (endian, segments) = (file.endian(), file.elf_program_headers().iter());
+    let code: Vec<_> = segments
+        .filter(|it| it.p_flags(endian).contains(elf::PF_X))
+        .collect();
+    let [_old, new] = code[..] else {
+        panic!("{} code segments", code.len());
+    };
+    assert_eq!(new.p_align(endian), HUGE_PAGE);
+    for it in code {
+        assert_eq!(
+            it.p_vaddr(endian) % HUGE_PAGE,
+            it.p_offset(endian) % HUGE_PAGE
+        );
     }
 }
 

@@ -14,6 +14,7 @@ pub fn trials() -> Vec<Trial> {
     vec![
         trial("instrumentation::optimize_lua", lua),
         trial("instrumentation::optimize_twice", twice),
+        trial("instrumentation::short_callbacks_stay", short_callbacks),
         trial("instrumentation::optimize_library", library),
         trial("instrumentation::optimize_with_origin", with_origin),
     ]
@@ -64,6 +65,27 @@ fn lua(dir: &Path) {
         ["out", "saved", "tmp"].map(|name| dir.join(name))
     );
     assert_eq!(files_in(&dir.join("tmp")).len(), 0);
+}
+
+/// A callback stays only where moving it would put a jump in the way of each call.
+fn short_callbacks(dir: &Path) {
+    let cases = [
+        ("gcc -O1 -fno-pie", "-no-pie", false),
+        ("gcc -O1 -fno-pie", "-no-pie -Wl,--emit-relocs", true),
+        ("gcc -O1 -fpie", "-pie", true),
+    ];
+    for (compiler, link_flags, moves) in cases {
+        let input = compile(dir, "inputs/short_callback.c", compiler, link_flags);
+        let output = dir.join("out");
+        optimize(dir, &input, &output, &["--keep-callbacks"])
+            .arg("{}")
+            .outcome()
+            .assert_exit(0);
+        cmd![&output].outcome().assert_exit(0);
+        let symbols = symbols(&output);
+        assert!(symbols.contains_key("main.__old"));
+        assert_eq!(symbols.contains_key("next.__old"), moves, "{link_flags}");
+    }
 }
 
 /// A stripped static file, and then the result again, in place.
