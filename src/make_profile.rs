@@ -67,5 +67,5 @@ pub(crate) fn profile_program(
 }
 
 pub(crate) fn save_profile(profile: &Profile, path: &Path) -> Result<()> {
-    Staged::write(path, None, |out| write!(out, "{profile}"))?.commit()
+    Staged::write(path, None, |out| profile.write_to(out))?.commit()
 }

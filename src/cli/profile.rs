@@ -64,6 +64,8 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     console
         .timings
         .phase("write", || save_profile(&profile, &args.output))?;
+    // The process ends with this job, so freeing it would only cost time.
+    std::mem::forget(profile);
     console.warn(&summary.warnings);
     console.summary(&summary)
 }

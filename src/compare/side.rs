@@ -58,7 +58,7 @@ impl<'a, 'data> Side<'a, 'data> {
                 .is_some();
         }
         let ids: FxHashSet<BlockId> = self.shape.nodes.iter().map(|node| node.id).collect();
-        (entry.block_counts.keys()).all(|copy| ids.contains(&copy.block))
+        (entry.block_counts.iter()).all(|(copy, _)| ids.contains(&copy.block))
     }
 
     fn blocks_that_call_a_leaf(&self, inlining: &Inlining) -> FxHashSet<BlockId> {

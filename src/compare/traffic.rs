@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::placed::{Placed, PlacedBlock};
 use crate::measure::{Evidence, RepairedCounts, weight};
-use crate::profile::{BlockId, CopyId, FunctionProfile};
+use crate::profile::{BlockId, CopyId, Counts, FunctionProfile};
 use crate::recover::{Graph, Program};
 use crate::stale::{self, Shape};
 
@@ -57,7 +57,7 @@ pub(super) fn apply(entry: &FunctionProfile, shape: &Shape, placed: &mut Placed)
     let mut numbers = vec![None; placed.blocks.len()];
     for (state, share) in walk.states.iter().zip(&shares) {
         if !state.is_bypassed {
-            let count = entry.block_counts.get(&state.copy).copied().unwrap_or(0);
+            let count = entry.block_counts.get(state.copy).unwrap_or(0);
             add(&mut placed.blocks[state.block].count, share * weight(count));
             let number = numbers[state.block].get_or_insert(state.copy.copy);
             *number = state.copy.copy.min(*number);
@@ -82,17 +82,16 @@ impl Walk {
             .map(|(at, block)| (block.id.block, at))
             .collect();
         let routes = routes(shape, blocks);
-        let mut unexplained = entry.block_counts.clone();
-        for ((_, to), &count) in &entry.edge_counts {
-            (unexplained.entry(*to)).and_modify(|left| *left = left.saturating_sub(count));
-        }
+        let arriving = Counts::summed(entry.edge_counts.iter().map(|((_, to), n)| (to, n)));
+        let unexplained = (entry.block_counts.iter())
+            .map(|(copy, count)| (copy, count.saturating_sub(arriving.get(copy).unwrap_or(0))));
 
         let (mut walk, mut done) = (Self::default(), 0);
         let mut reached = FxHashSet::default();
         // First the ways into the function, then whatever those did not lead to.
-        let starts = (unexplained.iter().map(|start| (start, true)))
+        let starts = (unexplained.map(|start| (start, true)))
             .chain(entry.block_counts.iter().map(|start| (start, false)));
-        for ((&copy, &count), is_way_in) in starts {
+        for ((copy, count), is_way_in) in starts {
             let wanted = count > 0 && (is_way_in || !reached.contains(&copy));
             let Some(&block) = originals.get(&copy.block).filter(|_| wanted) else {
                 continue;
@@ -101,8 +100,7 @@ impl Walk {
             walk.entering.push((start, weight(count)));
             while let Some(&state) = walk.states.get(done) {
                 reached.insert(state.copy);
-                let edges = entry.edge_counts.range((state.copy, CopyId::default())..);
-                for (&(_, next), &count) in edges.take_while(|((it, _), _)| *it == state.copy) {
+                for &((_, next), count) in entry.edge_counts.leaving(state.copy) {
                     let has_code = |&at: &usize| shape.nodes[at].hash != 0;
                     let (to, route) = match routes.get(&(state.block, next.block)) {
                         Some((block, route)) => (walk.place(next, *block, false), route.clone()),

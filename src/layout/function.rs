@@ -9,7 +9,7 @@ use super::trust::Trust;
 use super::{blocks, predict::Placement};
 use crate::ids::Addr;
 use crate::measure::{RepairedCounts, saturating_sum};
-use crate::profile::{BlockId, FunctionProfile};
+use crate::profile::{BlockId, Counts, FunctionProfile};
 use crate::recover::{Block, BlockIndex, Continuation, FunctionIndex, Graph, Program, Target};
 
 #[derive(Clone, Copy)]
@@ -129,10 +129,8 @@ impl Arranged {
         // An original that lost all its flow to clones gets its 0; other unlisted blocks are cold.
         let was_cloned = self.paths.iter().flat_map(|path| &path[1..]);
         let ran = graph.nodes.iter().filter(|node| node.count > 0);
-        entry.block_counts = ran.map(|node| (node.id, node.count)).collect();
-        for &block in was_cloned {
-            entry.block_counts.entry(block.into()).or_insert(0);
-        }
+        let counts = ran.map(|node| (node.id, node.count));
+        entry.block_counts = Counts::summed(counts.chain(was_cloned.map(|&id| (id.into(), 0))));
         let taken = graph.edges.iter().filter(|edge| edge.count > 0);
         let mut call_counts = BTreeMap::<_, u64>::new();
         for call in self

@@ -78,7 +78,7 @@ fn new_build_id(file: &Elf<'_>, text: &[u8], redirects: &Redirects) -> Option<Ve
     let mut hasher = blake3::Hasher::new();
     hasher
         .update(&id)
-        .update(text)
+        .update_rayon(text)
         .update(&claims::write(&redirects.claims));
     hasher.finalize_xof().fill(&mut id);
     Some(id)

@@ -22,7 +22,7 @@ impl Staged {
     pub(crate) fn write(
         target: &Path,
         permissions: Option<Permissions>,
-        contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+        contents: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
     ) -> Result<Self> {
         let target = resolve(target)?;
         Self::write_in(folder_of(&target), &target, permissions, contents)
@@ -31,7 +31,7 @@ impl Staged {
     /// For a target whose folder may be missing. That is made only when the file is put in place.
     pub(crate) fn write_with_folder(
         target: &Path,
-        contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+        contents: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
     ) -> Result<Self> {
         let target = resolve(target)?;
         let nearest = target.ancestors().map(folder_of).find(|it| it.exists());
@@ -42,7 +42,7 @@ impl Staged {
         folder: &Path,
         target: &Path,
         permissions: Option<Permissions>,
-        contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+        contents: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
     ) -> Result<Self> {
         let stage = || {
             // Opened here because `tempfile`'s own errors name a file that the user never asked for.

@@ -4,11 +4,10 @@
 //! the next clone. Paths apply in order, each to the graph that the earlier ones left.
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use super::warnings::{Warning, Warnings};
 use super::{BlockCopy, CopyIndex, Edge};
-use crate::profile::{BlockId, CopyId, FunctionProfile};
+use crate::profile::{BlockId, FunctionProfile};
 use crate::recover::{Block, BlockIndex, Target};
 
 /// The originals, then the clones in the order of their making.
@@ -86,17 +85,14 @@ struct Cloner<'a> {
 impl Cloner<'_> {
     /// Takes the counts that the profile gives for this very copy.
     fn take_given_counts(&self, copy: &mut BlockCopy) {
-        copy.count = self.entry.block_counts.get(&copy.id).copied();
-        let given = self.entry.edge_counts.range((copy.id, CopyId::default())..);
-        let given: SmallVec<[(BlockId, u64); 4]> = given
-            .map_while(|(&(from, to), &count)| (from == copy.id).then_some((to.block, count)))
-            .collect();
+        copy.count = self.entry.block_counts.get(copy.id);
+        let given = self.entry.edge_counts.leaving(copy.id);
         let successors = &self.blocks[copy.block.index()].successors;
         for (edge, successor) in copy.edges.iter_mut().zip(successors) {
             let id = self.blocks[successor.index()].id;
-            let to_any_copy = given[given.partition_point(|&(to, _)| to < id)..].iter();
+            let to_any_copy = given[given.partition_point(|&((_, to), _)| to.block < id)..].iter();
             edge.count = to_any_copy
-                .map_while(|&(to, count)| (to == id).then_some(count))
+                .map_while(|&((_, to), count)| (to.block == id).then_some(count))
                 .reduce(u64::saturating_add);
         }
     }

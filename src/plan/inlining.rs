@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::warnings::{Warning, Warnings};
 use super::{BlockCopy, CopyIndex, Edge, Part, PartKind, cloning};
 use crate::ids::{Addr, Span};
-use crate::profile::{BlockId, CopyId, FunctionProfile};
+use crate::profile::{BlockId, CopyId, Counts, FunctionProfile};
 use crate::recover::{
     Block, BlockIndex, Branch, Continuation, FunctionIndex, Graph, Program, Target,
 };
@@ -55,18 +55,14 @@ pub(super) fn find_leaves<'data>(
 impl<'data> Leaf<'data> {
     fn new(graph: Graph<'data>, entry: Option<&FunctionProfile>) -> Self {
         // What the callee's clones did, its originals do here.
-        let mut merged = FunctionProfile::default();
-        for (&(from, to), &count) in entry.iter().flat_map(|entry| &entry.edge_counts) {
-            let total = merged
-                .edge_counts
-                .entry((from.block.into(), to.block.into()))
-                .or_default();
-            *total = total.saturating_add(count);
-        }
-        for (id, &count) in entry.iter().flat_map(|entry| &entry.block_counts) {
-            let total = merged.block_counts.entry(id.block.into()).or_default();
-            *total = total.saturating_add(count);
-        }
+        let blocks = entry.iter().flat_map(|entry| entry.block_counts.iter());
+        let edges = entry.iter().flat_map(|entry| entry.edge_counts.iter());
+        let original = |id: CopyId| CopyId::from(id.block);
+        let merged = FunctionProfile {
+            block_counts: Counts::summed(blocks.map(|(id, count)| (original(id), count))),
+            edge_counts: Counts::summed(edges.map(|((a, b), n)| ((original(a), original(b)), n))),
+            ..FunctionProfile::default()
+        };
         let counts = cloning::clone_paths(&graph.blocks, &merged, "", &mut Warnings::default());
         let trace = likeliest_way(&graph, &counts);
         Self {

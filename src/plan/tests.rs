@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::ids::{Addr, Span};
+use crate::profile::Counts;
 use crate::recover::{Block, Branch, Target};
 
 /// Blocks of 8 bytes with these successors. Those in `jumps` are only a jump.
@@ -169,17 +170,10 @@ fn cloning_conserves_flow_on_random_graphs() {
         };
         let mut entry = FunctionProfile::default();
         let id = |block: usize| CopyId::from(BlockId(block as u32));
-        for visited in (0..40).map(|_| walk(0, usize::MAX - 1)) {
-            visited
-                .iter()
-                .for_each(|&block| *entry.block_counts.entry(id(block)).or_default() += 1);
-            visited.windows(2).for_each(|pair| {
-                *entry
-                    .edge_counts
-                    .entry((id(pair[0]), id(pair[1])))
-                    .or_default() += 1
-            });
-        }
+        let walks: Vec<_> = (0..40).map(|_| walk(0, usize::MAX - 1)).collect();
+        let steps = walks.iter().flat_map(|visited| visited.windows(2));
+        entry.block_counts = Counts::summed(walks.iter().flatten().map(|&block| (id(block), 1)));
+        entry.edge_counts = Counts::summed(steps.map(|pair| ((id(pair[0]), id(pair[1])), 1)));
         entry.paths = (0..size)
             .map(|start| {
                 walk(start, 1 + start % 2)

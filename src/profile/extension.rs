@@ -4,7 +4,9 @@
 //! making the others unreadable. To add a kind, give `Profile` or `FunctionProfile` a field, add a
 //! row to one of the two tables, and add a line to `testdata/profiles/every-line.profile`.
 
-use super::line::{Line, Result, split};
+use super::cursor::Cursor;
+use super::line::{Line, Result};
+use super::text::Text;
 use super::{FunctionProfile, HashedBlock, Profile};
 
 /// A kind of `@` line that describes a `T`.
@@ -105,41 +107,43 @@ fn read_inline<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a st
 }
 
 fn read_blocks<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a str) -> Result<()> {
-    function
-        .blocks
-        .reserve(text.bytes().filter(|&byte| byte == b':').count());
-    for field in text.split_whitespace() {
-        let [id, rest] = line.parts(
-            field,
-            b':',
-            "ID:HASH and any successors, such as 0:9f3c,1,4",
-        )?;
-        let mut parts = split(rest, b',');
+    const WHAT: &str = "ID:HASH and any successors, such as 0:9f3c,1,4";
+    /// Few fields are shorter.
+    const FIELD_SIZE: usize = 24;
+    function.blocks.reserve(text.len() / FIELD_SIZE);
+    let mut fields = Cursor::new(text);
+    while fields.next_field() {
+        let (id, hash) = match fields.plain_pair(16) {
+            Some(pair) => pair,
+            None => {
+                let [id, hash] = line.parts(fields.part(), b':', WHAT)?;
+                (line.block_id(id)?, line.hash(hash)?)
+            }
+        };
+        let mut successors = smallvec::SmallVec::new();
+        while fields.skip(b',') {
+            let id = fields.plain_id();
+            successors.push(id.map_or_else(|| line.block_id(fields.part()), Ok)?);
+        }
         function.blocks.push(HashedBlock {
-            id: line.block_id(id)?,
-            hash: line.hash(parts.next().unwrap_or(rest))?,
-            successors: parts.map(|id| line.block_id(id)).collect::<Result<_>>()?,
+            id,
+            hash,
+            successors,
         });
     }
     Ok(())
 }
 
 fn write_blocks(function: &FunctionProfile) -> Vec<String> {
-    let fields = std::fmt::from_fn(|f| {
-        for (index, block) in function.blocks.iter().enumerate() {
-            write!(
-                f,
-                "{}{}:{:x}",
-                if index > 0 { " " } else { "" },
-                block.id.0,
-                block.hash
-            )?;
-            block
-                .successors
-                .iter()
-                .try_for_each(|id| write!(f, ",{}", id.0))?;
+    let mut text = Text::with_capacity(32 * function.blocks.len());
+    for (index, block) in function.blocks.iter().enumerate() {
+        if index > 0 {
+            text.mark(b' ');
         }
-        Ok(())
-    });
-    Vec::from_iter((!function.blocks.is_empty()).then(|| fields.to_string()))
+        text.id(block.id).mark(b':').hash(block.hash);
+        for &successor in &block.successors {
+            text.mark(b',').id(successor);
+        }
+    }
+    Vec::from_iter((!function.blocks.is_empty()).then(|| text.into_string()))
 }

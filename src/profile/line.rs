@@ -32,7 +32,7 @@ fn without_comment(text: &str) -> &str {
 }
 
 /// Like `str::split` at an ASCII character, which is slow to start on fields as short as ours.
-pub(super) fn split(field: &str, separator: u8) -> impl Iterator<Item = &str> {
+fn split(field: &str, separator: u8) -> impl Iterator<Item = &str> {
     let mut rest = Some(field);
     std::iter::from_fn(move || {
         let text = rest?;

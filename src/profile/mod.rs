@@ -13,12 +13,15 @@
 //!
 //! This module knows nothing of ELF: whether names and ids exist is for the planner to say.
 
+mod counts;
+mod cursor;
 mod error;
 mod extension;
 mod line;
 mod read;
 #[cfg(test)]
 mod tests;
+mod text;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,6 +30,7 @@ use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
 
+pub(crate) use counts::Counts;
 pub use error::ProfileError;
 pub(crate) use read::{normalise_unit, parse_symbol_order};
 
@@ -75,8 +79,8 @@ pub(crate) struct FunctionProfile {
     pub(crate) line: usize,
     pub(crate) clusters: Vec<Vec<CopyId>>,
     pub(crate) paths: Vec<Vec<BlockId>>,
-    pub(crate) block_counts: BTreeMap<CopyId, u64>,
-    pub(crate) edge_counts: BTreeMap<(CopyId, CopyId), u64>,
+    pub(crate) block_counts: Counts<CopyId>,
+    pub(crate) edge_counts: Counts<(CopyId, CopyId)>,
     pub(crate) hashes: BTreeMap<BlockId, u64>,
     /// How often a block (with its clones) called the function of that name.
     pub(crate) call_counts: BTreeMap<(BlockId, String), u64>,
@@ -89,10 +93,8 @@ pub(crate) struct FunctionProfile {
 impl FunctionProfile {
     /// The sum of its block counts.
     pub(crate) fn weight(&self) -> u64 {
-        self.block_counts
-            .values()
-            .copied()
-            .fold(0, u64::saturating_add)
+        let counts = self.block_counts.iter().map(|(_, count)| count);
+        counts.fold(0, u64::saturating_add)
     }
 }
 
@@ -172,12 +174,12 @@ impl Profile {
 
     /// How often a block ran, or `None` if the profile does not say.
     pub fn block_count(&self, function: &str, block: CopyId) -> Option<u64> {
-        self.entry(function)?.block_counts.get(&block).copied()
+        self.entry(function)?.block_counts.get(block)
     }
 
     /// How often an edge was taken, or `None` if the profile does not say.
     pub fn edge_count(&self, function: &str, from: CopyId, to: CopyId) -> Option<u64> {
-        self.entry(function)?.edge_counts.get(&(from, to)).copied()
+        self.entry(function)?.edge_counts.get((from, to))
     }
 
     /// Like [`block_count`](Self::block_count), but 0 where the profile does not say, as in LLVM.

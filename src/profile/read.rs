@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::cursor::Cursor;
 use super::error::{head, printable};
 use super::extension::{FILE_KINDS, FUNCTION_KINDS};
-use super::line::{Line, Result, decode, lines, split};
+use super::line::{Line, Result, decode, lines};
 use super::{CopyId, FunctionProfile, Profile, ProfileError};
 
 /// Past this many kinds of warning, the rest are only counted.
@@ -66,6 +67,8 @@ struct Reader {
     /// The entry being read. It has no names while no function has started.
     function: FunctionProfile,
     clustered: FxHashSet<CopyId>,
+    block_counts: Vec<(CopyId, u64)>,
+    edge_counts: Vec<((CopyId, CopyId), u64)>,
     entry_lines: FxHashMap<(String, Option<String>), usize>,
     /// For each message, the first line that drew it and how many more did.
     warnings: BTreeMap<String, (usize, usize)>,
@@ -194,7 +197,11 @@ impl Reader {
 
     fn end_function(&mut self) {
         self.clustered = FxHashSet::default();
-        let function = std::mem::take(&mut self.function);
+        let function = FunctionProfile {
+            block_counts: self.block_counts.drain(..).collect(),
+            edge_counts: self.edge_counts.drain(..).collect(),
+            ..std::mem::take(&mut self.function)
+        };
         if !function.names.is_empty() {
             self.profile.functions.push(function);
         }
@@ -242,21 +249,24 @@ impl Reader {
 
     fn counts(&mut self, line: &Line, rest: &str) -> Result<()> {
         const WHAT: &str = "`block:count`, then `,successor:count` for each edge, with no spaces";
-        let (mut blocks, mut edges) = (Vec::new(), Vec::new());
-        for field in rest.split_whitespace() {
+        let mut fields = Cursor::new(rest);
+        while fields.next_field() {
             let mut source = None;
-            for pair in split(field, b',') {
-                let [id, count] = line.parts(pair, b':', WHAT)?;
-                let (id, count) = (line.copy_id(id)?, line.count(count)?);
+            while source.is_none() || fields.skip(b',') {
+                let (id, count) = match fields.plain_pair(10) {
+                    Some((id, count)) => (id.into(), count),
+                    None => {
+                        let [id, count] = line.parts(fields.part(), b':', WHAT)?;
+                        (line.copy_id(id)?, line.count(count)?)
+                    }
+                };
                 match source {
-                    Some(from) => edges.push(((from, id), count)),
-                    None => blocks.push((id, count)),
+                    Some(from) => self.edge_counts.push(((from, id), count)),
+                    None => self.block_counts.push((id, count)),
                 };
                 source.get_or_insert(id);
             }
         }
-        insert_all(&mut self.function.block_counts, blocks);
-        insert_all(&mut self.function.edge_counts, edges);
         Ok(())
     }
 
@@ -324,14 +334,6 @@ impl Reader {
             shown.push(printable(&format!("{file_name}: {hidden} more warnings")));
         }
         self.profile
-    }
-}
-
-/// A map is built several times quicker at once than item by item. Either way the last of a key wins.
-fn insert_all<K: Ord>(map: &mut BTreeMap<K, u64>, items: Vec<(K, u64)>) {
-    match map.is_empty() {
-        true => *map = BTreeMap::from_iter(items),
-        false => map.extend(items),
     }
 }
 

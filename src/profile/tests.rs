@@ -117,6 +117,12 @@ fn wrong_lines_are_named() {
         ("v1\nf a\ng 0", "block:count"),
         ("v1\nf a\ng 0:9, 1:9", "no spaces"),
         ("v1\nf a\ng 0:18446744073709551616", "too large"),
+        ("v1\nf a\ng 4294967296:1", "32 bits"),
+        ("v1\nf a\ng 0:1f", "decimal digits"),
+        ("v1\nf a\n@blocks.1 0:1,", "plain block id"),
+        ("v1\nf a\n@blocks.1 0:1,2:3", "plain block id"),
+        ("v1\nf a\n@blocks.1 0,1", "ID:HASH"),
+        ("v1\nf a\n@blocks.1 0:10000000000000000", "too large"),
         ("v1\nf a\nh 0:0x1", "no 0x"),
         ("v1\nf a\nt", "block,call"),
         ("v1\nf a\ni 2,0 g,3", "function,block,call"),
@@ -163,14 +169,29 @@ fn random_profiles_round_trip() {
             clusters: ids.chunks(rng.usize(1..9)).map(<[_]>::to_vec).collect(),
             ..FunctionProfile::default()
         };
+        let (mut blocks, mut edges) = (Vec::new(), Vec::new());
         for pair in ids.windows(2).filter(|pair| pair[0] < pair[1]) {
             let (from, to) = (pair[0], pair[1]);
             function.paths.push(vec![from.block, to.block]);
-            function.block_counts.insert(from, rng.u64(..));
-            function.edge_counts.insert((from, to), rng.u64(..));
+            blocks.push((from, rng.u64(..) >> rng.u32(..64)));
+            edges.push(((from, to), rng.u64(..) >> rng.u32(..64)));
+            function.blocks.push(HashedBlock {
+                id: BlockId(rng.u32(..) >> rng.u32(..32)),
+                hash: rng.u64(..) >> rng.u32(..64),
+                successors: (0..rng.u32(..7)).map(|_| BlockId(rng.u32(..))).collect(),
+            });
             function.hashes.insert(to.block, rng.u64(..));
         }
-        let read = parse(&format!("v1\n{function}")).functions;
+        function.block_counts = Counts::from_iter(blocks);
+        function.edge_counts = Counts::from_iter(edges);
+        let profile = Profile {
+            functions: vec![function.clone()],
+            ..Profile::default()
+        };
+        let mut written = Vec::new();
+        profile.write_to(&mut written).unwrap();
+        assert_eq!(written, profile.to_string().as_bytes());
+        let read = parse(&profile.to_string()).functions;
         function.line = 2 + usize::from(function.unit.is_some());
         assert_eq!(read, [function]);
     }

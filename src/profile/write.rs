@@ -2,87 +2,113 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Display, Formatter};
+use std::io::{self, Write};
 
 use rayon::prelude::*;
 
 use super::extension::{FILE_KINDS, FUNCTION_KINDS, Kind};
-use super::{FunctionProfile, Profile};
+use super::text::Text;
+use super::{Counts, FunctionProfile, Profile};
 
+/// A batch at a time, so that a large profile is never in memory twice.
 const ENTRIES_PER_BATCH: usize = 1024;
+const ENTRIES_PER_TASK: usize = 32;
 
 impl Display for Profile {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "v1")?;
-        write_extensions(f, FILE_KINDS, self)?;
-        // A batch at a time, so that a large profile is never in memory twice.
-        for batch in self.functions.chunks(ENTRIES_PER_BATCH) {
-            let texts: Vec<String> = batch.par_iter().map(ToString::to_string).collect();
-            texts.iter().try_for_each(|text| f.write_str(text))?;
+        f.write_str(&self.heading())?;
+        let mut texts = self.functions.chunks(ENTRIES_PER_BATCH).flat_map(texts);
+        texts.try_for_each(|text| f.write_str(&text))
+    }
+}
+
+impl Profile {
+    /// The same text as `Display` gives. Each batch is written while the next is made.
+    pub(crate) fn write_to(&self, out: &mut (dyn Write + Send)) -> io::Result<()> {
+        let mut ready = vec![self.heading()];
+        for batch in self.functions.chunks(ENTRIES_PER_BATCH).chain([&[][..]]) {
+            let write = || (ready.iter()).try_for_each(|text| out.write_all(text.as_bytes()));
+            let (written, next) = rayon::join(write, || texts(batch));
+            written?;
+            ready = next;
         }
         Ok(())
     }
+
+    fn heading(&self) -> String {
+        let mut text = Text::with_capacity(0);
+        write_extensions(text.word("v1\n"), FILE_KINDS, self);
+        text.into_string()
+    }
 }
 
-impl Display for FunctionProfile {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write_line(f, 'm', &self.unit)?;
-        write_line(f, 'f', &self.names)?;
-        for path in &self.paths {
-            write_line(f, 'p', path)?;
-        }
-        for cluster in &self.clusters {
-            write_line(f, 'c', cluster)?;
-        }
-        write_counts(f, self)?;
-        let hashes = self.hashes.iter();
-        write_line(f, 'h', hashes.map(|(id, hash)| format!("{id}:{hash:x}")))?;
-        write_extensions(f, FUNCTION_KINDS, self)
+fn texts(entries: &[FunctionProfile]) -> Vec<String> {
+    let text = |entries: &[FunctionProfile]| {
+        let blocks: usize = entries.iter().map(|entry| entry.blocks.len() + 4).sum();
+        let mut text = Text::with_capacity(48 * blocks);
+        (entries.iter()).for_each(|entry| write_entry(&mut text, entry));
+        text.into_string()
+    };
+    let tasks = entries.par_chunks(ENTRIES_PER_TASK).with_max_len(1);
+    tasks.map(text).collect()
+}
+
+fn write_entry(text: &mut Text, entry: &FunctionProfile) {
+    write_line(text, b'm', &entry.unit, |text, unit| text.word(unit));
+    write_line(text, b'f', &entry.names, |text, name| text.word(name));
+    for path in &entry.paths {
+        write_line(text, b'p', path, |text, &id| text.id(id));
     }
+    for cluster in &entry.clusters {
+        write_line(text, b'c', cluster, |text, &id| text.copy_id(id));
+    }
+    write_counts(text, entry);
+    write_line(text, b'h', &entry.hashes, |text, (&id, &hash)| {
+        text.id(id).mark(b':').hash(hash)
+    });
+    write_extensions(text, FUNCTION_KINDS, entry);
 }
 
 /// Writes nothing when there are no fields: clang refuses most bare specifiers.
-fn write_line(
-    f: &mut Formatter<'_>,
-    specifier: char,
-    fields: impl IntoIterator<Item: Display>,
-) -> fmt::Result {
+fn write_line<T>(
+    text: &mut Text,
+    specifier: u8,
+    fields: impl IntoIterator<Item = T>,
+    mut write_field: impl FnMut(&mut Text, T) -> &mut Text,
+) {
     let mut fields = fields.into_iter().peekable();
-    if fields.peek().is_none() {
-        return Ok(());
+    if fields.peek().is_some() {
+        text.mark(specifier);
+        for field in fields {
+            write_field(text.mark(b' '), field);
+        }
+        text.mark(b'\n');
     }
-    write!(f, "{specifier}")?;
-    fields.try_for_each(|field| write!(f, " {field}"))?;
-    writeln!(f)
 }
 
-fn write_counts(f: &mut Formatter<'_>, function: &FunctionProfile) -> fmt::Result {
+fn write_counts(text: &mut Text, entry: &FunctionProfile) {
     // The format cannot give an edge without a count for its source, so the outflow stands in.
-    let mut blocks = Cow::Borrowed(&function.block_counts);
-    for (&(from, _), &count) in &function.edge_counts {
-        if !function.block_counts.contains_key(&from) {
-            let outflow = blocks.to_mut().entry(from).or_default();
-            *outflow = outflow.saturating_add(count);
-        }
+    let mut blocks = Cow::Borrowed(&entry.block_counts);
+    let outflows = entry.edge_counts.iter().map(|((from, _), n)| (from, n));
+    let uncounted = outflows.filter(|&(from, _)| entry.block_counts.get(from).is_none());
+    if let uncounted @ [_, ..] = &Vec::from_iter(uncounted)[..] {
+        let all = entry.block_counts.iter().chain(uncounted.iter().copied());
+        blocks = Cow::Owned(Counts::summed(all));
     }
-    if blocks.is_empty() {
-        return Ok(());
-    }
-    let mut edges = function.edge_counts.iter().peekable();
-    write!(f, "g")?;
-    for (&block, count) in blocks.iter() {
-        write!(f, " {block}:{count}")?;
+    let mut edges = entry.edge_counts.iter().peekable();
+    write_line(text, b'g', blocks.iter(), |text, (block, count)| {
+        text.copy_id(block).mark(b':').count(count);
         while let Some(((_, to), count)) = edges.next_if(|((from, _), _)| *from == block) {
-            write!(f, ",{to}:{count}")?;
+            text.mark(b',').copy_id(to).mark(b':').count(count);
         }
-    }
-    writeln!(f)
+        text
+    });
 }
 
-fn write_extensions<T>(f: &mut Formatter<'_>, kinds: &[Kind<T>], subject: &T) -> fmt::Result {
+fn write_extensions<T>(text: &mut Text, kinds: &[Kind<T>], subject: &T) {
     for kind in kinds {
         for fields in (kind.write)(subject) {
-            writeln!(f, "{} {fields}", kind.tag)?;
+            text.word(kind.tag).mark(b' ').word(&fields).mark(b'\n');
         }
     }
-    Ok(())
 }

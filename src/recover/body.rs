@@ -5,7 +5,7 @@ use super::{Call, Frame, FunctionIndex, Program, Reference, Skip};
 use crate::elf::addr_map::{Record, feature};
 use crate::elf::eh_frame::Row;
 use crate::ids::{Addr, Span, find_containing};
-use crate::x86::Flow;
+use crate::x86::{Flow, Listing};
 
 /// An instruction without its operands, which few have.
 #[derive(Clone, Copy)]
@@ -51,16 +51,25 @@ impl<'data> Body<'data> {
         let mut ranges: Vec<Span> = program.spans(index).collect();
         ranges.sort_unstable();
         let size: u64 = ranges.iter().map(|range| range.size()).sum();
-        let mut instructions = Vec::with_capacity(size as usize / 3 + 2);
+        let mut instructions = Vec::new();
         let mut references = Vec::with_capacity(size as usize / 12);
         let mut calls = Vec::with_capacity(size as usize / 16);
         let (mut jumps, mut targets) = (Vec::new(), Vec::with_capacity(size as usize / 16));
+        let mut listing = Listing::default();
         for &range in &ranges {
-            for instruction in program.image.decode(range) {
+            program.image.list(range, &mut listing);
+            let first = instructions.len();
+            instructions.extend(listing.extents().map(|(address, length)| Step {
+                address,
+                flow: Flow::Next,
+                length,
+            }));
+            for (place, instruction) in listing.notable() {
+                instructions[first + place].flow = instruction.flow;
                 match instruction.flow {
                     Flow::Invalid => return Err(Skip::Undecodable),
                     Flow::Branch(_, target) => targets.push(target),
-                    Flow::IndirectJump => jumps.push(instructions.len()),
+                    Flow::IndirectJump => jumps.push(first + place),
                     Flow::Call(_) | Flow::IndirectCall => {
                         let direct = Reference::transfer(&instruction);
                         calls.push(Call {
@@ -76,11 +85,6 @@ impl<'data> Body<'data> {
                         references.push(Reference::operand(&instruction, field));
                     }
                 }
-                instructions.push(Step {
-                    address: instruction.address,
-                    flow: instruction.flow,
-                    length: instruction.length,
-                });
             }
         }
         let mut body = Self {

@@ -8,7 +8,7 @@ use crate::elf::symbols::{self, Symbol};
 use crate::elf::{Elf, Section};
 use crate::error::Result;
 use crate::ids::{Addr, Span, find_containing};
-use crate::x86::Decoder;
+use crate::x86::{Decoder, Listing};
 
 pub(crate) struct Image<'data> {
     pub(crate) file: &'data Elf<'data>,
@@ -83,6 +83,10 @@ impl<'data> Image<'data> {
 
     pub(crate) fn decode(&self, span: Span) -> Decoder<'data> {
         Decoder::new(self.bytes(span), span.start, self.absolute)
+    }
+
+    pub(super) fn list(&self, span: Span, listing: &mut Listing<'data>) {
+        listing.read(self.bytes(span), span.start, self.absolute);
     }
 
     pub(crate) fn relocation_at(&self, location: Addr) -> Option<&Relocation> {

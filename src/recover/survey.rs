@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::image::Image;
 use super::ranges::{self, CodeRange};
 use crate::ids::{Addr, Span};
-use crate::x86::{Field, FieldKind, Flow, Instruction, Usage};
+use crate::x86::{Field, FieldKind, Flow, Instruction, Listing, Usage};
 
 /// An instruction's mention of an address.
 #[derive(Clone, Copy, Debug)]
@@ -133,7 +133,8 @@ impl Survey {
 }
 
 #[derive(Default)]
-struct Scanner {
+struct Scanner<'data> {
+    listing: Listing<'data>,
     /// For each byte, which of the marks below it has.
     marks: Vec<u8>,
     references: Vec<Reference>,
@@ -144,16 +145,28 @@ const TARGET: u8 = 2;
 /// The start of code that nothing falls into.
 const ISLAND: u8 = 4;
 
-impl Scanner {
-    fn scan(&mut self, image: &Image<'_>, span: Span) -> Scan {
-        let mut scan = Scan::default();
+impl<'data> Scanner<'data> {
+    fn scan(&mut self, image: &Image<'data>, span: Span) -> Scan {
+        image.list(span, &mut self.listing);
+        let mut flows = self.listing.backwards().map(|it| it.flow);
+        let mut scan = Scan {
+            last: flows.find(|flow| !flow.is_padding()),
+            ..Scan::default()
+        };
         self.marks.clear();
         self.marks.resize(span.size() as usize, 0);
+        for (address, _) in self.listing.extents() {
+            self.marks[(address - span.start) as usize] = INSTRUCTION;
+        }
         let mut decodes = true;
-        let mut behind_barrier = false;
-        for instruction in image.decode(span) {
+        let (mut behind_barrier, mut seen_to) = (false, span.start);
+        for (_, instruction) in self.listing.notable() {
+            if behind_barrier && seen_to != instruction.address {
+                self.marks[(seen_to - span.start) as usize] |= ISLAND;
+                behind_barrier = false;
+            }
+            seen_to = instruction.end();
             let mark = &mut self.marks[(instruction.address - span.start) as usize];
-            *mark |= INSTRUCTION;
             if instruction.is_padding() {
                 behind_barrier &= *mark & TARGET == 0;
                 continue;
@@ -162,7 +175,6 @@ impl Scanner {
                 *mark |= ISLAND;
             }
             behind_barrier = instruction.flow.is_barrier();
-            scan.last = Some(instruction.flow);
             match instruction.flow {
                 Flow::Next => {}
                 Flow::Invalid => decodes = false,
@@ -184,6 +196,11 @@ impl Scanner {
                     scan.data_starts.push(field.target);
                 }
             }
+        }
+        if let Some(mark) = self.marks.get_mut((seen_to - span.start) as usize)
+            && behind_barrier
+        {
+            *mark |= ISLAND;
         }
         scan.references = self.references.to_vec();
         self.references.clear();

@@ -113,22 +113,21 @@ impl Measured {
         let add = |total: &mut u64, count| *total = total.saturating_add(count);
         let ends = shape.ends();
         let (mut blocks, mut is_cloned) = (vec![0; ends.len()], vec![false; ends.len()]);
-        for (&copy, &count) in &entry.block_counts {
+        for (copy, count) in entry.block_counts.iter() {
             if let Some(block) = place(copy) {
                 add(&mut blocks[block], count);
                 is_cloned[block] |= copy.copy > 0;
             }
         }
         let (mut edges, mut paths) = (FxHashMap::default(), BTreeMap::new());
-        for (&(source, copy), &count) in &entry.edge_counts {
+        for ((source, copy), count) in entry.edge_counts.iter() {
             let (Some(from), Some(to)) = (place(source), place(copy)) else {
                 continue;
             };
             add(edges.entry((from, ends[to])).or_default(), count);
             if is_cloned[to] && shape.nodes[to].successors.len() <= 2 {
-                let total = entry.block_counts.get(&copy).copied().unwrap_or(0);
-                let onward = entry.edge_counts.range((copy, CopyId::default())..);
-                for (&(_, next), &leaving) in onward.take_while(|((it, _), _)| *it == copy) {
+                let total = entry.block_counts.get(copy).unwrap_or(0);
+                for &((_, next), leaving) in entry.edge_counts.leaving(copy) {
                     if let Some(next) = place(next) {
                         let path = paths.entry([from, to, ends[next]]).or_default();
                         add(path, scale(count, leaving, total));

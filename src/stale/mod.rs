@@ -321,11 +321,11 @@ fn renumbered(entry: &FunctionProfile, ids: &FxHashMap<BlockId, BlockId>) -> Fun
         line: entry.line,
         clusters: clusters.map(|it| it.iter().map(copy).collect()).collect(),
         paths: paths.map(|it| it.iter().map(block).collect()).collect(),
-        block_counts: blocks.map(|(id, &count)| (copy(id), count)).collect(),
+        block_counts: blocks.map(|(id, count)| (copy(&id), count)).collect(),
         inlined_calls: (entry.inlined_calls.iter())
             .map(|(id, callee)| (block(id), callee.clone()))
             .collect(),
-        edge_counts: edges.map(|((a, b), &n)| ((copy(a), copy(b)), n)).collect(),
+        edge_counts: edges.map(|((a, b), n)| ((copy(&a), copy(&b)), n)).collect(),
         ..FunctionProfile::default()
     }
 }

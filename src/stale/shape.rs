@@ -111,7 +111,7 @@ impl Shape {
         let mut nodes: Vec<Node> = hashes.into_iter().map(node).collect();
         let places: FxHashMap<_, _> = nodes.iter().map(|it| it.id).zip(0..).collect();
         let mut seen = FxHashSet::default();
-        for (from, to) in entry.edge_counts.keys() {
+        for ((from, to), _) in entry.edge_counts.iter() {
             if let (Some(&from), Some(&to)) = (places.get(&from.block), places.get(&to.block))
                 && seen.insert((from, to))
             {

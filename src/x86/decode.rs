@@ -3,7 +3,7 @@
 use super::template::Template;
 use crate::ids::{Addr, Span};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Instruction {
     pub(crate) address: Addr,
     pub(crate) length: u8,

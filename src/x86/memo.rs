@@ -9,6 +9,7 @@
 //! The rest names registers and constants. A program has a few thousand common forms. Instructions
 //! with other prefixes or longer opcodes have no form, and are decoded every time.
 
+use std::hint::select_unpredictable;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -28,21 +29,22 @@ impl Form {
     #[inline(always)]
     pub(super) fn of(code: &[u8]) -> Option<Self> {
         let mut word = match code.first_chunk() {
-            Some(bytes) => u64::from_be_bytes(*bytes),
+            Some(bytes) => u64::from_le_bytes(*bytes),
             None => padded(code),
         };
         let mut prefix = 0;
-        if let first @ (0x66 | 0xf2 | 0xf3) = (word >> 56) as u32 {
-            (prefix, word) = (if first == 0x66 { 1 } else { first & 3 }, word << 8);
+        if let first @ (0x66 | 0xf2 | 0xf3) = word as u8 {
+            (prefix, word) = (if first == 0x66 { 1 } else { first & 3 }, word >> 8);
         }
-        let rex_size = u32::from(word >> 60 == 4);
-        let wide = rex_size & (word >> 59) as u32;
-        word <<= 8 * rex_size;
-        let escape = u32::from(word >> 56 == 0x0f);
-        word <<= 8 * escape;
-        let number = (prefix << 18) | (wide << 17) | (escape * ESCAPED) | (word >> 48) as u32;
+        let (has_rex, is_wide) = (word & 0xf0 == 0x40, word & 0xf8 == 0x48);
+        word = select_unpredictable(has_rex, word >> 8, word);
+        let is_escaped = word as u8 == 0x0f;
+        word = select_unpredictable(is_escaped, word >> 8, word);
+        let kind = u32::from(prefix) << 2 | u32::from(is_wide) << 1 | u32::from(is_escaped);
+        let number = kind << 16 | u32::from((word as u16).swap_bytes());
+        let rex_size = has_rex.into();
         // A SIB byte without a base brings four more bytes.
-        ((word >> 40) & 0xc7_07 != 0x04_05).then_some(Self { number, rex_size })
+        ((word >> 8) & 0x07_c7 != 0x05_04).then_some(Self { number, rex_size })
     }
 
     /// Whether more bytes or bits than the form's can change the operation.
@@ -60,9 +62,7 @@ impl Form {
 
 #[cold]
 fn padded(code: &[u8]) -> u64 {
-    (0..8).fold(0, |word, at| {
-        word << 8 | u64::from(*code.get(at).unwrap_or(&0))
-    })
+    (code.iter().rev()).fold(0, |word, &byte| word << 8 | u64::from(byte))
 }
 
 /// Facts about forms, as bits that are not all zero.

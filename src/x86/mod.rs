@@ -6,12 +6,14 @@ pub(crate) mod effects;
 pub(crate) mod encode;
 pub(crate) mod flags;
 pub(crate) mod leaf;
+mod listing;
 mod memo;
 pub(crate) mod probe;
 mod template;
 mod text;
 
 pub(crate) use decode::{Condition, Decoder, Field, FieldKind, Flow, Instruction, Usage};
+pub(crate) use listing::Listing;
 pub(crate) use text::disassemble;
 
 pub(crate) const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];

@@ -98,6 +98,14 @@ impl Template {
         self.part(0) as usize
     }
 
+    /// Whether it does more than go on to the next instruction, or may name an address.
+    pub(super) fn is_notable(self, has_absolute_addresses: bool) -> bool {
+        let has_constant = self.0 >> 12 != 0;
+        (self.part(1) != kind::NEXT)
+            | (self.part(3) == constant::RELATIVE)
+            | (has_absolute_addresses & has_constant)
+    }
+
     /// The instruction with these bytes. Absolute constants count as addresses within `absolute`.
     #[inline(always)]
     pub(super) fn filled(self, bytes: &[u8], address: Addr, absolute: Span) -> Instruction {

@@ -92,7 +92,7 @@ fn hash_code(binary: &Elf<'_>) -> Hash {
     let mut hasher = blake3::Hasher::new();
     for section in binary.sections.iter().filter(|section| section.is_code()) {
         hasher.update(&section.span.start.0.to_le_bytes());
-        hasher.update(section.bytes);
+        hasher.update_rayon(section.bytes);
     }
     shorten(hasher.finalize())
 }

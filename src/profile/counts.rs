@@ -1,0 +1,55 @@
+//! Counts by block or by edge.
+
+/// A map as a sorted list: a large profile has a million counts, which are read and never changed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Counts<K>(Vec<(K, u64)>);
+
+impl<K: Copy + Ord> Counts<K> {
+    /// Adds up the counts of each key.
+    pub(crate) fn summed(counts: impl IntoIterator<Item = (K, u64)>) -> Self {
+        Self::merged(counts, u64::saturating_add)
+    }
+
+    fn merged(counts: impl IntoIterator<Item = (K, u64)>, merge: impl Fn(u64, u64) -> u64) -> Self {
+        let mut counts = Vec::from_iter(counts);
+        counts.sort_by_key(|&(key, _)| key);
+        counts.dedup_by(|later, kept| {
+            let is_repeated = later.0 == kept.0;
+            if is_repeated {
+                kept.1 = merge(kept.1, later.1);
+            }
+            is_repeated
+        });
+        Self(counts)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn get(&self, key: K) -> Option<u64> {
+        let place = self.0.binary_search_by_key(&key, |&(key, _)| key).ok()?;
+        Some(self.0[place].1)
+    }
+
+    /// In the order of the keys.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (K, u64)> {
+        self.0.iter().copied()
+    }
+}
+
+impl<K: Copy + Ord> Counts<(K, K)> {
+    /// The edges that leave `source`, in the order of their targets.
+    pub(crate) fn leaving(&self, source: K) -> &[((K, K), u64)] {
+        let rest = &self.0[self.0.partition_point(|&((from, _), _)| from < source)..];
+        let own = rest.iter().take_while(|&&((from, _), _)| from == source);
+        &rest[..own.count()]
+    }
+}
+
+/// The last count of a key wins.
+impl<K: Copy + Ord> FromIterator<(K, u64)> for Counts<K> {
+    fn from_iter<I: IntoIterator<Item = (K, u64)>>(counts: I) -> Self {
+        Self::merged(counts, |_, later| later)
+    }
+}

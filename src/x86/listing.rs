@@ -1,0 +1,127 @@
+//! Decoding a whole range at once, which is twice as quick as one instruction after another.
+//!
+//! Lengths come first, with no decision that a processor could mispredict. Then only the few
+//! instructions that lead somewhere or name an address need a closer look.
+
+use super::Instruction;
+use super::template::Template;
+use crate::ids::{Addr, Span};
+
+/// The instructions of one range. It can be used again for another, which saves allocating.
+#[derive(Default)]
+pub(crate) struct Listing<'code> {
+    code: &'code [u8],
+    start: Addr,
+    /// The absolute values that count as addresses; empty in position-independent code.
+    absolute: Span,
+    /// Each instruction's offset and template.
+    all: Vec<(usize, Template)>,
+    second_half: Vec<(usize, Template)>,
+    /// Places in `all`.
+    notable: Vec<usize>,
+}
+
+impl<'code> Listing<'code> {
+    /// Finds the same instructions as a [`Decoder`](super::Decoder) would.
+    pub(crate) fn read(&mut self, code: &'code [u8], start: Addr, absolute: Span) {
+        (self.code, self.start, self.absolute) = (code, start, absolute);
+        self.find_instructions();
+        self.notable.resize(self.all.len(), 0);
+        let mut count = 0;
+        for (place, (_, template)) in self.all.iter().enumerate() {
+            self.notable[count] = place;
+            count += usize::from(template.is_notable(!absolute.is_empty()));
+        }
+        self.notable.truncate(count);
+    }
+
+    /// Each length has to wait for the one before it, so two halves are read side by side. The
+    /// second may begin inside an instruction, but soon falls into step, and counts from there on.
+    fn find_instructions(&mut self) {
+        let (code, middle) = (self.code, self.code.len() / 2);
+        for list in [&mut self.all, &mut self.second_half] {
+            list.clear();
+            list.reserve(code.len() / 3);
+        }
+        let advance = |offset: &mut usize, list: &mut Vec<_>| {
+            let template = Template::of(&code[*offset..]);
+            list.push((*offset, template));
+            *offset += template.length();
+        };
+        let (mut first, mut second) = (0, middle);
+        while first < middle && second < code.len() {
+            advance(&mut first, &mut self.all);
+            advance(&mut second, &mut self.second_half);
+        }
+        let mut guessed = &self.second_half[..];
+        while first < code.len() {
+            match guessed {
+                [(offset, _), rest @ ..] if *offset < first => guessed = rest,
+                [(offset, _), ..] if *offset == first => {
+                    self.all.extend_from_slice(std::mem::take(&mut guessed));
+                    first = second;
+                }
+                _ => advance(&mut first, &mut self.all),
+            }
+        }
+    }
+
+    /// The address and length of every instruction.
+    pub(crate) fn extents(&self) -> impl ExactSizeIterator<Item = (Addr, u8)> {
+        (self.all.iter()).map(|&(at, template)| (self.start + at as u64, template.length() as u8))
+    }
+
+    /// With its place, every instruction that does more than go on to the next, or has an address
+    /// among its operands. Some others may come too.
+    pub(crate) fn notable(&self) -> impl Iterator<Item = (usize, Instruction)> {
+        (self.notable.iter()).map(
+            #[inline(always)]
+            |&place| (place, self.instruction(place)),
+        )
+    }
+
+    pub(crate) fn backwards(&self) -> impl Iterator<Item = Instruction> {
+        (0..self.all.len()).rev().map(|at| self.instruction(at))
+    }
+
+    #[inline(always)]
+    fn instruction(&self, place: usize) -> Instruction {
+        let (offset, template) = self.all[place];
+        let bytes = &self.code[offset..offset + template.length()];
+        template.filled(bytes, self.start + offset as u64, self.absolute)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::x86::{Decoder, Flow};
+
+    #[test]
+    fn a_listing_has_what_decoding_one_by_one_finds() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for round in 0..3000 {
+            // Runs of one byte keep the two halves out of step.
+            let kinds = [random.u8(..), random.u8(..), 0x48, 0xe8];
+            let byte = |_| match round % 3 {
+                0 => kinds[0],
+                1 => kinds[random.usize(..4)],
+                _ => random.u8(..),
+            };
+            let code: Vec<u8> = (0..round % 101).map(byte).collect();
+            let (start, absolute) = (Addr(0x1000), Span::new(Addr(0), Addr(round % 2 << 40)));
+            let mut listing = Listing::default();
+            listing.read(&[0xc3; 9], Addr(0), absolute);
+            listing.read(&code, start, absolute);
+
+            let expected: Vec<_> = Decoder::new(&code, start, absolute).collect();
+            let extents = expected.iter().map(|it| (it.address, it.length));
+            assert!(listing.extents().eq(extents), "{code:x?}");
+            let matters = |(_, it): &(usize, Instruction)| {
+                it.flow != Flow::Next || it.operands().next().is_some()
+            };
+            let expected = expected.into_iter().enumerate().filter(matters);
+            assert!(listing.notable().filter(matters).eq(expected), "{code:x?}");
+        }
+    }
+}
