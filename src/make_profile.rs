@@ -31,7 +31,8 @@ pub(crate) fn make_profile_timed(
 ) -> Result<(Profile, LayoutSummary)> {
     let mapped = MappedFile::open(input)?;
     let file = Elf::open(&mapped)?;
-    let program = timings.phase("load", || Program::load(&file))?;
+    let load = || Program::recall(&file, measure::recap(data).as_deref());
+    let program = timings.phase("load", load)?;
     let read = |path: &Path| measure::read(&program, input, path);
     let sources = timings.phase("read the measurements", || {
         data.iter()

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::debug::{self, DebugInfo};
+use crate::debug::{self, Coverage, DebugInfo};
 use crate::elf::{Elf, MappedFile};
-use crate::emit::{self, Code};
+use crate::emit::{self, Code, FunctionCode};
 use crate::error::{Error, Result};
-use crate::output::{self, Contents, Output, SectionStyle, Staged};
-use crate::plan::Plan;
+use crate::output::{self, Contents, NewRecord, Output, SectionStyle, Staged};
+use crate::plan::{FunctionPlan, Plan};
 use crate::profile::Profile;
 use crate::recover::Program;
 use crate::redirect::Redirects;
@@ -15,7 +15,7 @@ use crate::report::RewriteSummary;
 use crate::skip_list::SkipList;
 use crate::stale;
 use crate::timings::Timings;
-use crate::unwind::Unwinding;
+use crate::unwind::{NewFrame, Unwinding};
 use crate::verify;
 
 /// How to rewrite. Start from `default()` and set what you need.
@@ -79,15 +79,21 @@ pub(crate) fn rewrite_program<'data>(
     let is_skipped = |function| skips.has(program, function);
     let (profile, fit) = timings.phase("match", || stale::adapt(program, profile))?;
     let profile = &*profile;
-    let (plan, outcome) = timings.phase("recover and plan", || {
-        Plan::from_profile(program, profile, &options.symbol_order, is_skipped)
-    })?;
     let file = program.image.file;
+    let coverage = match options.debug_info {
+        DebugInfo::Update => Coverage::of(file),
+        DebugInfo::Strip => Coverage::none(),
+    };
+    let (plan, drafts, outcome) = timings.phase("recover and plan", || {
+        let draft = |plan: &mut FunctionPlan<'_>| draft(plan, &coverage);
+        Plan::from_profile(program, profile, &options.symbol_order, is_skipped, draft)
+    })?;
+    let (sized, frames, records): (_, _, Vec<_>) = drafts.into_iter().collect();
     let text_start = match profile.alignments.huge_pages {
         true => output::first_address_for_huge_pages(file),
         false => output::first_free_address(file),
     };
-    let code = timings.phase("arrange", || Code::arrange(&plan, text_start));
+    let code = timings.phase("arrange", || Code::place(&plan, sized, text_start));
     let redirects = timings.phase("redirect", || Redirects::choose(program, &plan, &code))?;
     let emit_and_unwind = |timings: &mut Timings| -> Result<_> {
         let text = timings.phase("emit", || {
@@ -99,6 +105,7 @@ pub(crate) fn rewrite_program<'data>(
                 program,
                 &plan,
                 &code,
+                frames,
                 &redirects.hops,
                 code.tables_start + code.tables_size,
             )
@@ -111,7 +118,14 @@ pub(crate) fn rewrite_program<'data>(
                 input: &mapped.path,
                 output,
             };
-            debug::Changes::update(paths, program, &plan, &code, &redirects.unpatched)
+            debug::Changes::update(
+                paths,
+                program,
+                &plan,
+                &code,
+                &redirects.unpatched,
+                &coverage,
+            )
         }
         DebugInfo::Strip => Ok(debug::Changes::strip(file)),
     };
@@ -133,6 +147,7 @@ pub(crate) fn rewrite_program<'data>(
         unwinding: &unwinding,
         text: &text,
         tables: &tables,
+        records: &records,
         style: options.sections,
         non_loaded: if companion.is_some() {
             &link
@@ -205,6 +220,19 @@ pub(crate) fn rewrite_program<'data>(
     // These borrow what is handed over.
     drop((side_files, assembled));
     Ok((summary, (plan, code)))
+}
+
+/// Does all for a function that needs its blocks and no address, so that the next can use their memory.
+fn draft(
+    plan: &mut FunctionPlan<'_>,
+    coverage: &Coverage,
+) -> (FunctionCode, Option<NewFrame>, NewRecord) {
+    let code = FunctionCode::sized(plan);
+    let (frame, record) = (NewFrame::of(plan, &code), NewRecord::of(plan, &code));
+    if !coverage.has(plan) {
+        plan.shed_blocks();
+    }
+    (code, frame, record)
 }
 
 /// Names each file, or the folder of the `.dwo` files.

@@ -1,14 +1,27 @@
 //! Reading the text files that arguments name, and keeping results off the inputs.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+use crate::elf::MappedFile;
 use crate::error::{Error, Result};
 use crate::measure;
 use crate::profile::{self, Profile};
 
 pub(super) fn read_profile(path: &Path) -> Result<Profile> {
-    let (bytes, name) = (read(path)?, path.to_string_lossy());
-    Profile::parse(&bytes, &name).map_err(|error| {
+    read_profile_for(path, None)
+}
+
+/// As [`Profile::parse_for`] does.
+pub(super) fn read_profile_for(path: &Path, build_id: Option<&str>) -> Result<Profile> {
+    // A pipe cannot be mapped.
+    let mapped = MappedFile::open(path).ok();
+    let bytes = match &mapped {
+        Some(mapped) => Cow::Borrowed(mapped.bytes()),
+        None => Cow::Owned(read(path)?),
+    };
+    let name = path.to_string_lossy();
+    Profile::parse_for(&bytes, &name, build_id).map_err(|error| {
         let kind = if bytes.starts_with(&object::elf::ELFMAG) {
             "is a binary"
         } else if measure::recognises(&bytes) {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::files::{read_profile, read_symbol_order, refuse_to_overwrite};
+use super::files::{read_profile_for, read_symbol_order, refuse_to_overwrite};
 use super::{Console, values};
 use crate::debug::DebugInfo;
 use crate::elf::{Elf, MappedFile};
@@ -11,7 +11,6 @@ use crate::output::SectionStyle;
 use crate::recover::Program;
 use crate::report::RewriteSummary;
 use crate::rewrite::{RewriteOptions, rewrite_program};
-use crate::stale;
 
 #[derive(clap::Args)]
 #[command(
@@ -95,13 +94,10 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     let mapped = MappedFile::open(&args.input)?;
     let companion = options.open_debug_file()?;
     let file = Elf::parse_with(&mapped, companion.as_ref())?;
-    let load = || rayon::join(|| read_profile(&args.profile), || Program::load(&file));
+    let read_profile = || read_profile_for(&args.profile, file.build_id_text().as_deref());
+    let load = || rayon::join(read_profile, || Program::load(&file));
     let (profile, program) = console.timings.phase("load", load);
-    let (mut profile, program) = (profile?, program?);
-    if stale::was_measured_on(&program, &profile) {
-        // Only another build needs the hashes, which are most of a profile.
-        (profile.functions.iter_mut()).for_each(|entry| entry.blocks = Vec::new());
-    }
+    let (profile, program) = (profile?, program?);
     let (summary, memory) = rewrite_program(
         &mapped,
         &program,

@@ -13,6 +13,7 @@
 mod abbreviations;
 mod breakpoints;
 mod buffer;
+mod coverage;
 mod edits;
 mod entries;
 mod expressions;
@@ -40,6 +41,8 @@ use std::path::{Path, PathBuf};
 
 use gimli::SectionId;
 use rayon::prelude::*;
+
+pub(crate) use coverage::Coverage;
 
 use crate::elf::{Elf, Reader, Section};
 use crate::emit::Code;
@@ -141,6 +144,7 @@ impl Changes {
         plan: &Plan<'_>,
         code: &Code,
         unpatched: &[Addr],
+        coverage: &Coverage,
     ) -> Result<Self, Error> {
         let file = program.image.file;
         let mut changes = Self::default();
@@ -161,8 +165,8 @@ impl Changes {
             let has_entries = holder.section(".debug_info").is_some();
             changes
                 .notes
-                .extend(describe_inlining(plan).filter(|_| has_entries));
-            let moves = Moves::new(program, plan, code, unpatched);
+                .extend(describe_inlining(plan, coverage).filter(|_| has_entries));
+            let moves = Moves::new(program, plan, code, unpatched, coverage);
             moves.and_then(|moves| changes.update_dwarf(paths, holder, plan, code, &moves)).map_err(|problem| {
                 Error::Unsupported(format!("cannot update the debug information ({problem}); --debug-info strip leaves it out"))
             })?;
@@ -238,11 +242,11 @@ impl Changes {
     }
 }
 
-fn describe_inlining(plan: &Plan<'_>) -> Option<String> {
+fn describe_inlining(plan: &Plan<'_>, coverage: &Coverage) -> Option<String> {
     let callers = plan
         .functions
         .iter()
-        .filter(|it| it.first_inlined < it.copies.len());
+        .filter(|it| coverage.has(it) && it.first_inlined < it.copies.len());
     let count = callers.count();
     (count > 0).then(|| format!(
         "debug information shows the leaf functions inlined into {count} functions as their calls, with no frames or breakpoints of their own"

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::fragments::{Edges, Fragment, Fragments, Packed, Ranges, Role, byte_at, merged, size};
-use super::{Problem, Result};
+use super::{Coverage, Problem, Result};
 use crate::emit::{Code, FunctionCode, Label, PartCode, Piece, PieceKind};
 use crate::ids::{Addr, Span};
 use crate::plan::{CopyIndex, FunctionPlan, Plan};
@@ -36,6 +36,7 @@ impl Moves {
         plan: &Plan<'_>,
         code: &Code,
         unpatched: &[Addr],
+        coverage: &Coverage,
     ) -> Result<Self> {
         let loads = program.image.file.loads();
         let base = loads.first().map_or(0, |load| load.address.0);
@@ -43,21 +44,23 @@ impl Moves {
             return Err(Problem::Unsupported("the code is spread over 4 GiB"));
         }
         let unpatched: FxHashSet<Addr> = unpatched.iter().copied().collect();
-        let (by_origin, by_state): (Vec<_>, Vec<_>) =
-            (plan.functions.par_iter().zip(&code.functions))
-                .map_init(Collector::default, |found, (plan, code)| {
-                    found.function(plan, code);
-                    if unpatched.contains(&plan.graph.ranges[0].start) {
-                        for &span in &plan.graph.ranges {
-                            found.add(Fragment::in_place(range_of(span), Role::Extra), None);
-                        }
+        let functions = plan.functions.iter().zip(&code.functions);
+        let described: Vec<_> = functions.filter(|(plan, _)| coverage.has(plan)).collect();
+        let (by_origin, by_state): (Vec<_>, Vec<_>) = described
+            .par_iter()
+            .map_init(Collector::default, |found, (plan, code)| {
+                found.function(plan, code);
+                if unpatched.contains(&plan.graph.ranges[0].start) {
+                    for &span in &plan.graph.ranges {
+                        found.add(Fragment::in_place(range_of(span), Role::Extra), None);
                     }
-                    (
-                        Packed::all(found.by_origin.drain(..), base),
-                        Packed::all(found.by_state.drain(..), base),
-                    )
-                })
-                .unzip();
+                }
+                (
+                    Packed::all(found.by_origin.drain(..), base),
+                    Packed::all(found.by_state.drain(..), base),
+                )
+            })
+            .unzip();
         let with_padding = |&span: &Span| {
             let next = Span::sized(span.end, FUNCTION_ALIGNMENT)
                 .select(&program.ranges, |it| it.span.start);
@@ -66,11 +69,10 @@ impl Moves {
                 next.first().map_or(span.end, |it| it.span.start),
             ))
         };
-        let old_ranges = plan.functions.iter().flat_map(|it| &it.graph.ranges);
-        let patched = plan
-            .functions
+        let old_ranges = described.iter().flat_map(|(plan, _)| &plan.graph.ranges);
+        let patched = described
             .iter()
-            .map(|it| it.graph.ranges[0])
+            .map(|(plan, _)| plan.graph.ranges[0])
             .filter(|it| !unpatched.contains(&it.start));
         let as_entry = |span: Span| Fragment {
             old: byte_at(span.start.0),

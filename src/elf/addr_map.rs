@@ -248,12 +248,14 @@ impl Record {
         })
     }
 
-    /// Encodes a record of version 2 or later.
-    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+    /// Encodes a record of version 2 or later, and returns where in `out` its ranges' addresses are.
+    pub(crate) fn write(&self, out: &mut Vec<u8>) -> Vec<usize> {
+        let mut address_fields = Vec::with_capacity(self.ranges.len());
         out.push(self.version);
         out.extend(&self.features.to_le_bytes()[..if self.version < 5 { 1 } else { 2 }]);
         self.write_if(feature::MULTI_RANGE, out, self.ranges.len() as u64);
         for range in &self.ranges {
+            address_fields.push(out.len());
             out.extend(range.address.0.to_le_bytes());
             write_uleb(out, range.blocks.len() as u64);
             let mut base = range.address;
@@ -275,6 +277,7 @@ impl Record {
                 self.write_if(feature::POST_LINK, out, successor.count);
             }
         }
+        address_fields
     }
 
     fn write_block(&self, out: &mut Vec<u8>, block: &MappedBlock, base: Addr) {

@@ -51,10 +51,10 @@ pub(crate) fn fill_text(
 pub(crate) fn fill_tables(plan: &Plan<'_>, code: &Code) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(code.tables_size as usize);
     for (plan, function) in plan.functions.iter().zip(&code.functions) {
+        let mut labels = function.table_entries.iter();
         for (table, base) in plan.graph.tables.iter().zip(&function.tables) {
             let Some(base) = *base else { continue };
-            for target in copied_entries(table) {
-                let label = Label::through_table(plan, Some(table.address), target);
+            for &label in labels.by_ref().take(copied_entries(table).count()) {
                 let target = code.resolve(function, label);
                 bytes.extend(distance(base, target)?.to_le_bytes());
             }

@@ -64,6 +64,7 @@ pub(super) fn lower(plan: &FunctionPlan<'_>) -> FunctionCode {
         parts,
         places,
         tables: Vec::new(),
+        table_entries: Vec::new(),
     }
 }
 

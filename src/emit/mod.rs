@@ -8,7 +8,6 @@ mod fill;
 mod lower;
 mod relax;
 
-use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 pub(crate) use fill::{distance, fill_tables, fill_text, write_field};
@@ -38,6 +37,8 @@ pub(crate) struct FunctionCode {
     places: Vec<Place>,
     /// For each of the graph's tables, where its copy is, if it has one.
     pub(crate) tables: Vec<Option<OutAddr>>,
+    /// Where the entries of those copies lead, table by table.
+    table_entries: Vec<Label>,
 }
 
 #[derive(Default)]
@@ -97,13 +98,7 @@ pub(crate) enum Label {
 }
 
 impl Code {
-    /// Sizes every part, and places them all from `text_start` on.
-    pub(crate) fn arrange(plan: &Plan<'_>, text_start: OutAddr) -> Self {
-        let sized = plan.functions.par_iter().map(FunctionCode::sized);
-        Self::place(plan, sized.collect(), text_start)
-    }
-
-    /// The same for the plan's functions, already sized.
+    /// Places the plan's functions, which have been sized, from `text_start` on.
     pub(crate) fn place(
         plan: &Plan<'_>,
         mut functions: Vec<FunctionCode>,
@@ -195,6 +190,10 @@ impl FunctionCode {
     pub(crate) fn sized(plan: &FunctionPlan<'_>) -> Self {
         let mut code = lower::lower(plan);
         relax::relax(&mut code);
+        for table in &plan.graph.tables {
+            let label = |old| Label::through_table(plan, Some(table.address), old);
+            code.table_entries.extend(copied_entries(table).map(label));
+        }
         code
     }
 
@@ -204,7 +203,7 @@ impl FunctionCode {
 
     /// Frees all but where the parts are.
     pub(crate) fn keep_outline(&mut self) {
-        self.places = Vec::new();
+        (self.places, self.table_entries) = Default::default();
         for part in &mut self.parts {
             part.pieces = Vec::new();
         }

@@ -16,11 +16,11 @@ use crate::emit::{self, Code, FunctionCode, Label, PieceKind};
 use crate::error::Result;
 use crate::ids::{Addr, OutAddr};
 use crate::measure::counters::Network;
-use crate::measure::counters::file::Entry;
+use crate::measure::counters::file::{Directory, Entry};
 use crate::plan::{CopyIndex, FunctionPlan, PartRef, Plan, Probe};
 use crate::recover::{FunctionIndex, Graph, Program, Skip};
 use crate::redirect::Redirects;
-use crate::unwind::{self, NewFde, Placed};
+use crate::unwind::{self, NewFde, NewFrame, Placed};
 use crate::x86::encode::NEAR_JUMP_SIZE;
 use crate::x86::probe::{COUNTER_SIZE, ProbeCode};
 
@@ -33,7 +33,7 @@ pub(super) struct Emitted<'data> {
     /// Outlines only.
     pub(super) plans: Vec<FunctionPlan<'data>>,
     pub(super) codes: Vec<FunctionCode>,
-    pub(super) directory: Vec<Entry>,
+    pub(super) directory: Directory,
     pub(super) counters: u64,
     pub(super) call_sites: usize,
     pub(super) skipped: Vec<(FunctionIndex, Skip)>,
@@ -158,7 +158,9 @@ impl<'data> Emitter<'_, 'data> {
         );
         self.store(code.tables_start, &emit::fill_tables(&plan, &code)?);
         self.store(exception_tables.address, &exception_tables.bytes);
-        kept.fdes = unwind::describe(&plan, &code, lsdas);
+        let functions = plan.functions.iter().zip(&code.functions);
+        let frames = functions.map(|(plan, code)| NewFrame::of(plan, code));
+        kept.fdes = unwind::describe(&plan, &code, frames.collect(), lsdas);
         for (plan, code) in plan.functions.iter_mut().zip(&mut code.functions) {
             let body = code.address_of(Label::Start(CopyIndex::original(Graph::ENTRY)));
             kept.bodies.push((plan.graph.ranges[0].start, body));
@@ -179,11 +181,13 @@ impl<'data> Emitter<'_, 'data> {
         let mut plan = function::plan(program, &self.calls, graph, &network)?;
         // Which counters it gets makes no difference to its size.
         plan.probes.links = self.runtime.links(self.runtime.counters);
-        batch.directory.push(Entry {
+        batch.directory.entries.push(Entry {
             offset: (program.functions[function].entry - self.runtime.image.start) as u32,
             first_counter: batch.counters as u32,
             checksum: network.checksum(),
+            first_choice: batch.directory.choices.len() as u32,
         });
+        batch.directory.choices.extend(network.choice());
         batch.counters += network.counters;
         let is_call_site = |probe: &&Probe| matches!(probe.code, ProbeCode::CallTarget { .. });
         batch.call_sites += plan.probes.list.iter().filter(is_call_site).count();
@@ -201,7 +205,7 @@ impl<'data> Emitter<'_, 'data> {
         let (runtime, first) = (self.runtime, used.counters);
         used.counters += batch.counters;
         runtime.check_room(used.counters * COUNTER_SIZE)?;
-        for (function, entry) in plan.functions.iter_mut().zip(&mut batch.directory) {
+        for (function, entry) in plan.functions.iter_mut().zip(&mut batch.directory.entries) {
             entry.first_counter += first as u32;
             let counters = runtime.counters + u64::from(entry.first_counter) * COUNTER_SIZE;
             function.probes.links = runtime.links(counters);
@@ -222,7 +226,7 @@ impl Emitted<'_> {
     fn append(&mut self, batch: Self) {
         self.plans.extend(batch.plans);
         self.codes.extend(batch.codes);
-        self.directory.extend(batch.directory);
+        self.directory.append(batch.directory);
         self.counters += batch.counters;
         self.call_sites += batch.call_sites;
         self.skipped.extend(batch.skipped);

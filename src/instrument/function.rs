@@ -57,6 +57,7 @@ pub(super) fn plan<'data>(
     }
     Ok(FunctionPlan {
         first_inlined: usize::MAX,
+        clones: 0,
         unreached: Vec::new(),
         name: program.name(graph.function).into_owned(),
         graph,

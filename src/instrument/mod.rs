@@ -89,7 +89,6 @@ impl Job<'_> {
         program: &Program<'_>,
         timings: &mut Timings,
     ) -> Result<InstrumentSummary> {
-        let binary = program.image.file;
         let runtime = place_runtime(program, self.atomic);
         let (mut emitted, mut text) = timings.phase("add counters", || {
             batches::emit_all(program, &self.functions, &runtime)
@@ -107,7 +106,7 @@ impl Job<'_> {
             )));
         }
         summary.counters = emitted.counters;
-        let preamble = self.finish_runtime(binary, &runtime, &mut emitted, &mut text)?;
+        let preamble = self.finish_runtime(program, &runtime, &mut emitted, &mut text)?;
         if MappedFile::open(&self.counts).is_ok_and(|old| !file::can_add_to(&preamble, old.bytes()))
         {
             summary.warnings.push(format!(
@@ -148,6 +147,7 @@ impl Job<'_> {
             unwinding: &unwinding,
             text: &text.bytes,
             tables: &[],
+            records: &[],
             style: SectionStyle::Merged,
             non_loaded: &[],
             // It would describe the old bodies, which no longer run.
@@ -174,7 +174,7 @@ impl Job<'_> {
     /// Tells the runtime about the counts file, and returns that file's preamble.
     fn finish_runtime(
         &self,
-        binary: &Elf<'_>,
+        program: &Program<'_>,
         runtime: &Runtime,
         emitted: &mut Emitted<'_>,
         text: &mut Placed,
@@ -183,8 +183,10 @@ impl Job<'_> {
             counters: emitted.counters as u32,
             call_slots: Runtime::call_slots(emitted.call_sites + emitted.plans.len()),
         };
-        let preamble = file::preamble(binary, &emitted.directory, shape);
-        let start = binary
+        let preamble = file::preamble(program, &emitted.directory, shape);
+        let start = program
+            .image
+            .file
             .dynamic
             .iter()
             .find(|entry| entry.tag == elf::DT_INIT);

@@ -188,13 +188,14 @@ impl Search<'_> {
 
     fn cut_long_cycles(&mut self) {
         let mut seen = vec![false; self.graph.nodes.len()];
+        let mut walked = Vec::new();
         for start in 0..seen.len() {
-            let walked: Vec<usize> = (self.cover.onwards(self.graph, start))
-                .take_while(|&e| !std::mem::replace(&mut seen[self.graph.edges[e].from], true))
-                .collect();
+            let is_new = |&e: &usize| !std::mem::replace(&mut seen[self.graph.edges[e].from], true);
+            walked.clear();
+            walked.extend(self.cover.onwards(self.graph, start).take_while(is_new));
             let is_cycle = self.cover.entering[start].is_some_and(|e| walked.last() == Some(&e));
             let by_gain = |a: &usize, b: &usize| self.gains[*a].total_cmp(&self.gains[*b]);
-            if let Some(lightest) = walked.into_iter().min_by(by_gain).filter(|_| is_cycle) {
+            if is_cycle && let Some(lightest) = walked.iter().copied().min_by(by_gain) {
                 self.cover.set(self.graph, lightest, false);
             }
         }

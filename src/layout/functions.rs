@@ -9,7 +9,9 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::mem::take;
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::graph::{heap_key, weight};
 
@@ -42,9 +44,9 @@ pub(super) struct Call {
 /// The indices of `units`, in the order to place them.
 pub(super) fn order(units: &[Unit], calls: &[Call]) -> Vec<usize> {
     let mut sorter = Sorter::new(units, calls);
-    for link in 0..sorter.links.len() {
-        sorter.offer(link);
-    }
+    let offer = |link| Some((sorter.best_join(link)?.key, Reverse(link)));
+    let links = (0..sorter.links.len()).into_par_iter();
+    sorter.offers = links.filter_map(offer).collect::<Vec<_>>().into();
     while let Some((key, Reverse(link))) = sorter.offers.pop() {
         let Some(join) = sorter.best_join(link) else {
             continue;
@@ -93,7 +95,7 @@ struct Sorter {
     /// Per unit: its chain and its position there.
     places: Vec<(usize, i64)>,
     /// The calls between two chains, either way; empty once the link is gone.
-    links: Vec<Vec<Call>>,
+    links: Vec<SmallVec<[Call; 1]>>,
     offers: BinaryHeap<(u64, Reverse<usize>)>,
     total_heat: f64,
 }
@@ -107,7 +109,7 @@ impl Sorter {
             ..Chain::default()
         };
         let mut chains: Vec<Chain> = units.iter().enumerate().map(alone).collect();
-        let mut links: Vec<Vec<Call>> = Vec::new();
+        let mut links: Vec<SmallVec<_>> = Vec::with_capacity(calls.len());
         for call in calls.iter().filter(|call| call.caller != call.callee) {
             let link = *chains[call.caller]
                 .links
@@ -115,7 +117,7 @@ impl Sorter {
                 .or_insert(links.len());
             if link == links.len() {
                 chains[call.callee].links.insert(call.caller, link);
-                links.push(Vec::new());
+                links.push(SmallVec::new());
             }
             links[link].push(*call);
         }

@@ -68,7 +68,9 @@ impl<'a> Namer<'a> {
 }
 
 fn is_one_field(text: &str) -> bool {
+    // Names are long and nearly always ASCII, which is checked many bytes at a time.
+    let is_plain = (text.bytes()).fold(true, |all, byte| all & byte.is_ascii_graphic());
     !text.is_empty()
         && !text.starts_with('#')
-        && !text.contains(|c: char| c.is_whitespace() || c.is_control())
+        && (is_plain || !text.contains(|c: char| c.is_whitespace() || c.is_control()))
 }

@@ -53,6 +53,15 @@ pub(super) struct Flow {
     pub(super) edges: Vec<u64>,
 }
 
+impl Flow {
+    pub(super) fn add(&mut self, other: &Self) {
+        let totals = self.blocks.iter_mut().chain(&mut self.edges);
+        for (total, count) in totals.zip(other.blocks.iter().chain(&other.edges)) {
+            *total = total.saturating_add(*count);
+        }
+    }
+}
+
 pub(super) fn infer(sites: &[Site], links: &[Link]) -> Flow {
     let (way_in, way_out) = (|block: usize| 2 * block, |block: usize| 2 * block + 1);
     let outside = 2 * sites.len();

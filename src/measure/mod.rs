@@ -17,6 +17,7 @@ pub(crate) use model::{
 };
 pub(crate) use repair::{Blend, RepairedCounts, Support};
 
+use self::counters::file::CountsFile;
 use crate::elf::MappedFile;
 use crate::error::{Error, Result};
 use crate::recover::Program;
@@ -26,6 +27,17 @@ pub(crate) fn recognises(bytes: &[u8]) -> bool {
     counters::file::recognises(bytes)
         || perf::recognises(bytes)
         || fdata::recognises(&encoding_rs::UTF_8.decode(bytes).0)
+}
+
+/// What [`Program::recall`] can use, if these are all counts files. Their faults are left to [`read`].
+pub(crate) fn recap(paths: &[impl AsRef<Path>]) -> Option<Vec<u8>> {
+    let mut recaps = paths.iter().map(|path| {
+        let file = MappedFile::open(path.as_ref()).ok()?;
+        let bytes = Some(file.bytes()).filter(|it| counters::file::recognises(it))?;
+        Some(CountsFile::parse(bytes, "").ok()?.recap.to_vec())
+    });
+    let first = recaps.next()??;
+    (recaps.all(|other| other.as_ref() == Some(&first))).then_some(first)
 }
 
 /// Reads a file of measurements of `program`, which was loaded from `binary`. The file's contents

@@ -68,6 +68,8 @@ pub(crate) struct FunctionCounts {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Counters {
     pub(super) values: Vec<u64>,
+    /// Which arcs they are on.
+    pub(super) choice: smallvec::SmallVec<[u8; 16]>,
     pub(super) checksum: u32,
     /// The file's name, for messages.
     pub(super) file: Arc<str>,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use super::counters;
+use super::counters::{self, Solved};
 use super::infer::{self, COUNT_PER_SAMPLE, Estimate, Flow, Link, Site};
 use super::model::add_counts;
 use super::{Count, Evidence, FunctionCounts, Measurements, saturating_sum, scale};
@@ -39,9 +39,11 @@ pub(crate) struct Support {
 impl Support {
     fn of(evidence: Evidence, counts: &FunctionCounts) -> Self {
         let all = counts.blocks.iter().chain(counts.edges.values());
-        let seen = all
-            .filter_map(|count| count.known())
-            .filter(|&count| count > 0);
+        Self::by(evidence, all.filter_map(|count| count.known()))
+    }
+
+    fn by(evidence: Evidence, counts: impl Iterator<Item = u64>) -> Self {
+        let seen = counts.filter(|&count| count > 0);
         let (places, events) = seen.fold((0, 0u64), |(places, events), count| {
             (places + 1, events.saturating_add(count))
         });
@@ -67,13 +69,12 @@ impl<'a> Blend<'a> {
             }
             let events = |(&function, counts): (&FunctionIndex, &FunctionCounts)| {
                 let graph = (!counts.unsolved.is_empty()).then(|| program.graph(function));
-                let solved = graph
-                    .and_then(Result::ok)
-                    .map(|graph| counters::solve(program, &graph, counts));
-                Ok(Support::of(
-                    source.evidence,
-                    solved.transpose()?.as_deref().unwrap_or(counts),
-                )
+                Ok(match graph.and_then(Result::ok) {
+                    Some(graph) => {
+                        RepairedCounts::solved(program, &graph, counts, source.evidence)?.support[0]
+                    }
+                    None => Support::of(source.evidence, counts),
+                }
                 .events)
             };
             let events = saturating_sum(
@@ -129,10 +130,11 @@ impl<'a> Blend<'a> {
             .unwrap_or(1);
         let mut sum: Option<RepairedCounts> = None;
         for (evidence, total, counts) in seen {
-            let counts = counters::solve(program, &graph, counts)?.into_owned();
-            let mut own = RepairedCounts::new(program, &graph, counts, evidence);
+            let mut own = RepairedCounts::solved(program, &graph, counts, evidence)?;
             // A whole factor keeps flow conserved.
-            own.multiply(greatest / total);
+            if greatest / total > 1 {
+                own.multiply(greatest / total);
+            }
             match &mut sum {
                 Some(sum) => sum.add(own),
                 None => sum = Some(own),
@@ -158,6 +160,46 @@ impl RepairedCounts {
             paths: counts.paths,
             calls: counts.calls,
         }
+    }
+
+    /// The same for any `counts`. Fails if their counters are not for this graph.
+    fn solved(
+        program: &Program,
+        graph: &Graph,
+        counts: &FunctionCounts,
+        evidence: Evidence,
+    ) -> Result<Self> {
+        let [first, others @ ..] = &counts.unsolved[..] else {
+            return Ok(Self::new(program, graph, counts.clone(), evidence));
+        };
+        let Solved {
+            flow,
+            paths,
+            mut calls,
+        } = counters::solve(program, graph, first, others)?;
+        if counts.blocks.is_empty() && is_plausible(graph, &flow) {
+            add_counts(&mut calls, counts.calls.clone());
+            let all = flow.blocks.iter().chain(&flow.edges).copied();
+            return Ok(Self {
+                support: vec![Support::by(evidence, all)],
+                blocks: flow.blocks,
+                edges: flow.edges,
+                paths,
+                calls,
+            });
+        }
+        let mut sum = FunctionCounts {
+            blocks: flow.blocks.into_iter().map(Count::Counted).collect(),
+            edges: (edges(graph).zip(flow.edges.into_iter().map(Count::Counted))).collect(),
+            paths,
+            calls,
+            unsolved: Vec::new(),
+        };
+        sum.add(FunctionCounts {
+            unsolved: Vec::new(),
+            ..counts.clone()
+        });
+        Ok(Self::new(program, graph, sum, evidence))
     }
 
     fn multiply(&mut self, factor: u64) {

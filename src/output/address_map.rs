@@ -3,7 +3,6 @@
 //! blocks keep the ids that the profile used.
 
 use object::elf;
-use rayon::prelude::*;
 
 use super::Contents;
 use super::header::NonLoaded;
@@ -16,6 +15,24 @@ use crate::recover::Target;
 /// The first version with block ids and several ranges.
 const OLDEST_WRITTEN_VERSION: u8 = 2;
 
+/// A moved function's record, encoded but for the addresses of its parts.
+pub(crate) struct NewRecord {
+    bytes: Vec<u8>,
+    address_fields: Vec<usize>,
+}
+
+impl NewRecord {
+    /// `code` need not have been placed.
+    pub(crate) fn of(plan: &FunctionPlan<'_>, code: &FunctionCode) -> Self {
+        let mut bytes = Vec::with_capacity(32 + 6 * plan.copies.len());
+        let address_fields = record(plan, code).write(&mut bytes);
+        Self {
+            bytes,
+            address_fields,
+        }
+    }
+}
+
 pub(super) fn updated(contents: &Contents<'_, '_>) -> NonLoaded {
     let mut bytes = Vec::new();
     for old in &contents.program.records {
@@ -25,28 +42,25 @@ pub(super) fn updated(contents: &Contents<'_, '_>) -> NonLoaded {
             continue;
         }
         match old.version < OLDEST_WRITTEN_VERSION {
-            true => Record {
-                version: OLDEST_WRITTEN_VERSION,
-                ..old.decode()
+            true => {
+                let version = OLDEST_WRITTEN_VERSION;
+                Record {
+                    version,
+                    ..old.decode()
+                }
+                .write(&mut bytes);
             }
-            .write(&mut bytes),
             false => bytes.extend(old.bytes),
         }
     }
-    let records: Vec<Vec<u8>> = (contents
-        .plan
-        .functions
-        .par_iter()
-        .zip(&contents.code.functions))
-    // Of instrumented functions, only outlines are left.
-    .filter(|_| contents.additions.is_none())
-    .map(|(plan, code)| {
-        let mut bytes = Vec::with_capacity(32 + 6 * plan.copies.len());
-        record(plan, code).write(&mut bytes);
-        bytes
-    })
-    .collect();
-    records.iter().for_each(|record| bytes.extend(record));
+    bytes.reserve(contents.records.iter().map(|it| it.bytes.len()).sum());
+    for (record, code) in contents.records.iter().zip(&contents.code.functions) {
+        let start = bytes.len();
+        bytes.extend(&record.bytes);
+        for (field, part) in record.address_fields.iter().zip(&code.parts) {
+            bytes[start + field..][..8].copy_from_slice(&part.address.0.to_le_bytes());
+        }
+    }
     NonLoaded {
         kind: addr_map::SECTION_TYPE,
         flags: elf::SHF_LINK_ORDER,

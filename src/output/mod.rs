@@ -25,6 +25,7 @@ use std::io::{self, Write};
 use object::elf::{self, ProgramFlags};
 use object::pod::{bytes_of, bytes_of_slice};
 
+pub(crate) use address_map::NewRecord;
 pub(crate) use header::NonLoaded;
 pub(crate) use huge_pages::first_address_for_huge_pages;
 pub use sections::SectionStyle;
@@ -54,6 +55,8 @@ pub(crate) struct Contents<'a, 'data> {
     pub(crate) unwinding: &'a Unwinding,
     pub(crate) text: &'a [u8],
     pub(crate) tables: &'a [u8],
+    /// One for each of the plan's functions, or none if the address map is to leave them out.
+    pub(crate) records: &'a [NewRecord],
     pub(crate) style: SectionStyle,
     /// These replace the input's sections of the same name, or are added.
     pub(crate) non_loaded: &'a [NonLoaded],

@@ -1,5 +1,6 @@
 //! Which function each of a profile's entries is for.
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::warnings::{Warning, Warnings};
@@ -32,11 +33,15 @@ pub(crate) fn match_functions<'profile>(
     // For each function, the entry that has it so far, and whether by an alias.
     let mut holders: FxHashMap<FunctionIndex, (usize, bool)> = FxHashMap::default();
     let mut named = Vec::new();
-    for (number, entry) in profile.functions.iter().enumerate() {
+    let look_up = |entry: &FunctionProfile| -> Vec<_> {
+        entry.names.iter().map(|name| program.named(name)).collect()
+    };
+    let bearers: Vec<_> = profile.functions.par_iter().map(look_up).collect();
+    for (number, (entry, bearers)) in profile.functions.iter().zip(bearers).enumerate() {
         let mut functions = Vec::new();
         let mut lacks_unit = false;
-        for (position, name) in entry.names.iter().enumerate() {
-            for function in program.named(name) {
+        for (position, bearers) in bearers.into_iter().enumerate() {
+            for function in bearers {
                 if entry.unit.is_some() && units[function].as_deref() != entry.unit.as_deref() {
                     lacks_unit |= units[function].is_none();
                     continue;

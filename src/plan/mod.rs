@@ -82,6 +82,7 @@ pub(crate) struct FunctionPlan<'data> {
     pub(crate) probes: Probes,
     /// The copies from this place on are inlined code, and the rest of the blocks that called it.
     pub(crate) first_inlined: usize,
+    pub(crate) clones: usize,
     /// The copies with code that no edge or exception leads to, as when all that led to a block
     /// now leads to its clones.
     pub(crate) unreached: Vec<CopyIndex>,
@@ -164,7 +165,7 @@ impl<'data> FunctionPlan<'data> {
         let name = program.name(graph.function).into_owned();
         let mut copies = cloning::clone_paths(&graph.blocks, entry, &name, warnings);
         let mut parts = placement::place(&graph.blocks, &copies, entry, &name, warnings);
-        let first_inlined = copies.len();
+        let (first_inlined, clones) = (copies.len(), copies.len() - graph.blocks.len());
         Inliner {
             program,
             leaves,
@@ -181,7 +182,18 @@ impl<'data> FunctionPlan<'data> {
             copies,
             parts,
             first_inlined,
+            clones,
             probes: Probes::default(),
+        }
+    }
+
+    /// Frees the blocks and their copies, which are most of its memory, unless labels, claims or an
+    /// exception table will need them. The function must have been sized.
+    pub(crate) fn shed_blocks(&mut self) {
+        let has_table = (self.graph.frame.as_ref()).is_some_and(|frame| frame.lsda.is_some());
+        if self.graph.labels.is_empty() && self.unreached.is_empty() && !has_table {
+            self.graph.shed_blocks();
+            self.copies = Vec::new();
         }
     }
 
@@ -214,21 +226,19 @@ impl<'data> FunctionPlan<'data> {
             },
         }
     }
-
-    pub(crate) fn clone_count(&self) -> usize {
-        let own = &self.copies[..self.first_inlined.min(self.copies.len())];
-        own.iter().rev().take_while(|copy| copy.id.copy > 0).count()
-    }
 }
 
 impl<'data> Plan<'data> {
     /// Plans every function that `profile` asks for, other than those that `is_excluded` names.
-    pub(crate) fn from_profile(
+    /// Each is handed to `follow_up` at once, while it is in the cache, and the results come in the
+    /// order of the plan's functions.
+    pub(crate) fn from_profile<T: Send>(
         program: &Program<'data>,
         profile: &Profile,
         symbol_order: &[String],
         is_excluded: impl Fn(FunctionIndex) -> bool + Sync + Copy,
-    ) -> Result<(Self, Outcome)> {
+        follow_up: impl Fn(&mut FunctionPlan<'data>) -> T + Sync,
+    ) -> Result<(Self, Vec<T>, Outcome)> {
         (profile.functions.iter()).try_for_each(limits::refuse_too_many_clones)?;
         let mut outcome = Outcome::default();
         let mut matches = match_functions(program, profile, &mut outcome.warnings)?;
@@ -260,19 +270,21 @@ impl<'data> Plan<'data> {
                     if let Some(price) = line_price {
                         lines::fit(&plan.graph, &mut plan.copies, &plan.parts, price);
                     }
-                    plan
+                    (follow_up(&mut plan), plan)
                 });
                 (plan, warnings)
             })
             .collect();
         growth.check()?;
         let mut functions = Vec::with_capacity(planned.len());
+        let mut results = Vec::with_capacity(planned.len());
         for ((entry, function), (plan, warnings)) in matches.into_iter().zip(planned) {
             outcome.warnings.absorb(warnings);
             match plan {
-                Ok(plan) => {
+                Ok((result, plan)) => {
                     outcome.applied_weight = outcome.applied_weight.saturating_add(weight(entry));
                     functions.push(plan);
+                    results.push(result);
                 }
                 Err(reason) => {
                     let name = function.map_or_else(
@@ -292,7 +304,7 @@ impl<'data> Plan<'data> {
         }
         refuse_profile_for_lost_map(&functions, &outcome.declined)?;
         let order = order::arrange(program, &functions, symbol_order, &mut outcome.warnings);
-        Ok((Self { functions, order }, outcome))
+        Ok((Self { functions, order }, results, outcome))
     }
 }
 

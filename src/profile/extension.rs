@@ -19,6 +19,8 @@ pub(super) struct Kind<T> {
     pub(super) write: fn(&T) -> Vec<String>,
 }
 
+pub(super) const BLOCKS_TAG: &str = "@blocks.1";
+
 /// Kinds that describe the whole profile.
 pub(super) const FILE_KINDS: &[Kind<Profile>] = &[
     Kind {
@@ -52,7 +54,7 @@ pub(super) const FUNCTION_KINDS: &[Kind<FunctionProfile>] = &[
         },
     },
     Kind {
-        tag: "@blocks.1",
+        tag: BLOCKS_TAG,
         read: read_blocks,
         write: write_blocks,
     },

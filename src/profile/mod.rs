@@ -142,7 +142,17 @@ pub struct Profile {
 impl Profile {
     /// Reads a profile of version 0 or 1. `file_name` is only for messages.
     pub fn parse(bytes: &[u8], file_name: &str) -> Result<Self, ProfileError> {
-        read::parse(bytes, file_name)
+        Self::parse_for(bytes, file_name, None)
+    }
+
+    /// The same for use on the binary with this build id. If that is the one that was measured, the
+    /// hashes are passed over: they are most of a profile, and only another build needs them.
+    pub(crate) fn parse_for(
+        bytes: &[u8],
+        file_name: &str,
+        build_id: Option<&str>,
+    ) -> Result<Self, ProfileError> {
+        read::parse(bytes, file_name, build_id)
     }
 
     /// What the reader accepted but will not act on, one message for each kind.

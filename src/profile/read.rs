@@ -6,16 +6,19 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cursor::Cursor;
 use super::error::{head, printable};
-use super::extension::{FILE_KINDS, FUNCTION_KINDS};
+use super::extension::{BLOCKS_TAG, FILE_KINDS, FUNCTION_KINDS};
 use super::line::{Line, Result, decode, lines};
 use super::{CopyId, FunctionProfile, Profile, ProfileError};
 
 /// Past this many kinds of warning, the rest are only counted.
 const MAX_WARNINGS: usize = 20;
 
-pub(super) fn parse(bytes: &[u8], file_name: &str) -> Result<Profile> {
+pub(super) fn parse(bytes: &[u8], file_name: &str, build_id: Option<&str>) -> Result<Profile> {
     let text = decode(bytes);
-    let mut reader = Reader::default();
+    let mut reader = Reader {
+        own_build_id: build_id.map(str::to_owned),
+        ..Reader::default()
+    };
     for line in lines(&text, file_name) {
         if line.text == "!" && reader.version != Some(Version::One) {
             let message = "a lone `!` ends a version 0 profile; any lines below it are ignored";
@@ -23,6 +26,10 @@ pub(super) fn parse(bytes: &[u8], file_name: &str) -> Result<Profile> {
             break;
         }
         reader.line(&line)?;
+    }
+    if reader.skipped_blocks && !reader.is_for_own_build() {
+        // A later line has named another build.
+        return parse(bytes, file_name, None);
     }
     Ok(reader.finish(file_name))
 }
@@ -62,6 +69,9 @@ struct Reader {
     profile: Profile,
     version: Option<Version>,
     saw_extension: bool,
+    /// That of the binary which the profile is read for.
+    own_build_id: Option<String>,
+    skipped_blocks: bool,
     /// An `m` line that waits for its function, with its line number.
     next_unit: Option<(String, usize)>,
     /// The entry being read. It has no names while no function has started.
@@ -288,6 +298,10 @@ impl Reader {
         }
         if let Some(kind) = FUNCTION_KINDS.iter().find(|kind| kind.tag == tag) {
             self.check_inside_function(line);
+            if tag == BLOCKS_TAG && self.is_for_own_build() {
+                self.skipped_blocks = true;
+                return Ok(());
+            }
             return (kind.read)(&mut self.function, line, rest);
         }
         let message = format!(
@@ -296,6 +310,10 @@ impl Reader {
         );
         self.warn(line.number, &message);
         Ok(())
+    }
+
+    fn is_for_own_build(&self) -> bool {
+        self.own_build_id.is_some() && self.own_build_id == self.profile.build_id
     }
 
     fn check_inside_function(&mut self, line: &Line) {

@@ -15,6 +15,7 @@ mod leaf;
 mod obstacles;
 mod partition;
 mod ranges;
+mod recap;
 mod runtimes;
 mod skip;
 mod starts;
@@ -26,6 +27,7 @@ use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 pub(crate) use frame::Frame;
@@ -37,6 +39,7 @@ pub(crate) use ranges::{CodeRange, RangeIndex};
 pub(crate) use skip::Skip;
 pub(crate) use survey::{Reference, Role, Survey};
 
+use self::fragments::Group;
 use crate::elf::Elf;
 use crate::elf::addr_map::{self, RawRecord};
 use crate::elf::dwarf::DebugSections;
@@ -86,24 +89,55 @@ pub(crate) struct Program<'data> {
 
 impl<'data> Program<'data> {
     pub(crate) fn load(file: &'data Elf<'data>) -> Result<Self> {
+        Self::recall(file, None)
+    }
+
+    /// Takes what graphs need from a [`recap`](Self::recap), if it fits the file, instead of a survey.
+    /// The program then knows no obstacles and no references to code, so it is only for laying out
+    /// functions that were counted, and not for changing the file.
+    pub(crate) fn recall(file: &'data Elf<'data>, recap: Option<&[u8]>) -> Result<Self> {
         let (image, records) = rayon::join(|| Image::read(file), || addr_map::read(file));
         let (image, records) = (image?, records?);
         runtimes::refuse_foreign_runtime(file, [&image.symbols, &image.dynamic_symbols])?;
         let (ranges, pointers) =
             rayon::join(|| ranges::find(&image, &records), || image.code_pointers());
         let ranges = ranges?;
+        if let Some(recap) = recap.and_then(|bytes| recap::read(bytes, &ranges)) {
+            let survey = Survey::of_data_alone(ranges.len(), recap.data_starts);
+            let mut program = Self::new(image, records, ranges, survey, pointers, recap.groups);
+            program.by_name = program.index_names();
+            program.dead_ends.extend(recap.dead_ends);
+            return Ok(program);
+        }
         let survey = Survey::take(&image, &ranges);
+        let groups = fragments::group(&image, &ranges, &survey, &pointers, &records);
+        let mut program = Self::new(image, records, ranges, survey, pointers, groups);
+        let ((obstacles, landings), (by_name, dead_ends)) = rayon::join(
+            || obstacles::find(&program),
+            || (program.index_names(), callees::dead_ends(&program)),
+        );
+        for (function, reason) in obstacles {
+            program.functions[function].obstacle.get_or_insert(reason);
+        }
+        (program.by_name, program.landings, program.dead_ends) = (by_name, landings, dead_ends);
+        Ok(program)
+    }
 
-        let mut functions: Vec<Function> =
-            fragments::group(&image, &ranges, &survey, &pointers, &records)
-                .into_iter()
-                .map(|group| Function {
-                    entry: ranges[group.ranges[0]].span.start,
-                    ranges: group.ranges,
-                    record: None,
-                    obstacle: group.has_several_entries.then_some(Skip::SeveralEntries),
-                })
-                .collect();
+    fn new(
+        image: Image<'data>,
+        records: Vec<RawRecord<'data>>,
+        ranges: Vec<CodeRange<'data>>,
+        survey: Survey,
+        pointers: Vec<CodePointer>,
+        groups: Vec<Group>,
+    ) -> Self {
+        let function = |group: Group| Function {
+            entry: ranges[group.ranges[0]].span.start,
+            ranges: group.ranges,
+            record: None,
+            obstacle: group.has_several_entries.then_some(Skip::SeveralEntries),
+        };
+        let mut functions: Vec<Function> = groups.into_iter().map(function).collect();
         functions.sort_by_key(|function| function.entry);
         let mut owners = vec![FunctionIndex::new(0); ranges.len()];
         let mut entries = FxHashMap::with_capacity_and_hasher(functions.len(), FxBuildHasher);
@@ -118,9 +152,10 @@ impl<'data> Program<'data> {
                 functions[function].record.get_or_insert(index);
             }
         }
-
-        let mut program = Self {
+        Self {
             plt_slots: callees::plt_slots(&image),
+            splits_inlined_code: image.file.is_rewritten(),
+            probes: runtimes::probe_sites(image.file),
             image,
             records,
             ranges,
@@ -129,21 +164,15 @@ impl<'data> Program<'data> {
             functions,
             owners,
             entries,
-            splits_inlined_code: file.is_rewritten(),
             landings: Vec::new(),
-            probes: runtimes::probe_sites(file),
             dead_ends: FxHashSet::default(),
             by_name: Vec::new(),
-        };
-        let ((obstacles, by_name), (landings, dead_ends)) = rayon::join(
-            || (obstacles::find(&program), program.index_names()),
-            || (obstacles::landings(&program), callees::dead_ends(&program)),
-        );
-        for (function, reason) in obstacles {
-            program.functions[function].obstacle.get_or_insert(reason);
         }
-        (program.by_name, program.landings, program.dead_ends) = (by_name, landings, dead_ends);
-        Ok(program)
+    }
+
+    /// What [`recall`](Self::recall) needs.
+    pub(crate) fn recap(&self) -> Vec<u8> {
+        recap::write(self)
     }
 
     /// Makes graphs keep the address map's blocks and ids even where they hold inlined code. Such
@@ -207,8 +236,10 @@ impl<'data> Program<'data> {
             let names = self.names(function).iter();
             names.map(move |name| (FxBuildHasher.hash_one(&**name), function))
         };
-        let mut by_name: Vec<_> = self.function_indices().flat_map(hashes).collect();
-        by_name.sort_unstable();
+        let functions = (0..self.functions.len()).into_par_iter();
+        let mut by_name: Vec<_> =
+            (functions.map(FunctionIndex::new).flat_map_iter(hashes)).collect();
+        by_name.par_sort_unstable();
         by_name
     }
 

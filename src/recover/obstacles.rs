@@ -8,7 +8,33 @@ use crate::elf::symbols::OLD_BODY_SUFFIX;
 use crate::ids::{Addr, Span};
 use crate::x86::{self, Flow, Usage};
 
-pub(super) fn find(program: &Program<'_>) -> Vec<(FunctionIndex, Skip)> {
+/// The obstacles, and the landings.
+pub(super) fn find(program: &Program<'_>) -> (Vec<(FunctionIndex, Skip)>, Vec<Addr>) {
+    // Nearly all references are calls to entries, which bear on neither.
+    let is_unusual = |reference: &&Reference| {
+        is_read(reference) || program.function_with_entry(reference.target).is_none()
+    };
+    let scans = program.survey.ranges.par_iter().zip(&program.owners);
+    let unusual: Vec<(FunctionIndex, &Reference)> = scans
+        .flat_map_iter(|(scan, &from)| {
+            let references = scan.references.iter().filter(is_unusual);
+            references.map(move |reference| (from, reference))
+        })
+        .collect();
+    rayon::join(
+        || obstacles(program, &unusual),
+        || landings(program, &unusual),
+    )
+}
+
+fn is_read(reference: &Reference) -> bool {
+    reference.role == Role::Operand(Usage::Access)
+}
+
+fn obstacles(
+    program: &Program<'_>,
+    unusual: &[(FunctionIndex, &Reference)],
+) -> Vec<(FunctionIndex, Skip)> {
     let image = &program.image;
     let mut found = Vec::new();
     for (address, reason) in runtimes::listed_addresses(image.file, |at| image.word_at(at)) {
@@ -67,17 +93,9 @@ pub(super) fn find(program: &Program<'_>) -> Vec<(FunctionIndex, Skip)> {
             found.extend(owners.map(|function| (function, Skip::BoundedSection)));
         }
     }
+    let intrusions = unusual.par_iter();
     found.par_extend(
-        program
-            .survey
-            .ranges
-            .par_iter()
-            .zip(&program.owners)
-            .flat_map_iter(|(scan, &from)| {
-                scan.references
-                    .iter()
-                    .filter_map(move |reference| intrusion(program, from, reference))
-            }),
+        intrusions.filter_map(|&(from, reference)| intrusion(program, from, reference)),
     );
     found.par_extend(
         program
@@ -96,13 +114,9 @@ fn intrusion(
     from: FunctionIndex,
     reference: &Reference,
 ) -> Option<(FunctionIndex, Skip)> {
-    let reads = reference.role == Role::Operand(Usage::Access);
-    if !reads && program.function_with_entry(reference.target).is_some() {
-        return None;
-    }
     let to = program.function_at(reference.target)?;
     let reason = match reference.role {
-        _ if reads => Skip::ReadAsData,
+        _ if is_read(reference) => Skip::ReadAsData,
         Role::Operand(Usage::Indexed) if to == from => Skip::ReadAsData,
         Role::Call if to == from => Skip::CallsItsOwnMiddle,
         _ if to == from || reference.is_absolute() => return None,
@@ -144,20 +158,17 @@ fn own_obstacle(program: &Program<'_>, function: &Function) -> Option<Skip> {
 }
 
 /// The code addresses, other than entries, that something outside their own range may lead to.
-pub(super) fn landings(program: &Program<'_>) -> Vec<Addr> {
+fn landings(program: &Program<'_>, unusual: &[(FunctionIndex, &Reference)]) -> Vec<Addr> {
     let image = &program.image;
-    let scans = program
-        .survey
-        .ranges
-        .par_iter()
-        .chain(program.survey.gaps.par_iter().map(|(_, scan)| scan));
+    let in_gaps = (program.survey.gaps.iter()).flat_map(|(_, scan)| &scan.references);
+    let references = unusual.iter().map(|it| it.1).chain(in_gaps);
     let symbols = image.symbols.iter().chain(&image.dynamic_symbols);
     let named =
         symbols.filter(|symbol| symbol.is_defined() && symbol.binding != object::elf::STB_LOCAL);
     let is_landing =
         |&address: &Addr| program.function_with_entry(address).is_none() && image.is_code(address);
-    let mut landings: Vec<Addr> = scans
-        .flat_map_iter(|scan| scan.references.iter().map(|reference| reference.target))
+    let mut landings: Vec<Addr> = references
+        .map(|reference| reference.target)
         .filter(is_landing)
         .collect();
     let pointed_at = program.pointers.iter().map(|pointer| pointer.target);

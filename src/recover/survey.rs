@@ -104,6 +104,15 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
+    /// One that has seen nothing in any of the ranges.
+    pub(super) fn of_data_alone(ranges: usize, data_starts: Vec<Addr>) -> Self {
+        Self {
+            ranges: (0..ranges).map(|_| Scan::default()).collect(),
+            gaps: Vec::new(),
+            data_starts,
+        }
+    }
+
     pub(super) fn take(image: &Image<'_>, ranges: &[CodeRange<'_>]) -> Self {
         let scans: Vec<Scan> = ranges
             .par_iter()

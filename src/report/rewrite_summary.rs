@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Staleness;
 use super::wording::{counted, examples};
 use crate::measure::{saturating_sum, scale};
-use crate::plan::{Declined, FunctionPlan, Outcome, Plan, Refusal};
+use crate::plan::{Declined, Outcome, Plan, Refusal};
 use crate::profile::Profile;
 use crate::stale::Fit;
 
@@ -83,7 +83,7 @@ impl RewriteSummary {
         Self {
             requested: plan.functions.len() + skipped.len(),
             rewritten: plan.functions.len(),
-            clones: plan.functions.iter().map(FunctionPlan::clone_count).sum(),
+            clones: plan.functions.iter().map(|plan| plan.clones).sum(),
             parts: plan.order.len(),
             applied_percent: 100.0 - percent(total_weight - outcome.applied_weight, total_weight),
             size_before,

@@ -11,6 +11,7 @@ mod renamed;
 mod shape;
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -56,14 +57,16 @@ pub(crate) fn stamper<'a>(
     program: &'a Program<'_>,
 ) -> impl Fn(&Graph) -> FunctionProfile + Sync + 'a {
     // Most functions are called from many places.
-    let entries = program.functions.par_iter().map(|function| function.entry);
-    let names: Vec<_> = entries
-        .map(|entry| (entry, shape::name_hash(program, entry)))
-        .collect();
-    let names = FxHashMap::from_iter(names);
+    let names: Vec<OnceLock<u64>> = vec![OnceLock::new(); program.functions.len()];
+    let stubs = program.plt_slots.keys();
+    let stubs: FxHashMap<_, _> = (stubs.map(|&at| (at, shape::name_hash(program, at)))).collect();
     move |graph| {
         let name_hash = |target| {
-            (names.get(&target).copied()).unwrap_or_else(|| shape::name_hash(program, target))
+            let hash = || shape::name_hash(program, target);
+            match program.function_with_entry(target) {
+                Some(function) => *names[function].get_or_init(hash),
+                None => stubs.get(&target).copied().unwrap_or_else(hash),
+            }
         };
         let hashes = shape::llvm_hashes(graph).filter(|_| graph.has_compiler_ids);
         let ids = graph.blocks.iter().map(|block| block.id);

@@ -327,7 +327,7 @@ fn ordered_successors(
         Target::Block(block) => Some(block),
         _ => None,
     };
-    let mut order: SmallVec<[BlockIndex; 2]> = block.successors.clone();
+    let mut order: SmallVec<[BlockIndex; 2]> = SmallVec::from_slice(&block.successors);
     if block.has_indirect_jump {
         let own = block.span.select(jumps, |it| it.0).iter();
         let own = own.map(|&(_, number)| &graph.tables[number]);
@@ -337,7 +337,7 @@ fn ordered_successors(
                 .entry(as_block(graph.target_at(target)))
                 .or_insert(rank);
         }
-        order.sort_by_key(|&to| ranks.get(&Some(to)).copied().unwrap_or(usize::MAX));
+        order.sort_by_cached_key(|&to| ranks.get(&Some(to)).copied().unwrap_or(usize::MAX));
     } else if let Some(branch) = block.branches.first() {
         let is_negated = matches!(branch.condition, Some(Condition::Flags(code)) if code & 1 == 1);
         order.sort_by_key(|&to| (Some(to) == as_block(branch.target)) == is_negated);
@@ -346,5 +346,8 @@ fn ordered_successors(
         // Moved code has a real edge here.
         order.extend(as_block(target).filter(|_| !block.span.is_empty()));
     }
-    order.into_iter().map(BlockIndex::index).collect()
+    match order[..] {
+        [one, other] => [one.index(), other.index()].into(),
+        _ => order.iter().map(|to| to.index()).collect(),
+    }
 }

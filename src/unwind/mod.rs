@@ -11,10 +11,10 @@ mod old_frames;
 
 use rayon::prelude::*;
 
-use crate::emit::{self, Code};
+use crate::emit::{self, Code, FunctionCode};
 use crate::error::Result;
 use crate::ids::{Addr, OutAddr, Span};
-use crate::plan::{PartRef, Plan};
+use crate::plan::{FunctionPlan, PartRef, Plan};
 use crate::recover::Program;
 use entries::EntryWriter;
 
@@ -50,6 +50,25 @@ impl Placed {
 
 const RELATIVE: u8 = gimli::DW_EH_PE_pcrel.0 | gimli::DW_EH_PE_sdata4.0;
 
+/// What a function's new FDEs say that depends on no address.
+pub(crate) struct NewFrame {
+    personality: Option<gimli::Pointer>,
+    /// One for each part.
+    programs: Vec<Vec<u8>>,
+}
+
+impl NewFrame {
+    /// `None` for a function without unwind information.
+    pub(crate) fn of(plan: &FunctionPlan<'_>, code: &FunctionCode) -> Option<Self> {
+        let frame = plan.graph.frame.as_ref()?;
+        let program = |part| program_for(frame, part, &plan.probes);
+        Some(Self {
+            personality: frame.personality,
+            programs: code.parts.iter().map(program).collect(),
+        })
+    }
+}
+
 pub(crate) struct Unwinding {
     pub(crate) exception_tables: Placed,
     pub(crate) frames: Placed,
@@ -65,12 +84,13 @@ impl Unwinding {
         program: &Program<'_>,
         plan: &Plan<'_>,
         code: &Code,
+        frames: Vec<Option<NewFrame>>,
         hops: &[Span],
         start: OutAddr,
     ) -> Result<Self> {
         let mut exception_tables = Placed::at(start.align_up(4));
         let tables = write_exception_tables(plan, code, &mut exception_tables)?;
-        let fdes = describe(plan, code, tables);
+        let fdes = describe(plan, code, frames, tables);
         Self::index(program, fdes, hops, exception_tables)
     }
 
@@ -140,20 +160,24 @@ pub(crate) fn write_exception_tables(
         .collect()
 }
 
-/// An FDE for each part, given what [`write_exception_tables`] returned.
-pub(crate) fn describe(plan: &Plan<'_>, code: &Code, tables: Vec<Option<OutAddr>>) -> Vec<NewFde> {
-    let fde = |(&part, lsda): (&PartRef, _)| {
-        let (function, part) = (&plan.functions[part.function], code.part(part));
-        let frame = function.graph.frame.as_ref()?;
+/// An FDE for each part, given each function's frame and what [`write_exception_tables`] returned.
+pub(crate) fn describe(
+    plan: &Plan<'_>,
+    code: &Code,
+    mut frames: Vec<Option<NewFrame>>,
+    tables: Vec<Option<OutAddr>>,
+) -> Vec<NewFde> {
+    let fde = |(&placed, lsda): (&PartRef, _)| {
+        let (frame, part) = (frames[placed.function].as_mut()?, code.part(placed));
         Some(NewFde {
             start: part.address,
             size: part.size,
             personality: frame.personality,
             lsda,
-            program: program_for(frame, part, &function.probes),
+            program: std::mem::take(&mut frame.programs[placed.part]),
         })
     };
-    plan.order.par_iter().zip(tables).filter_map(fde).collect()
+    plan.order.iter().zip(tables).filter_map(fde).collect()
 }
 
 /// How many bytes the old index leaves free right in front of `.eh_frame`.

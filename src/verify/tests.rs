@@ -14,7 +14,7 @@ use crate::plan::{CopyIndex, FunctionPlan, Plan};
 use crate::profile::Profile;
 use crate::recover::{FunctionIndex, Program, TableKind};
 use crate::redirect::{Patch, Redirects};
-use crate::unwind::Unwinding;
+use crate::unwind::{NewFrame, Unwinding};
 
 /// How many places each kind of fault is tried at.
 const TRIES: usize = 10;
@@ -77,10 +77,20 @@ fn verdict(
     spoil_plan: impl FnOnce(&mut Plan<'_>),
     spoil_redirects: impl FnOnce(&mut Redirects),
 ) -> Report {
-    let (mut plan, _) = Plan::from_profile(program, profile, &[], |_| false).unwrap();
+    let (mut plan, ..) = Plan::from_profile(program, profile, &[], |_| false, |_| ()).unwrap();
     spoil_plan(&mut plan);
     let (plan, file) = (&plan, program.image.file);
-    let code = &Code::arrange(plan, output::first_free_address(file));
+    let (sized, frames, records): (_, _, Vec<_>) = (plan.functions.iter())
+        .map(|plan| {
+            let code = emit::FunctionCode::sized(plan);
+            let (frame, record) = (
+                NewFrame::of(plan, &code),
+                output::NewRecord::of(plan, &code),
+            );
+            (code, frame, record)
+        })
+        .collect();
+    let code = &Code::place(plan, sized, output::first_free_address(file));
     let mut redirects = Redirects::choose(program, plan, code).unwrap();
     spoil_redirects(&mut redirects);
     let tables_end = code.tables_start + code.tables_size;
@@ -89,9 +99,11 @@ fn verdict(
         plan,
         code,
         redirects: &redirects,
-        unwinding: &Unwinding::build(program, plan, code, &redirects.hops, tables_end).unwrap(),
+        unwinding: &Unwinding::build(program, plan, code, frames, &redirects.hops, tables_end)
+            .unwrap(),
         text: &emit::fill_text(&program.image, plan, code, &redirects.operands).unwrap(),
         tables: &emit::fill_tables(plan, code).unwrap(),
+        records: &records,
         style: SectionStyle::Auto,
         non_loaded: &[],
         dropped: &[],
@@ -123,7 +135,8 @@ fn assert_rejected(input: &[u8], faults: &[(&str, Fault, &[&str])]) {
 
     for &(what, fault, words) in faults {
         // Only counts places: it is spoilt many times over.
-        let (mut plan, _) = Plan::from_profile(&program, &profile, &[], |_| false).unwrap();
+        let (mut plan, ..) =
+            Plan::from_profile(&program, &profile, &[], |_| false, |_| ()).unwrap();
         let mut places = Vec::new();
         for (index, function) in plan.functions.iter_mut().enumerate() {
             let count = (0..).take_while(|&n| fault(function, n).is_some()).count();

@@ -3,6 +3,8 @@
 //! Lengths come first, with no decision that a processor could mispredict. Then only the few
 //! instructions that lead somewhere or name an address need a closer look.
 
+use std::mem::take;
+
 use super::Instruction;
 use super::template::Template;
 use crate::ids::{Addr, Span};
@@ -39,31 +41,28 @@ impl<'code> Listing<'code> {
     /// second may begin inside an instruction, but soon falls into step, and counts from there on.
     fn find_instructions(&mut self) {
         let (code, middle) = (self.code, self.code.len() / 2);
-        for list in [&mut self.all, &mut self.second_half] {
+        let (mut all, mut second_half) = (take(&mut self.all), take(&mut self.second_half));
+        for list in [&mut all, &mut second_half] {
             list.clear();
             list.reserve(code.len() / 3);
         }
-        let advance = |offset: &mut usize, list: &mut Vec<_>| {
-            let template = Template::of(&code[*offset..]);
-            list.push((*offset, template));
-            *offset += template.length();
-        };
         let (mut first, mut second) = (0, middle);
         while first < middle && second < code.len() {
-            advance(&mut first, &mut self.all);
-            advance(&mut second, &mut self.second_half);
+            first = advance(code, first, &mut all);
+            second = advance(code, second, &mut second_half);
         }
-        let mut guessed = &self.second_half[..];
+        let mut guessed = &second_half[..];
         while first < code.len() {
             match guessed {
                 [(offset, _), rest @ ..] if *offset < first => guessed = rest,
                 [(offset, _), ..] if *offset == first => {
-                    self.all.extend_from_slice(std::mem::take(&mut guessed));
+                    all.extend_from_slice(take(&mut guessed));
                     first = second;
                 }
-                _ => advance(&mut first, &mut self.all),
+                _ => first = advance(code, first, &mut all),
             }
         }
+        (self.all, self.second_half) = (all, second_half);
     }
 
     /// The address and length of every instruction.
@@ -92,6 +91,14 @@ impl<'code> Listing<'code> {
     }
 }
 
+/// Lists the instruction at `offset`, and returns the offset of the next.
+#[inline(always)]
+fn advance(code: &[u8], offset: usize, list: &mut Vec<(usize, Template)>) -> usize {
+    let template = Template::of(&code[offset..]);
+    list.push((offset, template));
+    offset + template.length()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -109,7 +116,7 @@ mod tests {
                 _ => random.u8(..),
             };
             let code: Vec<u8> = (0..round % 101).map(byte).collect();
-            let (start, absolute) = (Addr(0x1000), Span::new(Addr(0), Addr(round % 2 << 40)));
+            let (start, absolute) = (Addr(0x1000), Span::new(Addr(0), Addr((round % 2) << 40)));
             let mut listing = Listing::default();
             listing.read(&[0xc3; 9], Addr(0), absolute);
             listing.read(&code, start, absolute);

@@ -3,14 +3,19 @@
 //!
 //! ```text
 //! header     "restitch counts\n", then u32s: the version, functions, counters and call slots;
-//!            then 16 bytes each: a hash of the binary's code, and a hash of the directory
-//! directory  for each function, u32s: its entry, its first counter, a checksum of its network
+//!            then 16 bytes each: a hash of the binary's code, and a hash of the next three parts
+//! directory  for each function, u32s: its entry, its first counter, a checksum of its network, and
+//!            where its choice starts
+//! choices    a u32 size; then for each function, a bit for each arc: whether it has a counter
+//! recap      a u32 size; then what the survey of the binary showed
 //! lanes      each on pages of its own: the u64 counters; then, at a multiple of 16, the call slots
 //! ```
 //!
-//! The header and the directory, the *preamble*, are written once. A process maps one lane, which
+//! What precedes the lanes, the *preamble*, is written just once. A process maps one lane, which
 //! no other running process has, so the file holds the sum of its lanes. A call slot is a u32 site,
 //! a u32 target and a u64 count; the last slot counts the calls that found no free one.
+
+use std::sync::Arc;
 
 use object::pod::{self, Pod};
 use object::{LittleEndian, U32, U64};
@@ -18,10 +23,12 @@ use object::{LittleEndian, U32, U64};
 use crate::elf::{Elf, LE, PAGE};
 use crate::error::{Error, Result};
 use crate::ids::Addr;
+use crate::measure::model::Counters;
+use crate::recover::Program;
 use crate::x86::probe::COUNTER_SIZE;
 
 const MAGIC: &[u8; 16] = b"restitch counts\n";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const HEADER_SIZE: usize = 64;
 pub(crate) const CALL_SLOT_SIZE: u64 = 16;
 
@@ -34,6 +41,25 @@ pub(crate) struct Entry {
     pub(crate) offset: u32,
     pub(crate) first_counter: u32,
     pub(crate) checksum: u32,
+    pub(crate) first_choice: u32,
+}
+
+/// The functions that have counters.
+#[derive(Default)]
+pub(crate) struct Directory {
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) choices: Vec<u8>,
+}
+
+impl Directory {
+    pub(crate) fn append(&mut self, other: Self) {
+        let shifted = |entry: Entry| Entry {
+            first_choice: entry.first_choice + self.choices.len() as u32,
+            ..entry
+        };
+        self.entries.extend(other.entries.into_iter().map(shifted));
+        self.choices.extend(other.choices);
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -61,23 +87,27 @@ pub(crate) fn recognises(bytes: &[u8]) -> bool {
     bytes.starts_with(MAGIC)
 }
 
-pub(crate) fn preamble(binary: &Elf<'_>, entries: &[Entry], shape: LaneShape) -> Vec<u8> {
-    let directory: Vec<u8> = (entries.iter())
-        .flat_map(|entry| [entry.offset, entry.first_counter, entry.checksum])
+pub(crate) fn preamble(program: &Program<'_>, directory: &Directory, shape: LaneShape) -> Vec<u8> {
+    let mut contents: Vec<u8> = (directory.entries.iter())
+        .flat_map(|it| [it.offset, it.first_counter, it.checksum, it.first_choice])
         .flat_map(u32::to_le_bytes)
         .collect();
+    for part in [&directory.choices, &program.recap()] {
+        contents.extend((part.len() as u32).to_le_bytes());
+        contents.extend(part);
+    }
     let numbers = [
         VERSION,
-        entries.len() as u32,
+        directory.entries.len() as u32,
         shape.counters,
         shape.call_slots,
     ];
     [
         &MAGIC[..],
         numbers.map(u32::to_le_bytes).as_flattened(),
-        &hash_code(binary),
-        &shorten(blake3::hash(&directory)),
-        &directory,
+        &hash_code(program.image.file),
+        &shorten(blake3::hash(&contents)),
+        &contents,
     ]
     .concat()
 }
@@ -101,15 +131,19 @@ fn shorten(hash: blake3::Hash) -> Hash {
     std::array::from_fn(|index| hash.as_bytes()[index])
 }
 
-pub(super) struct CountsFile<'a> {
-    directory: &'a [[Word; 3]],
+pub(crate) struct CountsFile<'a> {
+    name: Arc<str>,
+    code_hash: Hash,
+    directory: &'a [[Word; 4]],
+    choices: &'a [u8],
+    pub(crate) recap: &'a [u8],
     shape: LaneShape,
     lanes: &'a [u8],
 }
 
 impl<'a> CountsFile<'a> {
-    /// Checks that the file, called `name`, is whole and was made by a run of `binary`.
-    pub(super) fn parse(bytes: &'a [u8], name: &str, binary: &Elf<'_>) -> Result<Self> {
+    /// Checks that the file, called `name`, is whole.
+    pub(crate) fn parse(bytes: &'a [u8], name: &str) -> Result<Self> {
         let cut_short = || Error::Malformed(format!("{name} is cut short"));
         let mut rest = bytes.get(MAGIC.len()..).unwrap_or_default();
         let numbers: [Word; 4] = take(&mut rest, 1).ok_or_else(cut_short)?[0];
@@ -121,23 +155,28 @@ impl<'a> CountsFile<'a> {
             )));
         }
         let hashes: &[Hash] = take(&mut rest, 2).ok_or_else(cut_short)?;
-        if hashes[0] != hash_code(binary) {
-            return Err(Error::Mismatch(format!(
-                "{name} holds the counts of another binary, or of another build of this one; \
-                 name the very file that was given to `restitch instrument`"
-            )));
-        }
-        let directory: &[[Word; 3]] = take(&mut rest, functions as usize).ok_or_else(cut_short)?;
-        let starts = directory.iter().map(|entry| entry[1].get(LE));
-        if hashes[1] != shorten(blake3::hash(pod::bytes_of_slice(directory)))
-            || !starts.chain([counters]).is_sorted()
+        let contents = rest;
+        let directory: &[[Word; 4]] = take(&mut rest, functions as usize).ok_or_else(cut_short)?;
+        let choices = take_sized(&mut rest).ok_or_else(cut_short)?;
+        let recap = take_sized(&mut rest).ok_or_else(cut_short)?;
+        let ascends_to = |field: usize, end| {
+            let starts = directory.iter().map(|entry| entry[field].get(LE));
+            starts.chain([end]).is_sorted()
+        };
+        if hashes[1] != shorten(blake3::hash(&contents[..contents.len() - rest.len()]))
+            || !ascends_to(1, counters)
+            || !ascends_to(3, choices.len() as u32)
             || call_slots == 0
         {
             return Err(Error::Malformed(format!("{name} has a damaged preamble")));
         }
         let first_lane = (bytes.len() - rest.len()).next_multiple_of(PAGE as usize);
         let file = Self {
+            name: name.into(),
+            code_hash: hashes[0],
             directory,
+            choices,
+            recap,
             shape: LaneShape {
                 counters,
                 call_slots,
@@ -157,6 +196,18 @@ impl<'a> CountsFile<'a> {
         }
     }
 
+    /// Checks that it was made by a run of `binary`.
+    pub(super) fn check_origin(&self, binary: &Elf<'_>) -> Result<()> {
+        if self.code_hash != hash_code(binary) {
+            return Err(Error::Mismatch(format!(
+                "{} holds the counts of another binary, or of another build of this one; name the \
+                 very file that was given to `restitch instrument`",
+                self.name
+            )));
+        }
+        Ok(())
+    }
+
     fn lanes(&self) -> impl Iterator<Item = &'a [u8]> {
         self.lanes.chunks_exact(self.shape.size() as usize)
     }
@@ -165,9 +216,10 @@ impl<'a> CountsFile<'a> {
         self.directory.len()
     }
 
-    /// A function's entry in the directory, and its counters summed over the lanes, if it ran.
-    pub(super) fn function(&self, index: usize) -> Option<(Entry, Vec<u64>)> {
-        let [offset, first_counter, checksum] = self.directory[index].map(|word| word.get(LE));
+    /// A function's entry, and its counters summed over the lanes, if it ran.
+    pub(super) fn function(&self, index: usize) -> Option<(u32, Counters)> {
+        let [offset, first_counter, checksum, first_choice] =
+            self.directory[index].map(|word| word.get(LE));
         let next = self.directory.get(index + 1);
         let end = next.map_or(self.shape.counters, |next| next[1].get(LE));
         let mut sums = Vec::new();
@@ -180,12 +232,17 @@ impl<'a> CountsFile<'a> {
                 }
             }
         }
-        let entry = Entry {
-            offset,
-            first_counter,
+        if sums.is_empty() {
+            return None;
+        }
+        let choice_end = next.map_or(self.choices.len(), |next| next[3].get(LE) as usize);
+        let counters = Counters {
+            values: sums,
+            choice: self.choices[first_choice as usize..choice_end].into(),
             checksum,
+            file: self.name.clone(),
         };
-        (!sums.is_empty()).then_some((entry, sums))
+        Some((offset, counters))
     }
 
     /// The site, target and count of indirect calls. Site 0 stands for those that found no slot.
@@ -199,6 +256,11 @@ impl<'a> CountsFile<'a> {
             .filter(|&[_, count]| count > 0)
             .map(|[key, count]| (key as u32, (key >> 32) as u32, count))
     }
+}
+
+fn take_sized<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let size: Word = take(bytes, 1)?[0];
+    take(bytes, size.get(LE) as usize)
 }
 
 fn take<'a, T: Pod>(bytes: &mut &'a [u8], count: usize) -> Option<&'a [T]> {

@@ -1,7 +1,7 @@
 //! Exact counts: which counters a function gets, the file that they are kept in, and reading it.
 //!
-//! The file holds bare counters. What each one counts follows from the function's graph, so the
-//! reader works it out again, in the same way as the instrumenter did.
+//! The file holds bare counters, and says which arcs of a function's network they are on. The
+//! network follows from the function's graph, so the reader builds it again.
 
 mod dispatch;
 mod estimate;
@@ -11,6 +11,7 @@ mod read;
 mod spanning;
 
 pub(crate) use dispatch::SharedJump;
+pub(super) use network::Solved;
 pub(crate) use network::{Network, Passage};
 pub(crate) use read::read;
 pub(super) use read::{counted_on_other_blocks, solve};

@@ -1,31 +1,23 @@
 //! From a counts file to the counts of every block and edge of the functions that ran.
 
-use std::borrow::Cow;
-use std::sync::Arc;
-
 use rayon::prelude::*;
 
-use super::Network;
 use super::file::{self, CountsFile};
+use super::{Network, Solved};
 use crate::error::{Error, Result};
 use crate::measure::model::{Counters, add_counts};
-use crate::measure::{Count, Evidence, FunctionCounts, Measurements};
+use crate::measure::{Evidence, FunctionCounts, Measurements};
 use crate::recover::{Graph, Program};
 
 /// Leaves the counters for [`solve`]. `name` is the file's name for messages.
 pub(crate) fn read(program: &Program<'_>, bytes: &[u8], name: &str) -> Result<Measurements> {
-    let counts = CountsFile::parse(bytes, name, program.image.file)?;
-    let shared_name: Arc<str> = name.into();
+    let counts = CountsFile::parse(bytes, name)?;
+    counts.check_origin(program.image.file)?;
     let functions: Option<Vec<_>> = (0..counts.functions())
         .into_par_iter()
         .filter_map(|index| counts.function(index))
-        .map(|(entry, values)| {
-            let address = file::origin(program.image.file) + entry.offset.into();
-            let counters = Counters {
-                values,
-                checksum: entry.checksum,
-                file: shared_name.clone(),
-            };
+        .map(|(entry, counters)| {
+            let address = file::origin(program.image.file) + entry.into();
             let counts = FunctionCounts {
                 unsolved: vec![counters],
                 ..FunctionCounts::default()
@@ -51,39 +43,32 @@ pub(in crate::measure) fn counted_on_other_blocks(name: &str) -> Error {
     ))
 }
 
-/// The counts with nothing unsolved. Fails if the function is not as it was when it got its counters.
-pub(in crate::measure) fn solve<'a>(
+/// What a function's counters add up to. Fails if it is not as it was when it got them.
+pub(in crate::measure) fn solve(
     program: &Program<'_>,
     graph: &Graph<'_>,
-    counts: &'a FunctionCounts,
-) -> Result<Cow<'a, FunctionCounts>> {
-    let [first, others @ ..] = &counts.unsolved[..] else {
-        return Ok(Cow::Borrowed(counts));
-    };
-    let network = Network::new(&program.image, graph);
+    first: &Counters,
+    others: &[Counters],
+) -> Result<Solved> {
+    let network = Network::with_choice(&program.image, graph, &first.choice);
     let expected = (network.checksum(), network.counters);
     let solve =
         |counters: &Counters| match (counters.checksum, counters.values.len() as u64) == expected {
-            true => Ok(network.solve(&counters.values)),
+            true => Ok(network.solve(&graph.blocks, &counters.values)),
             false => Err(counted_on_other_blocks(&counters.file)),
         };
     let mut sum = solve(first)?;
     for counters in others {
-        sum.add(solve(counters)?);
+        let other = solve(counters)?;
+        sum.flow.add(&other.flow);
+        add_counts(&mut sum.paths, other.paths);
     }
     add_calls_through_got(program, graph, &mut sum);
-    sum.add(FunctionCounts {
-        blocks: counts.blocks.clone(),
-        edges: counts.edges.clone(),
-        paths: counts.paths.clone(),
-        calls: counts.calls.clone(),
-        unsolved: Vec::new(),
-    });
-    Ok(Cow::Owned(sum))
+    Ok(sum)
 }
 
 /// These need no probe, as the file shows where they go.
-fn add_calls_through_got(program: &Program<'_>, graph: &Graph<'_>, counts: &mut FunctionCounts) {
+fn add_calls_through_got(program: &Program<'_>, graph: &Graph<'_>, counts: &mut Solved) {
     for reference in &graph.references {
         let site = reference.instruction;
         if program.image.is_in_got(reference.target)
@@ -92,7 +77,7 @@ fn add_calls_through_got(program: &Program<'_>, graph: &Graph<'_>, counts: &mut 
             && let Some(target) = program.image.word_at(reference.target)
             && let Some(callee) = program.function_with_entry(target)
             && let Some(block) = graph.block_at(site)
-            && let Count::Counted(count @ 1..) = counts.blocks[block]
+            && let count @ 1.. = counts.flow.blocks[block]
         {
             counts.calls.insert((site, callee), count);
         }

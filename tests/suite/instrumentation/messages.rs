@@ -41,11 +41,11 @@ fn wrong_counts(dir: &Path) {
         (&sample, changed(|bytes| bytes.truncate(40)), "cut short"),
         (
             &sample,
-            changed(|bytes| bytes.truncate(112)),
+            changed(|bytes| bytes.truncate(1000)),
             "holds no run",
         ),
         (&sample, changed(|bytes| bytes.truncate(5000)), "cut short"),
-        (&sample, changed(|bytes| bytes[16] = 2), "version 2"),
+        (&sample, changed(|bytes| bytes[16] = 9), "version 9"),
         (&sample, changed(|bytes| bytes[70] ^= 1), "damaged preamble"),
     ] {
         let counts = dir.join("counts");

@@ -12,9 +12,10 @@ use std::collections::BTreeMap;
 use super::dispatch::{self, Dispatch};
 use super::estimate::{Estimate, Predecessors};
 use super::spanning::{self, Arc, OUTSIDE};
+use crate::ids::Addr;
+use crate::measure::infer::Flow;
 use crate::measure::model::add_counts;
-use crate::measure::{Count, FunctionCounts, saturating_sum};
-use crate::recover::{Block, BlockIndex, Continuation, Graph, Image, Target};
+use crate::recover::{Block, BlockIndex, Continuation, FunctionIndex, Graph, Image, Target};
 use crate::x86::flags::{FlagUse, Flags};
 use crate::x86::may_call_system;
 
@@ -31,7 +32,7 @@ pub(crate) struct Network {
     /// One for each block, in order, and then the further copies of joins.
     pub(crate) nodes: Vec<Node>,
     pub(crate) dispatch: Dispatch,
-    /// For each block, the flags that are live at its start.
+    /// For each block, the flags that are live at its start. Only choosing counters needs them.
     pub(crate) live: Vec<Flags>,
     /// Node by node: each one's body, and then its ways out.
     pub(crate) passages: Vec<(Passage, Option<u32>)>,
@@ -61,106 +62,154 @@ pub(crate) enum Passage {
     Guard(usize, usize),
 }
 
-/// What a block's instructions show, and the graph does not.
-#[derive(Clone, Copy, Default)]
-struct Traits {
-    calls: bool,
-    flags: FlagUse,
+/// What a function's counters show.
+pub(in crate::measure) struct Solved {
+    pub(in crate::measure) flow: Flow,
+    pub(in crate::measure) paths: BTreeMap<[BlockIndex; 3], u64>,
+    pub(in crate::measure) calls: BTreeMap<(Addr, FunctionIndex), u64>,
 }
 
 impl Network {
+    /// With counters where they should cost least.
     pub(crate) fn new(image: &Image<'_>, graph: &Graph<'_>) -> Self {
-        let traits = |index: BlockIndex| {
-            let code = image.bytes(graph.blocks[index].span);
-            Traits {
-                calls: graph.blocks[index].has_calls || may_call_system(code),
-                flags: FlagUse::of(code),
-            }
-        };
-        let traits: Vec<Traits> = graph.block_indices().map(traits).collect();
-        let dispatch = Dispatch::new(&graph.blocks, &graph.tables, |at| graph.block_at(at));
-        Self::over(&graph.blocks, &traits, dispatch)
+        let predecessors = Predecessors::new(&graph.blocks);
+        let mut network = Self::of_graph(image, graph, &predecessors);
+        let flags = |block: &Block| FlagUse::of(image.bytes(block.span));
+        let flags: Vec<FlagUse> = graph.blocks.iter().map(flags).collect();
+        network.choose_counters(&graph.blocks, &flags, &predecessors);
+        network
     }
 
-    fn over(blocks: &[Block], traits: &[Traits], dispatch: Dispatch) -> Self {
-        let predecessors = Predecessors::new(blocks);
-        let is_open = open_starts(blocks, &predecessors);
+    /// With counters where the [`choice`](Self::choice) of an earlier one has them.
+    pub(super) fn with_choice(image: &Image<'_>, graph: &Graph<'_>, choice: &[u8]) -> Self {
+        let mut network = Self::of_graph(image, graph, &Predecessors::new(&graph.blocks));
+        network.follow_choice(choice);
+        network
+    }
+
+    fn follow_choice(&mut self, choice: &[u8]) {
+        let is_set = |bit: usize| {
+            choice
+                .get(bit / 8)
+                .is_some_and(|it| it >> (bit % 8) & 1 != 0)
+        };
+        self.add_counters((0..).map(is_set));
+    }
+
+    /// A bit for each passage: whether it has a counter.
+    pub(crate) fn choice(&self) -> impl Iterator<Item = u8> {
+        let add_bit =
+            |byte, (_, counter): &(_, Option<u32>)| byte << 1 | u8::from(counter.is_some());
+        (self.passages.chunks(8)).map(move |eight| eight.iter().rfold(0, add_bit))
+    }
+
+    fn of_graph(image: &Image<'_>, graph: &Graph<'_>, predecessors: &Predecessors) -> Self {
+        let calls = |index: BlockIndex| {
+            let block = &graph.blocks[index];
+            block.has_calls || may_call_system(image.bytes(block.span))
+        };
+        let dispatch = Dispatch::new(&graph.blocks, &graph.tables, |at| graph.block_at(at));
+        Self::over(&graph.blocks, predecessors, calls, dispatch)
+    }
+
+    /// Only shared jumps have their counters yet.
+    fn over(
+        blocks: &[Block],
+        predecessors: &Predecessors,
+        calls: impl Fn(BlockIndex) -> bool,
+        dispatch: Dispatch,
+    ) -> Self {
+        let is_open = open_starts(blocks, predecessors);
         let mut network = Self {
             nodes: Vec::with_capacity(blocks.len() * 2),
             counters: dispatch.counters,
             dispatch,
-            live: live_flags(blocks, traits, &predecessors),
+            live: Vec::new(),
             passages: Vec::with_capacity(blocks.len() * 4),
             arcs: Vec::with_capacity(blocks.len() * 4),
         };
-        let first_copies = network.add_nodes(blocks, &predecessors, &is_open);
-        let estimate = Estimate::new(blocks, &predecessors);
-        let mut costs = Vec::with_capacity(blocks.len() * 4);
+        let first_copies = network.add_nodes(blocks, predecessors, &is_open);
+        let start = |node: usize| match is_open.get(node) {
+            Some(true) => OUTSIDE,
+            _ => 2 * node + 1,
+        };
         for node in 0..network.nodes.len() {
-            let Node { block, after } = network.nodes[node];
-            let runs = after.map_or(estimate.block(block), |from| estimate.edge(from, block));
-            let start = |node: usize| match is_open.get(node) {
-                Some(true) => OUTSIDE,
-                _ => 2 * node + 1,
-            };
+            let block = network.nodes[node].block;
             let source = &blocks[block.index()];
-            let end = match traits[block.index()].calls || has_open_end(source) {
+            let end = match has_open_end(source) || calls(block) {
                 true => OUTSIDE,
                 false => 2 * node + 2,
             };
-            let mut add = |network: &mut Self, passage, counter, (from, to), cost: f32| {
-                let (from, to) = (from as u32, to as u32);
-                network.passages.push((passage, counter));
-                network.arcs.push(Arc { from, to });
-                costs.push(cost);
-            };
-            // With two copies of a block in the tree, one stray frame could be counted in both.
-            let cost = match node < blocks.len() {
-                true => runs * network.flags_cost(block),
-                false => 0.0,
-            };
-            add(
-                &mut network,
-                Passage::Body(node),
-                None,
-                (start(node), end),
-                cost,
-            );
+            network.add(Passage::Body(node), None, (start(node), end));
             for &next in &source.successors {
-                let cost = runs * estimate.share(block, next) * network.flags_cost(next);
                 let to = network.node_after(block, next, first_copies[next]);
                 let ends = (end, start(to));
                 if dispatch::goes_directly(source, next) {
-                    let cost = cost * edge_cost(source, next);
-                    add(&mut network, Passage::Direct(node, to), None, ends, cost);
+                    network.add(Passage::Direct(node, to), None, ends);
                 }
-                if !source.has_indirect_jump {
-                    continue;
+                if source.has_indirect_jump {
+                    match network.dispatch.counter(block, next) {
+                        None => network.add(Passage::Door(node, to), None, ends),
+                        counter => network.add(Passage::Shared(node, to), counter, ends),
+                    }
                 }
-                let (passage, counter, cost) = match network.dispatch.counter(block, next) {
-                    Some(counter) => (Passage::Shared(node, to), Some(counter), 0.0),
-                    None => (Passage::Door(node, to), None, cost * COST_WITH_JUMP),
-                };
-                add(&mut network, passage, counter, ends, cost);
             }
             if let Some(next) = guarded(source).map(BlockIndex::index) {
-                add(
-                    &mut network,
-                    Passage::Guard(node, next),
-                    None,
-                    (end, start(next)),
-                    0.0,
-                );
-            }
-        }
-        let is_counted = spanning::choose_counted(network.vertices(), &network.arcs, &costs);
-        for ((_, counter), is_counted) in network.passages.iter_mut().zip(is_counted) {
-            if is_counted && counter.is_none() {
-                *counter = Some(network.counters as u32);
-                network.counters += 1;
+                network.add(Passage::Guard(node, next), None, (end, start(next)));
             }
         }
         network
+    }
+
+    #[inline]
+    fn add(&mut self, passage: Passage, counter: Option<u32>, (from, to): (usize, usize)) {
+        let (from, to) = (from as u32, to as u32);
+        self.passages.push((passage, counter));
+        self.arcs.push(Arc { from, to });
+    }
+
+    fn choose_counters(
+        &mut self,
+        blocks: &[Block],
+        flags: &[FlagUse],
+        predecessors: &Predecessors,
+    ) {
+        self.live = live_flags(blocks, flags, predecessors);
+        let estimate = Estimate::new(blocks, predecessors);
+        let runs = |node: usize| {
+            let Node { block, after } = self.nodes[node];
+            after.map_or(estimate.block(block), |from| estimate.edge(from, block))
+        };
+        let ends = |from: usize, to: usize| (self.nodes[from].block, self.nodes[to].block);
+        let way = |from, to| {
+            let (block, next) = ends(from, to);
+            runs(from) * estimate.share(block, next) * self.flags_cost(next)
+        };
+        let cost = |&(passage, _): &(Passage, _)| match passage {
+            // With two copies of a block in the tree, one stray frame could be counted in both.
+            Passage::Body(node) if node >= blocks.len() => 0.0,
+            Passage::Body(node) => runs(node) * self.flags_cost(self.nodes[node].block),
+            Passage::Direct(from, to) => {
+                let (block, next) = ends(from, to);
+                way(from, to) * edge_cost(&blocks[block.index()], next)
+            }
+            Passage::Door(from, to) => way(from, to) * COST_WITH_JUMP,
+            Passage::Shared(..) | Passage::Guard(..) => 0.0,
+        };
+        let costs: Vec<f32> = self.passages.iter().map(cost).collect();
+        self.add_counters(spanning::choose_counted(
+            self.vertices(),
+            &self.arcs,
+            &costs,
+        ));
+    }
+
+    fn add_counters(&mut self, is_counted: impl IntoIterator<Item = bool>) {
+        for ((_, counter), is_counted) in self.passages.iter_mut().zip(is_counted) {
+            let is_new = is_counted & counter.is_none();
+            *counter = counter.or(is_new.then_some(self.counters as u32));
+            self.counters += u64::from(is_new);
+        }
     }
 
     /// Returns, for each block, where its further copies would start.
@@ -230,40 +279,39 @@ impl Network {
     }
 
     /// Derives the count of every block, edge and recorded path from the function's counters.
-    pub(super) fn solve(&self, counters: &[u64]) -> FunctionCounts {
+    pub(super) fn solve(&self, blocks: &[Block], counters: &[u64]) -> Solved {
         let counted = |(_, counter): &(Passage, Option<u32>)| Some(counters[(*counter)? as usize]);
         let counted: Vec<Option<u64>> = self.passages.iter().map(counted).collect();
         let flows = spanning::solve(self.vertices(), &self.arcs, &counted);
-        let mut blocks = vec![Count::Missing; self.live.len()];
-        let (mut edges, mut paths) = (Vec::with_capacity(self.passages.len()), BTreeMap::new());
-        for (&(passage, _), flow) in self.passages.iter().zip(flows) {
-            match passage {
-                Passage::Body(node) => {
-                    let total = &mut blocks[self.nodes[node].block];
-                    *total = total.plus(Count::Counted(flow));
-                }
+        let mut edges = 0;
+        let first_edge = |block: &Block| {
+            edges += block.successors.len();
+            edges - block.successors.len()
+        };
+        let first_edges: Vec<usize> = blocks.iter().map(first_edge).collect();
+        let mut flow = Flow {
+            blocks: vec![0; blocks.len()],
+            edges: vec![0; edges],
+        };
+        let mut paths = BTreeMap::new();
+        for (&(passage, _), count) in self.passages.iter().zip(flows).filter(|it| it.1 > 0) {
+            let total = match passage {
+                Passage::Body(node) => &mut flow.blocks[self.nodes[node].block],
                 Passage::Direct(from, to) | Passage::Door(from, to) | Passage::Shared(from, to) => {
                     let (Node { block, after }, next) = (self.nodes[from], self.nodes[to].block);
-                    edges.push(((block, next), flow));
-                    let path = after.map(|after| ([after, block, next], flow));
-                    add_counts(&mut paths, path.filter(|_| flow > 0));
+                    add_counts(&mut paths, after.map(|after| ([after, block, next], count)));
+                    let successors = &blocks[block.index()].successors;
+                    &mut flow.edges
+                        [first_edges[block] + successors.partition_point(|&it| it < next)]
                 }
-                Passage::Guard(..) => {}
-            }
+                Passage::Guard(..) => continue,
+            };
+            *total = total.saturating_add(count);
         }
-        // Only the further copies of joins are out of order.
-        edges.sort_by_key(|&(edge, _)| edge);
-        let total = |same: &[(_, u64)]| {
-            (
-                same[0].0,
-                Count::Counted(saturating_sum(same.iter().map(|it| it.1))),
-            )
-        };
-        FunctionCounts {
-            blocks,
-            edges: edges.chunk_by(|a, b| a.0 == b.0).map(total).collect(),
+        Solved {
+            flow,
             paths,
-            ..FunctionCounts::default()
+            calls: BTreeMap::new(),
         }
     }
 }
@@ -324,7 +372,7 @@ fn edge_cost(from: &Block, to: BlockIndex) -> f32 {
     }
 }
 
-fn live_flags(blocks: &[Block], traits: &[Traits], predecessors: &Predecessors) -> Vec<Flags> {
+fn live_flags(blocks: &[Block], flags: &[FlagUse], predecessors: &Predecessors) -> Vec<Flags> {
     let mut live = vec![Flags::NONE; blocks.len()];
     let mut pending: Vec<BlockIndex> = (0..blocks.len()).map(BlockIndex::new).collect();
     while let Some(index) = pending.pop() {
@@ -334,7 +382,7 @@ fn live_flags(blocks: &[Block], traits: &[Traits], predecessors: &Predecessors) 
             false => (block.successors.iter().copied().chain(guarded(block)))
                 .fold(Flags::NONE, |all, next| all.with(live[next])),
         };
-        let before = traits[index.index()].flags.live_before(after);
+        let before = flags[index.index()].live_before(after);
         if std::mem::replace(&mut live[index], before) != before {
             pending.extend(predecessors.of(index));
             pending.extend(index.index().checked_sub(1).map(BlockIndex::new));

@@ -3,12 +3,12 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::ids::{Addr, Span};
+use crate::ids::Span;
 use crate::recover::Branch;
 
 struct Function {
     blocks: Vec<Block>,
-    traits: Vec<Traits>,
+    calls: Vec<bool>,
     network: Network,
 }
 
@@ -47,15 +47,19 @@ fn random_function(random: &mut Rng) -> Function {
         }
     };
     let blocks: Vec<Block> = (0..size).map(&mut block).collect();
-    let traits = |_| Traits {
-        calls: random.u8(..4) == 0,
-        flags: FlagUse::default(),
+    let calls: Vec<bool> = (0..size).map(|_| random.u8(..4) == 0).collect();
+    let predecessors = Predecessors::new(&blocks);
+    let uncounted = || {
+        let dispatch = Dispatch::new(&blocks, &[], |_| None);
+        Network::over(&blocks, &predecessors, |block| calls[block], dispatch)
     };
-    let traits: Vec<Traits> = (0..size).map(traits).collect();
-    let network = Network::over(&blocks, &traits, Dispatch::new(&blocks, &[], |_| None));
+    let (mut chosen, mut network) = (uncounted(), uncounted());
+    chosen.choose_counters(&blocks, &vec![FlagUse::default(); size], &predecessors);
+    network.follow_choice(&Vec::from_iter(chosen.choice()));
+    assert_eq!(network.checksum(), chosen.checksum());
     Function {
         blocks,
-        traits,
+        calls,
         network,
     }
 }
@@ -96,7 +100,7 @@ impl Function {
             pass(own.next().unwrap().1);
             *run.blocks.entry(block.index()).or_default() += 1;
             let ways: Vec<_> = own.collect();
-            let returns = match self.traits[block].calls {
+            let returns = match self.calls[block] {
                 true => [0, 1, 1, 1, 1, 2][random.usize(..6)],
                 false => 1,
             };
@@ -143,18 +147,19 @@ fn solved_counts_are_exact_but_for_one_for_each_frame_that_is_cut_short() {
         for _ in 0..random.usize(1..6) {
             function.call(&mut random, &mut run);
         }
-        let solved = function.network.solve(&run.counters);
-        let check = |solved: Count, truth: Option<&u64>, what: &dyn std::fmt::Debug| {
-            let (solved, truth) = (solved.known().unwrap(), truth.copied().unwrap_or(0));
+        let solved = function.network.solve(&function.blocks, &run.counters);
+        let check = |solved: u64, truth: Option<&u64>, what: &dyn std::fmt::Debug| {
+            let truth = truth.copied().unwrap_or(0);
             assert!(
                 solved.abs_diff(truth) <= run.cut_short,
                 "seed {seed}: {what:?} is {solved}, not {truth}"
             );
         };
+        let mut edges = solved.flow.edges.iter();
         for (index, block) in function.blocks.iter().enumerate() {
-            check(solved.blocks[index], run.blocks.get(&index), &index);
+            check(solved.flow.blocks[index], run.blocks.get(&index), &index);
             for edge in (block.successors.iter()).map(|&to| (BlockIndex::new(index), to)) {
-                check(solved.edges[&edge], run.edges.get(&edge), &edge);
+                check(*edges.next().unwrap(), run.edges.get(&edge), &edge);
             }
         }
         let is_recorded = |path: &&[BlockIndex; 3]| function.network.nodes[path[1]].after.is_some();
@@ -165,7 +170,7 @@ fn solved_counts_are_exact_but_for_one_for_each_frame_that_is_cut_short() {
             .chain(solved.paths.keys())
         {
             let count = solved.paths.get(path).copied().unwrap_or(0);
-            check(Count::Counted(count), run.paths.get(path), path);
+            check(count, run.paths.get(path), path);
             paths += 1;
         }
         *(if run.cut_short == 0 {

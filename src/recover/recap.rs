@@ -1,0 +1,94 @@
+//! What a survey showed that graphs depend on, as bytes for a counts file to carry.
+//!
+//! Decoding all of a program takes longer than recovering the functions that ran. A recap is four
+//! things in ULEB128: a hash of the ranges that were surveyed; the functions of several ranges; the
+//! dead ends; and the starts of data. A list has its length in front, and addresses ascend by steps.
+
+use gimli::Reader as _;
+use smallvec::SmallVec;
+
+use super::fragments::Group;
+use super::{CodeRange, Program, RangeIndex};
+use crate::elf::{Reader, reader, write_uleb};
+use crate::ids::Addr;
+use crate::x86::digest::mix;
+
+pub(super) struct Recap {
+    /// Each range is in one.
+    pub(super) groups: Vec<Group>,
+    pub(super) dead_ends: Vec<Addr>,
+    pub(super) data_starts: Vec<Addr>,
+}
+
+pub(super) fn write(program: &Program<'_>) -> Vec<u8> {
+    let mut out = Vec::new();
+    write_uleb(&mut out, hash(&program.ranges));
+    let split = (program.functions.iter()).filter(|function| function.ranges.len() > 1);
+    write_uleb(&mut out, split.clone().count() as u64);
+    for function in split {
+        write_uleb(&mut out, function.ranges.len() as u64);
+        for range in &function.ranges {
+            write_uleb(&mut out, range.index() as u64);
+        }
+    }
+    let mut dead_ends = Vec::from_iter(program.dead_ends.iter().copied());
+    dead_ends.sort_unstable();
+    for addresses in [&dead_ends, &program.survey.data_starts] {
+        write_uleb(&mut out, addresses.len() as u64);
+        let mut previous = Addr(0);
+        for &address in addresses {
+            write_uleb(
+                &mut out,
+                address - std::mem::replace(&mut previous, address),
+            );
+        }
+    }
+    out
+}
+
+/// `None` unless the bytes are a recap of these very ranges. Stripping a file changes those.
+pub(super) fn read(bytes: &[u8], ranges: &[CodeRange<'_>]) -> Option<Recap> {
+    let input = &mut reader(bytes);
+    (input.read_uleb128().ok()? == hash(ranges)).then_some(())?;
+    let mut is_taken = vec![false; ranges.len()];
+    let mut members = |input: &mut Reader<'_>| {
+        let members = read_list(input, |input| {
+            let index = input.read_uleb128().ok()? as usize;
+            (!std::mem::replace(is_taken.get_mut(index)?, true)).then(|| RangeIndex::new(index))
+        })?;
+        (!members.is_empty()).then(|| SmallVec::from_vec(members))
+    };
+    let split = read_list(input, &mut members)?;
+    let whole = (0..ranges.len()).filter(|&index| !is_taken[index]);
+    let whole = whole.map(|index| smallvec::smallvec![RangeIndex::new(index)]);
+    let group = |ranges| Group {
+        ranges,
+        has_several_entries: false,
+    };
+    Some(Recap {
+        groups: whole.chain(split).map(group).collect(),
+        dead_ends: read_addresses(input)?,
+        data_starts: read_addresses(input)?,
+    })
+}
+
+fn read_addresses(input: &mut Reader<'_>) -> Option<Vec<Addr>> {
+    let mut address = 0u64;
+    read_list(input, |input| {
+        address = address.checked_add(input.read_uleb128().ok()?)?;
+        Some(Addr(address))
+    })
+}
+
+fn read_list<T>(
+    input: &mut Reader<'_>,
+    mut item: impl FnMut(&mut Reader<'_>) -> Option<T>,
+) -> Option<Vec<T>> {
+    let length = input.read_uleb128().ok()?;
+    (0..length).map(|_| item(input)).collect()
+}
+
+fn hash(ranges: &[CodeRange<'_>]) -> u64 {
+    let fields = |it: &CodeRange<'_>| [it.span.start.0, it.span.end.0, it.names.len() as u64];
+    ranges.iter().flat_map(fields).fold(0, mix)
+}
