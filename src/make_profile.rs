@@ -20,29 +20,38 @@ pub fn make_profile(
     data: &[impl AsRef<Path>],
     options: &ProfileOptions,
 ) -> Result<(Profile, LayoutSummary), Error> {
-    make_profile_timed(input, data, options, &mut Timings::default())
+    let mapped = MappedFile::open(input)?;
+    let file = Elf::open(&mapped)?;
+    let program = load_for(&file, data)?;
+    profile_files(&program, input, data, options, &mut Timings::default())
 }
 
-pub(crate) fn make_profile_timed(
+/// Loads as much of a program as laying it out for `data` needs.
+pub(crate) fn load_for<'data>(
+    file: &'data Elf<'data>,
+    data: &[impl AsRef<Path>],
+) -> Result<Program<'data>> {
+    Program::recall(file, measure::recap(data).as_deref())
+}
+
+/// The job, for a program that is already loaded from `input`.
+pub(crate) fn profile_files(
+    program: &Program<'_>,
     input: &Path,
     data: &[impl AsRef<Path>],
     options: &ProfileOptions,
     timings: &mut Timings,
 ) -> Result<(Profile, LayoutSummary)> {
-    let mapped = MappedFile::open(input)?;
-    let file = Elf::open(&mapped)?;
-    let load = || Program::recall(&file, measure::recap(data).as_deref());
-    let program = timings.phase("load", load)?;
-    let read = |path: &Path| measure::read(&program, input, path);
+    let read = |path: &Path| measure::read(program, input, path);
     let sources = timings.phase("read the measurements", || {
         data.iter()
             .map(|path| read(path.as_ref()))
             .collect::<Result<_>>()
     })?;
-    profile_program(&program, sources, options, timings)
+    profile_program(program, sources, options, timings)
 }
 
-/// The same, for a program that is already loaded and measurements that are already read.
+/// The same, for measurements that are already read.
 pub(crate) fn profile_program(
     program: &Program<'_>,
     sources: Vec<Measurements>,

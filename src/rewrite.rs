@@ -6,7 +6,7 @@ use crate::debug::{self, Coverage, DebugInfo};
 use crate::elf::{Elf, MappedFile};
 use crate::emit::{self, Code, FunctionCode};
 use crate::error::{Error, Result};
-use crate::output::{self, Contents, NewRecord, Output, SectionStyle, Staged};
+use crate::output::{self, Contents, NewRecord, Output, SectionStyle, Staged, Staging};
 use crate::plan::{FunctionPlan, Plan};
 use crate::profile::Profile;
 use crate::recover::Program;
@@ -95,23 +95,6 @@ pub(crate) fn rewrite_program<'data>(
     };
     let code = timings.phase("arrange", || Code::place(&plan, sized, text_start));
     let redirects = timings.phase("redirect", || Redirects::choose(program, &plan, &code))?;
-    let emit_and_unwind = |timings: &mut Timings| -> Result<_> {
-        let text = timings.phase("emit", || {
-            emit::fill_text(&program.image, &plan, &code, &redirects.operands)
-        })?;
-        let tables = emit::fill_tables(&plan, &code)?;
-        let unwinding = timings.phase("unwind", || {
-            Unwinding::build(
-                program,
-                &plan,
-                &code,
-                frames,
-                &redirects.hops,
-                code.tables_start + code.tables_size,
-            )
-        })?;
-        Ok((text, tables, unwinding))
-    };
     let update_debug = || match options.debug_info {
         DebugInfo::Update => {
             let paths = debug::Paths {
@@ -127,10 +110,16 @@ pub(crate) fn rewrite_program<'data>(
                 &coverage,
             )
         }
-        DebugInfo::Strip => Ok(debug::Changes::strip(file)),
+        DebugInfo::Strip => Ok(debug::Changes::default()),
     };
-    let (debug, emitted) = timings.beside("debug information", update_debug, emit_and_unwind);
-    let ((text, tables, unwinding), debug) = (emitted?, debug?);
+    let fill = || -> Result<_> {
+        let text = emit::fill_text(&program.image, &plan, &code, &redirects.operands)?;
+        Ok((text, emit::fill_tables(&plan, &code)?))
+    };
+    let tables_end = code.tables_start + code.tables_size;
+    let unwind = || Unwinding::build(program, &plan, &code, frames, &redirects.hops, tables_end);
+    let (unwinding, filled) = timings.beside("unwind", unwind, |it| it.phase("emit", fill));
+    let ((text, tables), unwinding) = (filled?, unwinding?);
     let companion = file
         .companion
         .as_deref()
@@ -149,16 +138,27 @@ pub(crate) fn rewrite_program<'data>(
         tables: &tables,
         records: &records,
         style: options.sections,
-        non_loaded: if companion.is_some() {
-            &link
-        } else {
-            &debug.sections
-        },
-        dropped: &debug.dropped,
+        dropped: &debug::dropped(file, options.debug_info),
         additions: None,
         suits_huge_pages: profile.alignments.huge_pages,
     };
-    let mut assembled = timings.phase("assemble", || output::assemble(&contents))?;
+    let staging = Staging::begin(output, Some(mapped.permissions.clone()))?;
+    // Only one thread can write to a file, so the others make its remaining sections meanwhile.
+    let write_loaded = |timings: &mut Timings| -> Result<_> {
+        let loaded = timings.phase("assemble", || output::assemble_loaded(&contents))?;
+        let write = || staging.write(|out| loaded.output.write_to(out));
+        let generate = |it: &mut Timings| it.phase("symbols", || loaded.generate(&contents));
+        let (written, generated) = timings.beside("write", write, generate);
+        written.map(|()| (loaded, generated))
+    };
+    let (debug, loaded) = timings.beside("debug information", update_debug, write_loaded);
+    let (debug, (loaded, generated)) = (debug?, loaded?);
+    let written = loaded.output.end();
+    let non_loaded = match companion {
+        Some(_) => &link[..],
+        None => &debug.sections,
+    };
+    let mut assembled = loaded.finish(&contents, generated, non_loaded);
     let debug_file = companion
         .map(|it| assembled.detach_debug_file(it, &debug.sections))
         .transpose()?;
@@ -198,11 +198,10 @@ pub(crate) fn rewrite_program<'data>(
         summary.notes.push(note.into());
     }
     check_gates(&summary, options)?;
-    let staged = timings.phase("write", || {
-        Staged::write(output, Some(mapped.permissions.clone()), |out| {
-            assembled.write_to(out)
-        })
+    timings.phase("write the rest", || {
+        staging.write(|out| assembled.write_rest(written, out))
     })?;
+    let staged = staging.finish()?;
     if options.verify {
         let result = MappedFile::open(staged.path())?;
         let (input, result) = (Elf::open(mapped)?, Elf::open(&result)?);

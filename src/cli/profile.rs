@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use super::Console;
 use super::files::refuse_to_overwrite;
+use crate::elf::{Elf, MappedFile};
 use crate::error::Result;
 use crate::layout::ProfileOptions;
-use crate::make_profile::{make_profile_timed, save_profile};
+use crate::make_profile::{load_for, profile_files, save_profile};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -55,7 +56,13 @@ impl LayoutArgs {
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     refuse_to_overwrite(&args.output, args.data.iter().chain([&args.input]))?;
-    let (profile, summary) = make_profile_timed(
+    let mapped = MappedFile::open(&args.input)?;
+    let file = Elf::open(&mapped)?;
+    let program = console
+        .timings
+        .phase("load", || load_for(&file, &args.data))?;
+    let (profile, summary) = profile_files(
+        &program,
         &args.input,
         &args.data,
         &args.layout.options(),
@@ -64,8 +71,8 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     console
         .timings
         .phase("write", || save_profile(&profile, &args.output))?;
-    // The process ends with this job, so freeing it would only cost time.
-    std::mem::forget(profile);
+    // The process ends with this job, so freeing these would only cost time.
+    std::mem::forget((profile, program));
     console.warn(&summary.warnings);
     console.summary(&summary)
 }

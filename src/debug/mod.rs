@@ -86,8 +86,6 @@ pub enum DebugInfo {
 pub(crate) struct Changes {
     /// These replace the sections of the same name, in the file that holds them.
     pub(crate) sections: Vec<NonLoaded>,
-    /// The input's sections to leave out, by index.
-    pub(crate) dropped: Vec<usize>,
     pub(crate) split_files: Vec<SplitFile>,
     pub(crate) warnings: Vec<String>,
     pub(crate) notes: Vec<String>,
@@ -120,23 +118,21 @@ const STALE: [(&str, &str); 4] = [
     (".stabstr", "belongs to .stab"),
 ];
 
-impl Changes {
-    pub(crate) fn strip(file: &Elf<'_>) -> Self {
-        let is_stale = |section: &Section<'_>| {
-            STALE
+/// The input's sections to leave out, by index.
+pub(crate) fn dropped(file: &Elf<'_>, action: DebugInfo) -> Vec<usize> {
+    let strips = action == DebugInfo::Strip || file.companion.is_some();
+    let is_stale = |section: &Section<'_>| {
+        !section.is_loaded()
+            && STALE
                 .iter()
                 .any(|(name, _)| name.as_bytes() == section.name)
-        };
-        let dropped = file
-            .sections
-            .iter()
-            .filter(|it| it.is_debug_information() || is_stale(it) && !it.is_loaded());
-        Self {
-            dropped: dropped.map(|section| section.index).collect(),
-            ..Self::default()
-        }
-    }
+    };
+    let sections = file.sections.iter();
+    let dropped = sections.filter(|it| strips && it.is_debug_information() || is_stale(it));
+    dropped.map(|section| section.index).collect()
+}
 
+impl Changes {
     /// `unpatched` are the old entries that do not lead to the new code.
     pub(crate) fn update(
         paths: Paths<'_>,
@@ -148,16 +144,11 @@ impl Changes {
     ) -> Result<Self, Error> {
         let file = program.image.file;
         let mut changes = Self::default();
-        if file.companion.is_some() {
-            changes = Self::strip(file);
-        } else {
-            for (name, why) in STALE {
-                if let Some(section) = file.section(name).filter(|it| !it.is_loaded()) {
-                    changes.dropped.push(section.index);
-                    changes
-                        .warnings
-                        .push(format!("{name} is left out: it {why}"));
-                }
+        for (name, why) in STALE.iter().filter(|_| file.companion.is_none()) {
+            if file.section(name).is_some_and(|it| !it.is_loaded()) {
+                changes
+                    .warnings
+                    .push(format!("{name} is left out: it {why}"));
             }
         }
         let holder = file.debug_holder();

@@ -72,24 +72,23 @@ pub(crate) fn read<'data>(file: &Elf<'data>, table: SectionType) -> Result<Vec<S
     }
     let read_all = || -> object::Result<_> {
         let table = file.raw_sections.symbols(LE, file.data, table)?;
-        table
-            .enumerate()
-            .map(|(index, raw)| {
-                Ok(Symbol {
-                    name: table.symbol_name(LE, raw)?,
-                    name_offset: raw.st_name.get(LE),
-                    address: Addr(raw.st_value.get(LE)),
-                    size: raw.st_size.get(LE),
-                    kind: raw.st_type(),
-                    binding: raw.st_bind(),
-                    other: raw.st_other,
-                    home: match table.symbol_section(LE, raw, index)? {
-                        Some(section) => Home::Section(section.0),
-                        None => Home::Special(raw.st_shndx.get(LE)),
-                    },
-                })
-            })
-            .collect()
+        let mut symbols = Vec::with_capacity(table.len());
+        for (index, raw) in table.enumerate() {
+            symbols.push(Symbol {
+                name: table.symbol_name(LE, raw)?,
+                name_offset: raw.st_name.get(LE),
+                address: Addr(raw.st_value.get(LE)),
+                size: raw.st_size.get(LE),
+                kind: raw.st_type(),
+                binding: raw.st_bind(),
+                other: raw.st_other,
+                home: match table.symbol_section(LE, raw, index)? {
+                    Some(section) => Home::Section(section.0),
+                    None => Home::Special(raw.st_shndx.get(LE)),
+                },
+            });
+        }
+        Ok(symbols)
     };
     read_all().map_err(Error::malformed("symbol table"))
 }

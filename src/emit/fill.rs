@@ -17,15 +17,16 @@ pub(crate) fn fill_text(
     code: &Code,
     moved_operands: &FxHashMap<(Addr, Addr), OutAddr>,
 ) -> Result<Vec<u8>> {
-    let mut text = vec![x86::INT3; code.text_size as usize];
+    let mut text = vec![0; code.text_size as usize];
     let mut slices: Vec<Vec<&mut [u8]>> = (code.functions.iter())
         .map(|function| function.parts.iter().map(|_| Default::default()).collect())
         .collect();
     let (mut rest, mut at) = (text.as_mut_slice(), code.text_start);
     for &placed in &plan.order {
         let part = code.part(placed);
+        // With the gap before it, so that all threads share the cost of the fresh pages.
         (slices[placed.function][placed.part], rest) =
-            rest[(part.address - at) as usize..].split_at_mut(part.size as usize);
+            rest.split_at_mut((part.end() - at) as usize);
         at = part.end();
     }
     (plan.functions.par_iter().zip(&code.functions).zip(slices)).try_for_each(
@@ -88,6 +89,8 @@ struct Filler<'a, 'data> {
 
 impl Filler<'_, '_> {
     fn part(&self, part: &PartCode, out: &mut [u8]) -> Result<()> {
+        let (gap, out) = out.split_at_mut(out.len() - part.size as usize);
+        gap.fill(x86::INT3);
         let mut next_reference = 0;
         for piece in &part.pieces {
             let out = &mut out[piece.offset as usize..][..piece.size as usize];
@@ -163,6 +166,9 @@ impl Filler<'_, '_> {
         }
         if let Some(&(old, new)) = self.table_operands.get(&reference.instruction) {
             return new + (reference.target - old);
+        }
+        if !self.image.is_code(reference.target) {
+            return reference.target.unmoved();
         }
         let moved = self
             .moved_operands

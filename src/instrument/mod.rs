@@ -16,7 +16,7 @@ use object::elf;
 
 use self::batches::Emitted;
 use self::runtime::{Runtime, Settings};
-use crate::debug;
+use crate::debug::{self, DebugInfo};
 use crate::elf::{COUNTERS_SECTION, Elf, MappedFile, PAGE};
 use crate::emit::Code;
 use crate::error::{Error, Result};
@@ -149,10 +149,9 @@ impl Job<'_> {
             tables: &[],
             records: &[],
             style: SectionStyle::Merged,
-            non_loaded: &[],
-            // It would describe the old bodies, which no longer run.
             suits_huge_pages: false,
-            dropped: &debug::Changes::strip(program.image.file).dropped,
+            // It would describe the old bodies, which no longer run.
+            dropped: &debug::dropped(program.image.file, DebugInfo::Strip),
             additions: Some(Additions {
                 zeroed: (COUNTERS_SECTION, runtime.counters),
                 before_parts: ".restitch.runtime",

@@ -40,6 +40,8 @@ const HOT_SHARE: f64 = 0.99;
 const CLONE_BYTES_FOR_ALL_BRANCHES: u64 = 320 << 10;
 /// The same for inlined code, which also saves the work of a call and a return.
 const INLINE_BYTES_FOR_ALL_BRANCHES: u64 = 960 << 10;
+/// Functions differ much in size, so a longer run could leave one thread working alone.
+const FUNCTIONS_PER_TASK: usize = 64;
 const FUNCTION_ALIGNMENT: u64 = 16;
 const BYTES_PER_FETCH: f64 = 64.0;
 /// Less code than this need not cover any aligned 2 MiB.
@@ -84,6 +86,7 @@ pub(crate) fn lay_out(
         || {
             functions
                 .par_iter()
+                .with_max_len(FUNCTIONS_PER_TASK)
                 .map(measure)
                 .collect::<Vec<Result<_>>>()
         },
@@ -103,17 +106,14 @@ pub(crate) fn lay_out(
         price(INLINE_BYTES_FOR_ALL_BRANCHES),
     );
     let arrange = |function: Measured| function.arrange(clone_price, hot_count);
-    let arranged: Vec<Arranged> = measured.into_par_iter().map(arrange).collect();
+    let arranged: Vec<Arranged> = (measured.into_par_iter().with_max_len(FUNCTIONS_PER_TASK))
+        .map(arrange)
+        .collect();
 
-    let leaves = calls::Leaves::find(program, if options.inline { &arranged } else { &[] });
-    let is_inlined = |call: &CallSite| leaves.is_worth_inlining(call, inline_price);
-    let stays = match options.keep_callbacks {
-        true => staying::choose(program, &arranged, is_inlined),
-        false => vec![false; arranged.len()],
-    };
-    let complete = |(entry, function): (&mut FunctionProfile, &Arranged)| {
+    let complete = |entry: &mut FunctionProfile, function: &Arranged, leaves: &calls::Leaves| {
         let measured = &function.measured;
-        let inlined = (measured.calls.iter()).filter(|call| is_inlined(call));
+        let inlined =
+            (measured.calls.iter()).filter(|call| leaves.is_worth_inlining(call, inline_price));
         let site = |call: &CallSite| {
             (
                 measured.graph.nodes[call.block].id.block,
@@ -124,13 +124,22 @@ pub(crate) fn lay_out(
         entry.inlined_calls = inlined.map(site).collect();
         function.describe(entry, |callee| namer.unique_name(callee));
     };
-    let ((order, after), ()) = rayon::join(
+    let ((order, after), stays) = rayon::join(
         || {
             let order = placement_order(&arranged);
-            let after = predict(order.iter().map(|&index| &arranged[index]));
+            let after = predict(&arranged, &order);
             (order, after)
         },
-        || entries.par_iter_mut().zip(&arranged).for_each(complete),
+        || {
+            let leaves = calls::Leaves::find(program, if options.inline { &arranged } else { &[] });
+            let functions = entries.par_iter_mut().zip(&arranged);
+            functions.for_each(|(entry, function)| complete(entry, function, &leaves));
+            let is_inlined = |call: &CallSite| leaves.is_worth_inlining(call, inline_price);
+            match options.keep_callbacks {
+                true => staying::choose(program, &arranged, is_inlined),
+                false => vec![false; arranged.len()],
+            }
+        },
     );
     Ok(Layout {
         profile: Profile {
@@ -207,17 +216,16 @@ fn placement_order(arranged: &[Arranged]) -> Vec<usize> {
     functions::order(&units, &calls)
 }
 
-fn predict<'a>(ordered: impl Iterator<Item = &'a Arranged>) -> LayoutMetrics {
-    let mut card = Scorecard::default();
-    let mut address = 0;
-    for function in ordered {
-        function.placement.score(
-            &function.measured.graph,
-            &function.cluster,
-            address,
-            &mut card,
-        );
-        address += function.placement.size.next_multiple_of(FUNCTION_ALIGNMENT);
+fn predict(arranged: &[Arranged], order: &[usize]) -> LayoutMetrics {
+    let (mut addresses, mut end) = (vec![0; arranged.len()], 0);
+    for &index in order {
+        addresses[index] = end;
+        end += (arranged[index].placement.size).next_multiple_of(FUNCTION_ALIGNMENT);
     }
-    card.finish()
+    let score = |(function, address): (&Arranged, u64)| {
+        let (graph, mut card) = (&function.measured.graph, Scorecard::default());
+        (function.placement).score(graph, &function.cluster, address, &mut card);
+        card
+    };
+    Scorecard::sum(arranged.par_iter().zip(addresses).map(score).collect()).finish()
 }

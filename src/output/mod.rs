@@ -20,7 +20,7 @@ mod staged;
 mod symbols;
 
 use std::borrow::Cow;
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 
 use object::elf::{self, ProgramFlags};
 use object::pod::{bytes_of, bytes_of_slice};
@@ -30,7 +30,7 @@ pub(crate) use header::NonLoaded;
 pub(crate) use huge_pages::first_address_for_huge_pages;
 pub use sections::SectionStyle;
 pub(crate) use side_files::{debug_link, relocatable};
-pub(crate) use staged::Staged;
+pub(crate) use staged::{Staged, Staging};
 
 use crate::elf::{Elf, FileHeader, LE, PAGE, Segment, claims};
 use crate::emit::Code;
@@ -58,8 +58,6 @@ pub(crate) struct Contents<'a, 'data> {
     /// One for each of the plan's functions, or none if the address map is to leave them out.
     pub(crate) records: &'a [NewRecord],
     pub(crate) style: SectionStyle,
-    /// These replace the input's sections of the same name, or are added.
-    pub(crate) non_loaded: &'a [NonLoaded],
     /// The input's sections to leave out, by index. None of them may be loaded.
     pub(crate) dropped: &'a [usize],
     pub(crate) additions: Option<Additions>,
@@ -84,6 +82,8 @@ pub(crate) struct Output<'a> {
     chunks: Vec<(FileOffset, Cow<'a, [u8]>)>,
     /// Changes to the chunks.
     overlay: Overlay,
+    /// The size of the file header and the program headers.
+    headers_size: usize,
     /// The symbol table, if it is to stay in a debug file as the input's did.
     detached_symbols: Option<symbols::SymbolTable>,
     /// Things to tell the user.
@@ -96,7 +96,29 @@ pub(crate) fn first_free_address(file: &Elf<'_>) -> OutAddr {
     end.unwrap_or_default().unmoved().align_up(PAGE)
 }
 
+/// The part of a file that is loaded, which can be written while the rest is being made. Only its
+/// headers are still to come.
+pub(crate) struct Loaded<'a> {
+    pub(crate) output: Output<'a>,
+    table: SectionTable<'a>,
+    headroom: Headroom,
+    segments: Vec<Segment>,
+}
+
+/// The sections that every output gets anew, none of which is loaded.
+pub(crate) struct Generated {
+    sections: Vec<NonLoaded>,
+    symbols: symbols::SymbolTable,
+}
+
+/// All the steps, for a file that gets no other sections.
 pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
+    let loaded = assemble_loaded(contents)?;
+    let generated = loaded.generate(contents);
+    Ok(loaded.finish(contents, generated, &[]))
+}
+
+pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<'a>> {
     let &Contents {
         program,
         code,
@@ -122,7 +144,7 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
     let mut old = OldBytes::patched(contents, &headroom)?;
 
     let offset_of = |address: OutAddr| text_offset + (address - code.text_start);
-    let mut table = SectionTable::new(contents, &headroom, &offset_of)?;
+    let table = SectionTable::new(contents, &headroom, &offset_of)?;
     symbols::update_dynamic(contents, &table, &headroom, &mut old)?;
     let displaced = headroom.displace(file, &mut old)?;
     let data = read_only_data(contents, displaced);
@@ -173,37 +195,66 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
     output.push_at(headroom.place(headroom.gap.at), behind_gap);
     output.push_at(text_offset, contents.text);
     output.push_at(offset_of(data.address), data.bytes);
+    Ok(Loaded {
+        output,
+        table,
+        headroom,
+        segments,
+    })
+}
 
-    let mut generated = vec![NonLoaded::new(
-        claims::SECTION_NAME,
-        claims::write(&contents.redirects.claims),
-    )];
-    let (map, symbols) = rayon::join(
-        || address_map::updated(contents),
-        || symbols::updated(contents, &table, &headroom),
-    );
-    generated.push(map);
-    let first_global = symbols.first_global;
-    match file.symbols_holder() {
-        Some(_) => output.detached_symbols = Some(symbols),
-        None => generated.extend(symbols.sections),
+impl<'a> Loaded<'a> {
+    pub(crate) fn generate(&self, contents: &Contents<'a, 'a>) -> Generated {
+        let claims = NonLoaded::new(
+            claims::SECTION_NAME,
+            claims::write(&contents.redirects.claims),
+        );
+        let (map, symbols) = rayon::join(
+            || address_map::updated(contents),
+            || symbols::updated(contents, &self.table, &self.headroom),
+        );
+        Generated {
+            sections: vec![claims, map],
+            symbols,
+        }
     }
-    let section_headers = table.finish(contents, generated, first_global, &mut output);
-    let headers_offset = output.push(bytes_of_slice(&section_headers.headers).to_vec(), 8);
-    keep_trailing_data(file, &mut output);
 
-    let mut header = *file.header;
-    header.e_phoff.set(LE, size_of::<FileHeader>() as u64);
-    header.e_phnum.set(LE, segments.len() as u16);
-    header.e_shoff.set(LE, headers_offset.0);
-    header.e_shnum.set(LE, section_headers.headers.len() as u16);
-    header
-        .e_shstrndx
-        .set(LE, elf::SymbolSection(section_headers.names_index as u16));
-    let raw_segments: Vec<_> = segments.into_iter().map(Segment::to_raw).collect();
-    let headers = [bytes_of(&header), bytes_of_slice(&raw_segments)].concat();
-    output.overlay.write(FileOffset(0), &headers);
-    Ok(output)
+    /// `non_loaded` replace the input's sections of the same name, or are added.
+    pub(crate) fn finish(
+        self,
+        contents: &Contents<'a, 'a>,
+        Generated {
+            mut sections,
+            symbols,
+        }: Generated,
+        non_loaded: &'a [NonLoaded],
+    ) -> Output<'a> {
+        let (file, mut output, mut table) = (contents.program.image.file, self.output, self.table);
+        let segments = self.segments;
+        let first_global = symbols.first_global;
+        match file.symbols_holder() {
+            Some(_) => output.detached_symbols = Some(symbols),
+            None => sections.extend(symbols.sections),
+        }
+        let section_headers =
+            table.finish(contents, non_loaded, sections, first_global, &mut output);
+        let headers_offset = output.push(bytes_of_slice(&section_headers.headers).to_vec(), 8);
+        keep_trailing_data(file, &mut output);
+
+        let mut header = *file.header;
+        header.e_phoff.set(LE, size_of::<FileHeader>() as u64);
+        header.e_phnum.set(LE, segments.len() as u16);
+        header.e_shoff.set(LE, headers_offset.0);
+        header.e_shnum.set(LE, section_headers.headers.len() as u16);
+        header
+            .e_shstrndx
+            .set(LE, elf::SymbolSection(section_headers.names_index as u16));
+        let raw_segments: Vec<_> = segments.into_iter().map(Segment::to_raw).collect();
+        let headers = [bytes_of(&header), bytes_of_slice(&raw_segments)].concat();
+        output.overlay.write(FileOffset(0), &headers);
+        output.headers_size = headers.len();
+        output
+    }
 }
 
 /// `perf` finds symbols by their place in the file, and puts those of `.bss` behind the stored
@@ -292,8 +343,25 @@ impl<'a> Output<'a> {
     }
 
     pub(crate) fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (mut written, mut window) = (FileOffset(0), Vec::new());
-        for (offset, bytes) in &self.chunks {
+        self.write_from(FileOffset(0), out)
+    }
+
+    /// Completes a file that holds the [`Loaded`] part, which ends at `written`.
+    pub(crate) fn write_rest(
+        &self,
+        written: FileOffset,
+        out: &mut (impl Write + Seek),
+    ) -> io::Result<()> {
+        self.write_from(written, out)?;
+        let mut headers = vec![0; self.headers_size];
+        self.overlay.apply(FileOffset(0), &mut headers);
+        out.rewind()?;
+        out.write_all(&headers)
+    }
+
+    fn write_from(&self, start: FileOffset, out: &mut dyn Write) -> io::Result<()> {
+        let (mut written, mut window) = (start, Vec::new());
+        for (offset, bytes) in self.chunks.iter().filter(|chunk| chunk.0 >= start) {
             io::copy(&mut io::Read::take(io::repeat(0), *offset - written), out)?;
             if self.overlay.may_change(*offset, bytes.len()) {
                 for (offset, bytes) in overlay::by_window(*offset, bytes) {

@@ -14,7 +14,7 @@ use crate::unwind::Placed;
 
 /// Above this many parts, tools that list sections become slow.
 const MAX_AUTOMATIC_CLUSTERS: usize = 4096;
-/// Section numbers from 0xff00 on mean other things, and a few are needed for tables.
+/// Section numbers from 0xff00 on mean other things, and a few are needed for tables and DWARF.
 const MAX_SECTIONS: usize = 0xff00 - 64;
 
 /// How the new code is divided into ELF sections.
@@ -122,7 +122,7 @@ impl<'a> SectionTable<'a> {
         {
             table.keep(section, Header::of(section));
         }
-        if table.headers.len() + contents.non_loaded.len() > MAX_SECTIONS {
+        if table.headers.len() > MAX_SECTIONS {
             return Err(Error::Unsupported(format!(
                 "the output would have more than {MAX_SECTIONS} sections; use --sections merged"
             )));
@@ -209,33 +209,29 @@ impl<'a> SectionTable<'a> {
     pub(super) fn finish(
         &mut self,
         contents: &Contents<'a, 'a>,
+        non_loaded: &'a [NonLoaded],
         generated: Vec<NonLoaded>,
         first_global: usize,
         output: &mut Output<'a>,
     ) -> FinishedTable {
         let file = contents.program.image.file;
-        let mut is_used = vec![false; contents.non_loaded.len()];
+        let mut is_used = vec![false; non_loaded.len()];
         for section in file.sections.iter().filter(|section| !section.is_loaded()) {
             let Some(index) = self.renumbered[section.index] else {
                 continue;
             };
             let header = &mut self.headers[index];
             let mut bytes = section.bytes;
-            if let Some(at) = contents
-                .non_loaded
+            if let Some(at) = non_loaded
                 .iter()
                 .position(|new| new.name.as_bytes() == section.name)
             {
                 is_used[at] = true;
-                (*header, bytes) = (
-                    Header::non_loaded(&contents.non_loaded[at]),
-                    &contents.non_loaded[at].bytes,
-                );
+                (*header, bytes) = (Header::non_loaded(&non_loaded[at]), &non_loaded[at].bytes);
             }
             header.offset = output.push(bytes, header.alignment);
         }
-        for (new, _) in contents
-            .non_loaded
+        for (new, _) in non_loaded
             .iter()
             .zip(is_used)
             .filter(|(_, is_used)| !is_used)

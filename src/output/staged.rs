@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use tempfile::TempPath;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::error::{Error, Result};
 use crate::scratch::{self, Scratch};
@@ -17,34 +17,22 @@ pub(crate) struct Staged {
     target: PathBuf,
 }
 
-impl Staged {
+/// A file that is being written. Dropping it removes it.
+pub(crate) struct Staging {
+    file: Scratch<NamedTempFile>,
+    target: PathBuf,
+    permissions: Option<Permissions>,
+}
+
+impl Staging {
     /// Without `permissions`, the file gets those of any new text file.
-    pub(crate) fn write(
-        target: &Path,
-        permissions: Option<Permissions>,
-        contents: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
-    ) -> Result<Self> {
+    pub(crate) fn begin(target: &Path, permissions: Option<Permissions>) -> Result<Self> {
         let target = resolve(target)?;
-        Self::write_in(folder_of(&target), &target, permissions, contents)
+        Self::begin_in(folder_of(&target), &target, permissions)
     }
 
-    /// For a target whose folder may be missing. That is made only when the file is put in place.
-    pub(crate) fn write_with_folder(
-        target: &Path,
-        contents: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
-    ) -> Result<Self> {
-        let target = resolve(target)?;
-        let nearest = target.ancestors().map(folder_of).find(|it| it.exists());
-        Self::write_in(nearest.unwrap_or(&target), &target, None, contents)
-    }
-
-    fn write_in(
-        folder: &Path,
-        target: &Path,
-        permissions: Option<Permissions>,
-        contents: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
-    ) -> Result<Self> {
-        let stage = || {
+    fn begin_in(folder: &Path, target: &Path, permissions: Option<Permissions>) -> Result<Self> {
+        let open = || {
             // Opened here because `tempfile`'s own errors name a file that the user never asked for.
             let create = |path: &Path| fs::File::create_new(path);
             let file = Scratch::new(|| {
@@ -56,19 +44,59 @@ impl Staged {
                 let access = Permissions::from_mode(permissions.mode() & 0o777);
                 file.as_file().set_permissions(access)?;
             }
-            let mut writer = BufWriter::new(file.as_file());
-            contents(&mut writer)?;
-            writer.flush()?;
-            drop(writer);
-            if let Some(permissions) = permissions {
-                file.as_file().set_permissions(permissions)?;
-            }
-            Ok(file.map(tempfile::NamedTempFile::into_temp_path))
+            Ok(file)
         };
         Ok(Self {
-            file: stage().map_err(Error::io("write", target))?,
+            file: open().map_err(Error::io("write", target))?,
             target: target.to_owned(),
+            permissions,
         })
+    }
+
+    /// Goes on where the last call ended.
+    pub(crate) fn write(
+        &self,
+        contents: impl FnOnce(&mut BufWriter<&fs::File>) -> io::Result<()>,
+    ) -> Result<()> {
+        let mut writer = BufWriter::new(self.file.as_file());
+        let written = contents(&mut writer).and_then(|()| writer.flush());
+        written.map_err(Error::io("write", &self.target))
+    }
+
+    pub(crate) fn finish(self) -> Result<Staged> {
+        if let Some(permissions) = self.permissions {
+            let set = self.file.as_file().set_permissions(permissions);
+            set.map_err(Error::io("write", &self.target))?;
+        }
+        Ok(Staged {
+            file: self.file.map(NamedTempFile::into_temp_path),
+            target: self.target,
+        })
+    }
+}
+
+impl Staged {
+    /// Without `permissions`, the file gets those of any new text file.
+    pub(crate) fn write(
+        target: &Path,
+        permissions: Option<Permissions>,
+        contents: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
+    ) -> Result<Self> {
+        let staging = Staging::begin(target, permissions)?;
+        staging.write(|out| contents(out))?;
+        staging.finish()
+    }
+
+    /// For a target whose folder may be missing. That is made only when the file is put in place.
+    pub(crate) fn write_with_folder(
+        target: &Path,
+        contents: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
+    ) -> Result<Self> {
+        let target = resolve(target)?;
+        let nearest = target.ancestors().map(folder_of).find(|it| it.exists());
+        let staging = Staging::begin_in(nearest.unwrap_or(&target), &target, None)?;
+        staging.write(|out| contents(out))?;
+        staging.finish()
     }
 
     /// Where the file is until it is put in place.

@@ -20,6 +20,7 @@ pub(super) fn clone_paths(
     let mut cloner = Cloner {
         blocks,
         entry,
+        searched_to: (0, 0),
         copies: Vec::with_capacity(blocks.len() + entry.paths.iter().map(Vec::len).sum::<usize>()),
     };
     for (index, block) in blocks.iter().enumerate() {
@@ -80,13 +81,23 @@ struct Cloner<'a> {
     blocks: &'a [Block],
     entry: &'a FunctionProfile,
     copies: Vec<BlockCopy>,
+    /// Places in the entry's block and edge counts.
+    searched_to: (usize, usize),
 }
 
 impl Cloner<'_> {
     /// Takes the counts that the profile gives for this very copy.
-    fn take_given_counts(&self, copy: &mut BlockCopy) {
-        copy.count = self.entry.block_counts.get(copy.id);
-        let given = self.entry.edge_counts.leaving(copy.id);
+    fn take_given_counts(&mut self, copy: &mut BlockCopy) {
+        let (next_block, next_edge) = &mut self.searched_to;
+        let own = self
+            .entry
+            .block_counts
+            .run(next_block, |id| id.cmp(&copy.id));
+        copy.count = own.first().map(|&(_, count)| count);
+        let given = (self.entry.edge_counts).run(next_edge, |(from, _)| from.cmp(&copy.id));
+        if given.is_empty() {
+            return copy.edges.iter_mut().for_each(|edge| edge.count = None);
+        }
         let successors = &self.blocks[copy.block.index()].successors;
         for (edge, successor) in copy.edges.iter_mut().zip(successors) {
             let id = self.blocks[successor.index()].id;

@@ -29,6 +29,9 @@ use crate::recover::{BlockIndex, FunctionIndex, Graph, Program, Skip};
 use inlining::{Inliner, Leaves};
 use warnings::Warning;
 
+/// Functions differ much in size, so a longer run could leave one thread working alone.
+const FUNCTIONS_PER_TASK: usize = 64;
+
 index_type! {
     /// A copy's place in its function's plan. An original has the index of its block.
     CopyIndex
@@ -256,29 +259,35 @@ impl<'data> Plan<'data> {
         let line_price = (profile.alignments.cache_lines)
             .then(|| lines::byte_price(weights.fold(0, u64::saturating_add)));
         let growth = limits::Growth::default();
-        let planned: Vec<_> = (matches.par_iter())
-            .map(|&(entry, function)| {
-                let mut warnings = Warnings::default();
-                let graph = graph_for(program, entry, function, is_excluded);
-                let admitted = graph.and_then(|graph| {
-                    // Once one is left out, the check below fails.
-                    let fits = growth.admits(&graph, entry, &leaves);
-                    fits.then_some(graph).ok_or(Refusal::Excluded)
-                });
-                let plan = admitted.map(|graph| {
-                    let mut plan = FunctionPlan::new(program, graph, entry, &leaves, &mut warnings);
-                    if let Some(price) = line_price {
-                        lines::fit(&plan.graph, &mut plan.copies, &plan.parts, price);
-                    }
-                    (follow_up(&mut plan), plan)
-                });
-                (plan, warnings)
-            })
-            .collect();
+        let plan_one = |&(entry, function): &(&FunctionProfile, _)| {
+            let mut warnings = Warnings::default();
+            let graph = graph_for(program, entry, function, is_excluded);
+            let admitted = graph.and_then(|graph| {
+                // Once one is left out, the check below fails.
+                let fits = growth.admits(&graph, entry, &leaves);
+                fits.then_some(graph).ok_or(Refusal::Excluded)
+            });
+            let plan = admitted.map(|graph| {
+                let mut plan = FunctionPlan::new(program, graph, entry, &leaves, &mut warnings);
+                if let Some(price) = line_price {
+                    lines::fit(&plan.graph, &mut plan.copies, &plan.parts, price);
+                }
+                (follow_up(&mut plan), plan)
+            });
+            (plan, warnings)
+        };
+        // In the order of addresses, each function finds in the cache what the last one looked up.
+        let mut planned: Vec<_> = matches.iter().map(|_| None).collect();
+        let mut jobs: Vec<_> = matches.iter().zip(&mut planned).collect();
+        jobs.sort_by_key(|((_, function), _)| *function);
+        let jobs = jobs.into_par_iter().with_max_len(FUNCTIONS_PER_TASK);
+        jobs.for_each(|(job, result)| *result = Some(plan_one(job)));
         growth.check()?;
         let mut functions = Vec::with_capacity(planned.len());
         let mut results = Vec::with_capacity(planned.len());
-        for ((entry, function), (plan, warnings)) in matches.into_iter().zip(planned) {
+        for ((entry, function), (plan, warnings)) in
+            matches.into_iter().zip(planned.into_iter().flatten())
+        {
             outcome.warnings.absorb(warnings);
             match plan {
                 Ok((result, plan)) => {

@@ -1,7 +1,5 @@
 //! Sorting a function's copies into parts, as LLVM does.
 
-use rustc_hash::FxHashMap;
-
 use super::warnings::{Warning, Warnings};
 use super::{BlockCopy, CopyIndex, Part, PartKind};
 use crate::profile::{CopyId, FunctionProfile};
@@ -14,11 +12,8 @@ pub(super) fn place(
     name: &str,
     warnings: &mut Warnings,
 ) -> Vec<Part> {
-    let by_id: FxHashMap<CopyId, usize> = copies
-        .iter()
-        .enumerate()
-        .map(|(index, copy)| (copy.id, index))
-        .collect();
+    let mut by_id: Vec<(CopyId, usize)> = copies.iter().map(|copy| copy.id).zip(0..).collect();
+    by_id.sort();
     // Each copy's part and its rank there. What no cluster lists is cold, in its original order.
     let mut places: Vec<(PartKind, usize)> = (0..copies.len())
         .map(|index| (PartKind::Cold, index))
@@ -26,14 +21,17 @@ pub(super) fn place(
     let (mut listed, mut is_listed) = (Vec::with_capacity(copies.len()), vec![false; copies.len()]);
     for (number, cluster) in entry.clusters.iter().enumerate() {
         for (rank, id) in cluster.iter().enumerate() {
-            match by_id.get(id) {
-                Some(&index) => {
+            match by_id
+                .binary_search_by_key(id, |it| it.0)
+                .map(|at| by_id[at].1)
+            {
+                Ok(index) => {
                     places[index] = (PartKind::Cluster(number), rank);
                     if !std::mem::replace(&mut is_listed[index], true) {
                         listed.push(index);
                     }
                 }
-                None => warnings.add(Warning::UnknownBlock, || format!("{id} in {name}")),
+                Err(_) => warnings.add(Warning::UnknownBlock, || format!("{id} in {name}")),
             }
         }
     }

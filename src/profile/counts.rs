@@ -1,5 +1,7 @@
 //! Counts by block or by edge.
 
+use std::cmp::Ordering;
+
 /// A map as a sorted list: a large profile has a million counts, which are read and never changed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Counts<K>(Vec<(K, u64)>);
@@ -32,6 +34,21 @@ impl<K: Copy + Ord> Counts<K> {
         Some(self.0[place].1)
     }
 
+    /// The counts of the keys for which `order` says `Equal`. `next` is where the last search ended,
+    /// and as a rule where this one begins.
+    pub(crate) fn run(&self, next: &mut usize, order: impl Fn(K) -> Ordering) -> &[(K, u64)] {
+        let is_before = |&(key, _): &(K, u64)| order(key).is_lt();
+        let (passed, rest) = self.0.split_at(*next);
+        let start =
+            match passed.last().is_none_or(is_before) && !rest.first().is_some_and(is_before) {
+                true => *next,
+                false => self.0.partition_point(is_before),
+            };
+        let own = self.0[start..].iter().take_while(|it| order(it.0).is_eq());
+        *next = start + own.count();
+        &self.0[start..*next]
+    }
+
     /// In the order of the keys.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (K, u64)> {
         self.0.iter().copied()
@@ -41,9 +58,7 @@ impl<K: Copy + Ord> Counts<K> {
 impl<K: Copy + Ord> Counts<(K, K)> {
     /// The edges that leave `source`, in the order of their targets.
     pub(crate) fn leaving(&self, source: K) -> &[((K, K), u64)] {
-        let rest = &self.0[self.0.partition_point(|&((from, _), _)| from < source)..];
-        let own = rest.iter().take_while(|&&((from, _), _)| from == source);
-        &rest[..own.count()]
+        self.run(&mut 0, |(from, _)| from.cmp(&source))
     }
 }
 

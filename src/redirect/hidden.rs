@@ -58,13 +58,13 @@ pub(super) fn uses(program: &Program<'_>, is_patchable: &[bool], candidates: &[A
         .filter(|section| section.is_program_data())
     {
         let chunks = section.bytes.par_chunks(1 << 16).enumerate();
-        found.par_extend(
-            chunks
-                .flat_map_iter(|(index, chunk)| {
-                    as_offsets(program, section.span.start + (index << 16) as u64, chunk)
-                })
-                .filter(|target| wanted.contains(target)),
-        );
+        found.par_extend(chunks.flat_map_iter(|(index, chunk)| {
+            let mut named = Vec::new();
+            let targets = as_offsets(program, section.span.start + (index << 16) as u64, chunk);
+            // Unlike `collect`, this makes one plain loop of the nested iterators.
+            (targets.filter(|target| wanted.contains(target))).for_each(|it| named.push(it));
+            named
+        }));
     }
     found
 }

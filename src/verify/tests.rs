@@ -105,7 +105,6 @@ fn verdict(
         tables: &emit::fill_tables(plan, code).unwrap(),
         records: &records,
         style: SectionStyle::Auto,
-        non_loaded: &[],
         dropped: &[],
         additions: None,
         suits_huge_pages: false,

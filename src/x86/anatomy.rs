@@ -24,7 +24,7 @@ pub(super) mod is {
     pub(crate) const IN_MEMORY: u64 = 1 << 15;
     /// Its first operand is the one in memory.
     pub(crate) const STORE: u64 = 1 << 16;
-    pub(crate) const ON_STACK: u64 = 1 << 17;
+    pub(crate) const ON_STACK: u64 = 1 << 15;
     pub(crate) const ON_RBP: u64 = 1 << 18;
     /// A push, a pop, or another part of a prologue or epilogue.
     pub(crate) const FRAME_KEEPING: u64 = 1 << 19;
@@ -46,7 +46,7 @@ impl Anatomy {
             return Self::decode(code);
         };
         // Forms that differ only in their last byte share cache lines.
-        let place = ((key >> 8).wrapping_mul(0x9e37_79b9) >> 15) + (key & 0xff);
+        let place = ((key >> 8).wrapping_mul(0x9e37_79b9) >> 17) + (key & 0xff);
         let slot = &KNOWN[place as usize % SLOTS];
         let known = Self(slot.load(Relaxed) ^ u64::from(key) << KEY_SHIFT);
         if known.0 >> KEY_SHIFT == 0 && (1..=code.len()).contains(&known.length()) {

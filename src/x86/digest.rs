@@ -3,13 +3,16 @@
 //! Profiles store them, so they depend on bytes and mnemonics' names, never on a crate's numbering.
 //! A change to what they cover needs a new version of the `@blocks` line.
 
+use std::hint::select_unpredictable;
 use std::sync::LazyLock;
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::Mnemonic;
+use smallvec::SmallVec;
+
+use super::anatomy::{Anatomy, is};
 
 /// In a fixed-address file, values in this range are taken for addresses.
 const ABSOLUTE: std::ops::Range<u64> = 1 << 20..1 << 31;
-const DIRECT_CALL: [u8; 5] = [0xe8, 0, 0, 0, 0];
 
 /// No hash covers padding, direct jumps or addresses. Each is 0 if it covers nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,58 +45,59 @@ pub(crate) fn mix_bytes(hash: u64, bytes: &[u8]) -> u64 {
     })
 }
 
+/// A cheap step that keeps two small numbers from cancelling out.
+fn spread(value: u64) -> u64 {
+    value.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
 pub(crate) fn digest(code: &[u8], is_fixed_address: bool) -> Digest {
-    let is_address = |value| is_fixed_address && ABSOLUTE.contains(&value);
-    let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
-    let (mut digest, mut raw) = (Digest::default(), Instruction::default());
-    while decoder.can_decode() {
-        let start = decoder.position();
-        decoder.decode_out(&mut raw);
-        let is_jump = raw.op0_kind() == OpKind::NearBranch64 && !raw.is_call_near();
-        if is_jump || matches!(raw.mnemonic(), Mnemonic::Nop | Mnemonic::Int3) {
+    let addresses = if is_fixed_address { ABSOLUTE } else { 0..0 };
+    // So that a word can be read at any place.
+    let mut padded = SmallVec::<[u8; 128]>::from_slice(code);
+    padded.extend_from_slice(&[0; 8]);
+    let (padded, names) = (&padded[..], &MNEMONICS[..]);
+    let number = |at: usize, size: usize| {
+        let word = i64::from_le_bytes(*padded[at..].first_chunk().expect("the code is padded"));
+        let unused = 64 - 8 * size.min(8) as u32;
+        select_unpredictable(
+            size == 0,
+            0,
+            word.wrapping_shl(unused).wrapping_shr(unused) as u64,
+        )
+    };
+    // Which way each choice goes is as good as random, so none of them is a branch.
+    let erased = |value, is_address: bool| {
+        select_unpredictable(is_address | addresses.contains(&value), u64::MAX, value)
+    };
+    let (mut digest, mut end) = (Digest::default(), 0);
+    while end < code.len() {
+        let (start, anatomy) = (end, Anatomy::of(&code[end..]));
+        end += anatomy.length();
+        if anatomy.has(is::IGNORED) {
             continue;
         }
-        let (mut buffer, mut stored) = ([0; 16], &code[start..decoder.position()]);
-        // A call through a GOT slot is the same as one to its stub.
-        if raw.is_call_near_indirect() && raw.is_ip_rel_memory_operand() {
-            stored = &DIRECT_CALL;
-            raw = Decoder::new(64, stored, DecoderOptions::NONE).decode();
-        }
-        buffer[..stored.len()].copy_from_slice(stored);
-        let fields = || decoder.get_constant_offsets(&raw);
-        let mut erase = |offset: usize, size: usize| buffer[offset..offset + size].fill(0);
+        let (offset_size, value_size) = anatomy.constant_sizes();
+        let offset_at = end - value_size - offset_size;
+        let head = select_unpredictable(anatomy.has(is::CALL), 0, number(start, offset_at - start));
+        let offset = erased(number(offset_at, offset_size), anatomy.has(is::RELATIVE));
+        let value = erased(number(end - value_size, value_size), false);
+        digest.exact = mix(digest.exact, head ^ spread(offset ^ spread(value)));
 
-        let (name, is_move) = MNEMONICS[raw.mnemonic() as usize];
-        let (mut operation, mut has_data) = (name, false);
-        for operand in 0..raw.op_count() {
-            if raw.op_kind(operand) == OpKind::NearBranch64 {
-                erase(stored.len() - 4, 4);
-            } else if raw.op_kind(operand) == OpKind::Memory {
-                let mut offset = raw.memory_displacement64();
-                if raw.memory_base() == Register::RIP || is_address(offset) {
-                    erase(fields().displacement_offset(), fields().displacement_size());
-                    offset = u64::MAX;
-                }
-                if !is_in_frame(&raw) {
-                    (operation, has_data) = (mix(mix(operation, operand.into()), offset), true);
-                }
-            } else if let Ok(mut value) = raw.try_immediate(operand) {
-                if is_address(value) {
-                    erase(fields().immediate_offset(), fields().immediate_size());
-                    value = u64::MAX;
-                }
-                (operation, has_data) = (mix(operation, value), true);
-            }
-        }
-        digest.exact = mix_bytes(digest.exact, &buffer[..stored.len()]);
-        if !keeps_the_frame(&raw) {
-            if has_data || !is_move {
-                digest.operations = digest.operations.wrapping_add(operation);
-            }
-            if !is_move {
-                digest.outline = digest.outline.wrapping_add(name);
-            }
-        }
+        let is_in_frame =
+            anatomy.has(is::ON_STACK) | anatomy.has(is::ON_RBP) & ((offset as i64) < 0);
+        let has_field = anatomy.has(is::IN_MEMORY) & !is_in_frame;
+        let field = offset << 2 | u64::from(anatomy.has(is::STORE)) << 1 | 1;
+        let data = select_unpredictable(has_field, field, 0) ^ spread(value);
+        let (name, is_move) = names[anatomy.mnemonic()];
+        let works = !anatomy.has(is::FRAME_KEEPING);
+        let is_operation = works & (has_field | (value_size > 0) | !is_move);
+        digest.operations = (digest.operations).wrapping_add(select_unpredictable(
+            is_operation,
+            mix(name, data),
+            0,
+        ));
+        digest.outline =
+            (digest.outline).wrapping_add(select_unpredictable(works & !is_move, name, 0));
     }
     digest
 }
@@ -107,16 +111,6 @@ static MNEMONICS: LazyLock<Vec<(u64, bool)>> = LazyLock::new(|| {
     };
     Mnemonic::values().map(describe).collect()
 });
-
-fn is_in_frame(raw: &Instruction) -> bool {
-    raw.memory_base() == Register::RSP
-        || raw.memory_base() == Register::RBP && (raw.memory_displacement64() as i64) < 0
-}
-
-fn keeps_the_frame(raw: &Instruction) -> bool {
-    use Mnemonic::{Endbr64, Leave, Pop, Push};
-    matches!(raw.mnemonic(), Push | Pop | Leave | Endbr64) || raw.op0_register() == Register::RSP
-}
 
 #[cfg(test)]
 mod tests {
@@ -161,7 +155,7 @@ mod tests {
         } = digest(&[0x83, 0xc0, 1, 0xc3], false);
         assert_eq!(
             [exact, operations, outline].map(|it| it >> 48),
-            [55782, 29109, 55878]
+            [41731, 57788, 55878]
         );
     }
 }

@@ -6,7 +6,8 @@
 //! [66, F2 or F3] [REX, of which only W counts] [0F] opcode, and the next byte
 //! ```
 //!
-//! The rest names registers and constants. A program has a few thousand common forms. Instructions
+//! Of the next byte, the commonest opcodes use only some bits or none, which keeps the table of forms
+//! within the cache. The rest names registers and constants. A program has a few thousand common forms. Instructions
 //! with other prefixes or longer opcodes have no form, and are decoded every time.
 
 use std::hint::select_unpredictable;
@@ -15,6 +16,35 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 const FORMS: usize = 1 << 20;
 const ESCAPED: u32 = 1 << 16;
+
+/// By escape and opcode, the bits of the next byte that can bear on the operation.
+static USED_BITS: [[u8; 256]; 2] = {
+    const NO_OPERAND_BYTE: u8 = 0;
+    const ALL_BUT_THE_REGISTER: u8 = 0xc7;
+    let (mut bits, mut opcode) = ([[u8::MAX; 256]; 2], 0);
+    while opcode < 256 {
+        bits[0][opcode] = match opcode {
+            // push, pop, branches, calls, ret, int3 and moves of a constant
+            0x50..=0x5f | 0x70..=0x7f | 0xb0..=0xbf | 0xc3 | 0xcc | 0xe8 | 0xe9 | 0xeb => {
+                NO_OPERAND_BYTE
+            }
+            // Arithmetic, test, xchg, mov and lea
+            0x00..=0x3f if opcode & 4 == 0 => ALL_BUT_THE_REGISTER,
+            0x63 | 0x84..=0x8b | 0x8d => ALL_BUT_THE_REGISTER,
+            _ => u8::MAX,
+        };
+        bits[1][opcode] = match opcode {
+            0x80..=0x8f => NO_OPERAND_BYTE,
+            // Vector, conditional and widening moves
+            0x10 | 0x11 | 0x28 | 0x29 | 0x40..=0x4f | 0xb6 | 0xb7 | 0xbe | 0xbf => {
+                ALL_BUT_THE_REGISTER
+            }
+            _ => u8::MAX,
+        };
+        opcode += 1;
+    }
+    bits
+};
 
 #[derive(Clone, Copy)]
 pub(super) struct Form {
@@ -28,6 +58,18 @@ impl Form {
     /// The form of the instruction that starts `code`, should that be whole and valid.
     #[inline(always)]
     pub(super) fn of(code: &[u8]) -> Option<Self> {
+        Self::read(code).map(|(form, _)| form)
+    }
+
+    /// A number of 27 bits for the form and all that could name `rsp` or `rbp` as a base or a result.
+    #[inline(always)]
+    pub(super) fn with_registers(code: &[u8]) -> Option<u32> {
+        Self::read(code).map(|(form, registers)| form.number | registers << 20)
+    }
+
+    /// Also gives REX's R and B, whether the register field says 4, and the base in any SIB byte.
+    #[inline(always)]
+    fn read(code: &[u8]) -> Option<(Self, u32)> {
         let mut word = match code.first_chunk() {
             Some(bytes) => u64::from_le_bytes(*bytes),
             None => padded(code),
@@ -37,18 +79,25 @@ impl Form {
             (prefix, word) = (if first == 0x66 { 1 } else { first & 3 }, word >> 8);
         }
         let (has_rex, is_wide) = (word & 0xf0 == 0x40, word & 0xf8 == 0x48);
+        let rex = select_unpredictable(has_rex, word as u32 & 5 | 8, 0);
         word = select_unpredictable(has_rex, word >> 8, word);
         let is_escaped = word as u8 == 0x0f;
         word = select_unpredictable(is_escaped, word >> 8, word);
         let kind = u32::from(prefix) << 2 | u32::from(is_wide) << 1 | u32::from(is_escaped);
-        let number = kind << 16 | u32::from((word as u16).swap_bytes());
+        let (opcode, next) = (word as u8, (word >> 8) as u8);
+        let mask = USED_BITS[usize::from(is_escaped)][usize::from(opcode)];
+        let used = next & mask;
+        let number = kind << 16 | u32::from(opcode) << 8 | u32::from(used);
         let rex_size = has_rex.into();
+        let base = select_unpredictable(used & 7 == 4, (word >> 16) as u32 & 7, 0);
+        let names_rsp = u32::from((next & 0x38 == 0x20) & (mask != 0));
         // A SIB byte without a base brings four more bytes.
-        ((word >> 8) & 0x07_c7 != 0x05_04).then_some(Self { number, rex_size })
+        let has_no_base = (used & 0xc7 == 4) & (base == 5);
+        (!has_no_base).then_some((Self { number, rex_size }, rex | names_rsp << 1 | base << 4))
     }
 
     /// Whether more bytes or bits than the form's can change the operation.
-    fn is_ambiguous(self) -> bool {
+    pub(super) fn is_ambiguous(self) -> bool {
         match (self.number & ESCAPED != 0, (self.number >> 8) as u8) {
             // Longer opcodes, and moves of control and debug registers
             (true, opcode) => matches!(opcode, 0x0f | 0x38 | 0x3a | 0x20..=0x23),

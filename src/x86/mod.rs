@@ -1,5 +1,6 @@
 //! All that the rewriter knows of x86-64, and the only user of `iced-x86`.
 
+mod anatomy;
 mod decode;
 pub(crate) mod digest;
 pub(crate) mod effects;

@@ -104,9 +104,10 @@ impl Network {
     }
 
     fn of_graph(image: &Image<'_>, graph: &Graph<'_>, predecessors: &Predecessors) -> Self {
+        let has_system_calls = (graph.ranges.iter()).any(|&it| may_call_system(image.bytes(it)));
         let calls = |index: BlockIndex| {
             let block = &graph.blocks[index];
-            block.has_calls || may_call_system(image.bytes(block.span))
+            block.has_calls || has_system_calls && may_call_system(image.bytes(block.span))
         };
         let dispatch = Dispatch::new(&graph.blocks, &graph.tables, |at| graph.block_at(at));
         Self::over(&graph.blocks, predecessors, calls, dispatch)
