@@ -11,6 +11,7 @@ mod cover;
 mod function;
 mod functions;
 mod graph;
+mod hedge;
 mod metrics;
 mod names;
 mod predict;
@@ -40,6 +41,9 @@ const HOT_SHARE: f64 = 0.99;
 const CLONE_BYTES_FOR_ALL_BRANCHES: u64 = 320 << 10;
 /// The same for inlined code, which also saves the work of a call and a return.
 const INLINE_BYTES_FOR_ALL_BRANCHES: u64 = 960 << 10;
+/// Hot code that is smaller than this leaves room in the caches, so its prices fall in proportion.
+const CROWDED_BYTES: f64 = 256.0 * 1024.0;
+const GREATEST_DISCOUNT: f64 = 12.0;
 /// Functions differ much in size, so a longer run could leave one thread working alone.
 const FUNCTIONS_PER_TASK: usize = 64;
 const FUNCTION_ALIGNMENT: u64 = 16;
@@ -95,12 +99,11 @@ pub(crate) fn lay_out(
     let (measured, cards, mut entries): (Vec<_>, Vec<_>, Vec<_>) =
         (measured.into_iter().filter_map(Result::transpose)).collect::<Result<_>>()?;
     let namer = namer?;
-    let (before, hot_count) = rayon::join(
-        || Scorecard::sum(cards).finish(),
-        || least_hot_count(&measured),
-    );
+    let (before, (hot_count, hot_bytes)) =
+        rayon::join(|| Scorecard::sum(cards).finish(), || hot_blocks(&measured));
 
-    let price = |bytes| weight(before.taken_branches) / weight(bytes);
+    let discount = (CROWDED_BYTES / weight(hot_bytes)).clamp(1.0, GREATEST_DISCOUNT);
+    let price = |bytes| weight(before.taken_branches) / weight(bytes) / discount;
     let (clone_price, inline_price) = (
         price(CLONE_BYTES_FOR_ALL_BRANCHES),
         price(INLINE_BYTES_FOR_ALL_BRANCHES),
@@ -170,7 +173,8 @@ fn can_fill_a_huge_page(program: &Program) -> bool {
     saturating_sum(sections.map(|section| section.span.size())) >= BYTES_FOR_HUGE_PAGES
 }
 
-fn least_hot_count(functions: &[Measured]) -> u64 {
+/// The least count that a hot block has, and the size of them all.
+fn hot_blocks(functions: &[Measured]) -> (u64, u64) {
     let nodes = functions.iter().flat_map(|function| &function.graph.nodes);
     let mut blocks: Vec<_> = nodes
         .filter(|n| n.count > 0)
@@ -179,11 +183,13 @@ fn least_hot_count(functions: &[Measured]) -> u64 {
     blocks.par_sort_unstable_by_key(|&block| Reverse(block));
     let fetched = |&(count, size): &(u64, u64)| weight(count) * weight(size);
     let mut wanted = HOT_SHARE * blocks.iter().map(fetched).sum::<f64>();
+    let mut bytes = 0;
     let last_hot = blocks.iter().find(|block| {
+        bytes += block.1;
         wanted -= fetched(block);
         wanted <= 0.0
     });
-    last_hot.map_or(0, |&(count, _)| count)
+    (last_hot.map_or(0, |&(count, _)| count), bytes)
 }
 
 /// `arranged` is sorted by function.

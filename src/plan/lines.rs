@@ -9,7 +9,7 @@ use crate::recover::Graph;
 
 pub(crate) const LINE: u32 = 64;
 /// Padding is priced so that this many bytes would have to save a fetch for each block executed.
-const BYTES_FOR_ALL_BLOCKS: u64 = 100_000;
+const BYTES_FOR_ALL_BLOCKS: u64 = 1_000_000;
 /// What running through padding costs, in fetches.
 const COST_OF_FALLING_IN: u64 = 4;
 /// A run's size is a guess until branches are sized, and a tight fit gains little.
