@@ -89,7 +89,7 @@ pub(crate) fn rewrite_program<'data>(
         Plan::from_profile(program, profile, &options.symbol_order, is_skipped, draft)
     })?;
     let (sized, frames, records): (_, _, Vec<_>) = drafts.into_iter().collect();
-    let text_start = match profile.alignments.huge_pages {
+    let text_start = match profile.requests.huge_pages {
         true => output::first_address_for_huge_pages(file),
         false => output::first_free_address(file),
     };
@@ -140,7 +140,7 @@ pub(crate) fn rewrite_program<'data>(
         style: options.sections,
         dropped: &debug::dropped(file, options.debug_info),
         additions: None,
-        suits_huge_pages: profile.alignments.huge_pages,
+        suits_huge_pages: profile.requests.huge_pages,
     };
     let staging = Staging::begin(output, Some(mapped.permissions.clone()))?;
     // Only one thread can write to a file, so the others make its remaining sections meanwhile.
