@@ -24,7 +24,7 @@ pub(super) mod is {
     pub(crate) const IN_MEMORY: u64 = 1 << 15;
     /// Its first operand is the one in memory.
     pub(crate) const STORE: u64 = 1 << 16;
-    pub(crate) const ON_STACK: u64 = 1 << 15;
+    pub(crate) const ON_STACK: u64 = 1 << 17;
     pub(crate) const ON_RBP: u64 = 1 << 18;
     /// A push, a pop, or another part of a prologue or epilogue.
     pub(crate) const FRAME_KEEPING: u64 = 1 << 19;

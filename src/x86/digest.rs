@@ -144,6 +144,11 @@ mod tests {
         assert_eq!(followed_by(&[0x90, 0x74, 5]), [true; 3], "nop; je");
         let spill = [0x48, 0x89, 0x44, 0x24, 8];
         assert_eq!(followed_by(&spill), [false, true, true]);
+        let operations = |code: [u8; 4]| digest(&code, false).operations;
+        let [load, other_field, store] = [(0x8b, 8), (0x8b, 16), (0x89, 8)]
+            .map(|(opcode, offset)| operations([0x48, opcode, 0x47, offset]));
+        assert!(load != other_field && load != store, "8(%rdi) is data");
+        assert_eq!(operations([0x48, 0x8b, 0x45, 0xf8]), 0, "-8(%rbp) is not");
     }
 
     #[test]
