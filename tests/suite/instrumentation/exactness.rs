@@ -35,6 +35,13 @@ pub fn trials() -> Vec<Trial> {
             assert!(checked > 30, "only {checked} counts");
         }));
     }
+    trials.push(trial(
+        "instrumentation::exact_on_tail_call_to_neighbour",
+        |dir| {
+            let input = compile(dir, "inputs/tail_call_to_neighbour.s", "clang-22", "");
+            assert!(assert_exact(dir, &input, &[]) >= 4);
+        },
+    ));
     trials
 }
 
