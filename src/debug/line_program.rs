@@ -3,17 +3,20 @@
 //! Behind a header that lists the files comes a program for a state machine, which yields the rows.
 //! We keep the header and write the program anew.
 
-use gimli::{LineProgramHeader, constants};
+use std::path::Path;
+
+use gimli::{LineProgramHeader, Section as _, constants};
 
 use super::buffer::Buffer;
 use super::rows::Row;
-use super::{Problem, Result};
-use crate::elf::{Reader, reader, write_sleb};
+use super::{Problem, Result, Unit, file_table};
+use crate::elf::{Reader, write_sleb};
 
-/// The old header, for a program of `size` bytes.
-pub(super) fn header(
-    old: &LineProgramHeader<Reader<'_>>,
-    section: &[u8],
+/// The old header with the files `added`, for a program of `size` bytes.
+pub(super) fn header<'a>(
+    unit: Unit<'a>,
+    old: &LineProgramHeader<Reader<'a>>,
+    added: &[&Path],
     size: usize,
 ) -> Result<Vec<u8>> {
     if old.minimum_instruction_length() != 1
@@ -21,12 +24,33 @@ pub(super) fn header(
     {
         return Err(Problem::Unsupported("a line table is not made for x86"));
     }
+    let section = *unit.dwarf.debug_line.reader();
     let start = old.offset().0 + usize::from(old.format().initial_length_size());
-    let rest = &section[start..old.raw_program_buf().offset_from(reader(section))];
+    let rest = &section[start..old.raw_program_buf().offset_from(section)];
     let mut out = Buffer::default();
     let length = out.open(old.format());
-    length.set(&mut out.bytes, (rest.len() + size) as u64)?;
-    out.bytes.extend(rest);
+    let first = out.bytes.len();
+    if added.is_empty() {
+        out.bytes.extend(rest);
+    } else {
+        // The version and maybe two sizes; the length of the rest; the opcodes' meaning; the files.
+        let (word, length_at) = (
+            old.format().word_size(),
+            if old.version() < 5 { 2 } else { 4 },
+        );
+        let opcodes = old.standard_opcode_lengths();
+        let mut tail = Buffer::default();
+        tail.bytes.extend(
+            &section[start + length_at + usize::from(word)
+                ..opcodes.offset_from(section) + opcodes.len()],
+        );
+        file_table::write(unit, old, added, &mut tail)?;
+        out.bytes.extend(&rest[..length_at]);
+        out.number(tail.bytes.len() as u64, word);
+        out.bytes.extend(tail.bytes);
+    }
+    let total = out.bytes.len() - first + size;
+    length.set(&mut out.bytes, total as u64)?;
     Ok(out.bytes)
 }
 

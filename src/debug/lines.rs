@@ -1,9 +1,11 @@
 //! A unit's new line table: the old rows, in the order of the new code.
 
-use gimli::{Range, Section as _};
+use gimli::Range;
 use rayon::prelude::*;
 
 use super::breakpoints::PlacedRow;
+use super::file_table::FileTable;
+use super::inlined::{InlinedLines, Mark};
 use super::line_program::{self, Writer};
 use super::moves::Moves;
 use super::rows::{OldTable, Row, Run};
@@ -27,21 +29,75 @@ pub(super) fn write(
     old: &OldTable,
     runs: &[Run],
     demoted: &[PlacedRow],
+    inlined: &InlinedLines,
 ) -> Result<Vec<Vec<u8>>> {
     let Some(header) = unit.line_program.as_ref().map(|it| it.header()) else {
         return Ok(Vec::new());
     };
+    let is_unbroken = |one: &Run, next: &Run| one.new.end == next.new.begin;
+    let mut marks = Vec::new();
+    // Writing the files anew would lose the source text that they hold.
+    if !inlined.paths.is_empty() && !header.file_has_source() {
+        for runs in runs.chunk_by(is_unbroken) {
+            marks.extend(inlined.within(Range {
+                begin: runs[0].new.begin,
+                end: runs[runs.len() - 1].new.end,
+            }));
+        }
+    }
+    let mut added = Vec::new();
+    if !marks.is_empty() {
+        let mut files = FileTable::read(unit, header)?;
+        for row in marks.iter_mut().flat_map(|mark: &mut Mark| &mut mark.row) {
+            row.file = files.number(&inlined.paths[row.file as usize]);
+        }
+        added = files.added;
+    }
     let mut pieces: Vec<_> = runs
-        .par_chunk_by(|one, next| one.new.end == next.new.begin)
+        .par_chunk_by(is_unbroken)
         .map_init(
             || Writer::new(header),
-            |writer, runs| write_stretch(writer, old, runs, demoted),
+            |writer, runs| write_stretch(writer, old, runs, demoted, &marks),
         )
         .collect();
-    let section = unit.dwarf.debug_line.reader().slice();
     let size = pieces.iter().map(Vec::len).sum();
-    pieces.insert(0, line_program::header(header, section, size)?);
+    pieces.insert(0, line_program::header(unit, header, &added, size)?);
     Ok(pieces)
+}
+
+/// Puts the rows of inlined code between a unit's own.
+struct Merger<'a, 'header> {
+    writer: &'a mut Writer<'header>,
+    marks: &'a [Mark],
+    last_own: Row,
+}
+
+impl Merger<'_, '_> {
+    fn row(&mut self, row: Row) {
+        self.catch_up(row.address);
+        if let [Mark { address, row: None }, rest @ ..] = self.marks
+            && *address == row.address
+        {
+            self.marks = rest;
+        }
+        self.last_own = row;
+        self.writer.row(row);
+    }
+
+    fn end_sequence(&mut self, address: u64) {
+        self.catch_up(address);
+        self.writer.end_sequence(address);
+    }
+
+    fn catch_up(&mut self, address: u64) {
+        while let [mark, rest @ ..] = self.marks
+            && mark.address < address
+        {
+            self.writer
+                .row(mark.row.unwrap_or(self.last_own.resumed_at(mark.address)));
+            self.marks = rest;
+        }
+    }
 }
 
 /// Writes the rows for runs that have no gap between them.
@@ -50,6 +106,7 @@ fn write_stretch(
     old: &OldTable,
     runs: &[Run],
     demoted: &[PlacedRow],
+    marks: &[Mark],
 ) -> Vec<u8> {
     let start = runs[0].new.begin;
     let mut demoted = &demoted[demoted.partition_point(|it| it.address < start)..];
@@ -62,33 +119,31 @@ fn write_stretch(
         demoted.first() == Some(&placed)
     };
     writer.start_sequence(start);
+    let mut out = Merger {
+        writer,
+        marks: &marks[marks.partition_point(|it| it.address < start)..],
+        last_own: Row::default(),
+    };
     let mut in_force = None;
     for run in runs {
         let (fragment, covering) = (run.fragment(), covering_row(old, run));
         let mut may_repeat = in_force.is_some();
         for index in rows_to_resume(old, run, covering, in_force) {
             may_repeat = false;
-            writer.row(Row {
-                address: run.new.begin,
-                is_statement: false,
-                basic_block: false,
-                prologue_end: false,
-                epilogue_begin: false,
-                ..old.rows[index]
-            });
+            out.row(old.rows[index].resumed_at(run.new.begin));
         }
         in_force = Some(covering);
         for (index, row) in old.rows_of(run) {
-            let (address, last) = (fragment.start_of(row.address), writer.last_row());
+            let (address, last) = (fragment.start_of(row.address), out.writer.last_row());
             // gdb passes over a row that repeats the line before it, unless it starts a sequence.
             if std::mem::take(&mut may_repeat)
                 && row.is_statement
                 && (address, row.file, row.line) == (run.new.begin, last.file, last.line)
             {
-                writer.end_sequence(address);
-                writer.start_sequence(address);
+                out.end_sequence(address);
+                out.writer.start_sequence(address);
             }
-            writer.row(Row {
+            out.row(Row {
                 address,
                 is_statement: row.is_statement && !is_demoted(PlacedRow { address, index }),
                 ..*row
@@ -96,7 +151,7 @@ fn write_stretch(
             in_force = Some(index as usize);
         }
     }
-    writer.end_sequence(runs[runs.len() - 1].new.end);
+    out.end_sequence(runs[runs.len() - 1].new.end);
     writer.take()
 }
 

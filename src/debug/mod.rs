@@ -17,9 +17,11 @@ mod coverage;
 mod edits;
 mod entries;
 mod expressions;
+mod file_table;
 mod fragments;
 mod frame;
 mod indexes;
+mod inlined;
 mod line_program;
 mod lines;
 mod link;
@@ -193,11 +195,10 @@ impl Changes {
             .map_err(unusable)
             .unwrap_or_default();
 
-        let updated = in_order(
-            units
-                .par_iter()
-                .map(|unit| units::update(unit.unit_ref(&dwarf), &sections, &package, moves)),
-        )?;
+        let unit_refs: Vec<_> = units.iter().map(|unit| unit.unit_ref(&dwarf)).collect();
+        let inlined = inlined::InlinedLines::read(&unit_refs, moves)?;
+        let update = |&unit| units::update(unit, &sections, &package, moves, &inlined);
+        let updated = in_order(unit_refs.par_iter().map(update))?;
         self.warnings.extend(units::describe_missing(&updated));
         let linked = link::link(&sections, &units, updated)?;
         let mut new = indexes::update(&sections, &linked.layout, moves)?;
@@ -240,7 +241,7 @@ fn describe_inlining(plan: &Plan<'_>, coverage: &Coverage) -> Option<String> {
         .filter(|it| coverage.has(it) && it.first_inlined < it.copies.len());
     let count = callers.count();
     (count > 0).then(|| format!(
-        "debug information shows the leaf functions inlined into {count} functions as their calls, with no frames or breakpoints of their own"
+        "the leaf functions inlined into {count} functions keep their lines in the debug information, but have no frames there"
     ))
 }
 

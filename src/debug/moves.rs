@@ -25,6 +25,8 @@ pub(super) struct Moves {
     by_state: Fragments,
     /// Old bodies that only jump to the new code, each standing for its first byte.
     old_entries: Fragments,
+    /// The copies of inlined callees, by old address. Elsewhere they count as their calls.
+    pub(super) inlined: Vec<Fragment>,
     /// The old bodies, sorted.
     vacated: Vec<Range>,
 }
@@ -83,7 +85,12 @@ impl Moves {
             || Fragments::new(by_origin, base),
             || Fragments::new(by_state, base),
         );
+        let mut inlined: Vec<_> = (described.iter())
+            .flat_map(|(plan, code)| inlined_code(plan, code))
+            .collect();
+        inlined.sort_by_key(|it| it.old.begin);
         Ok(Self {
+            inlined,
             by_origin,
             by_state,
             old_entries: Fragments::new(vec![Packed::all(patched.map(as_entry), base)], base),
@@ -218,7 +225,7 @@ impl Collector {
         } else {
             Role::Extra
         };
-        // An inlined leaf has no scope of its own. It is shown as its call, while that is under way.
+        // An inlined leaf has no scope of its own. It has that of its call, while that is under way.
         let in_call = block
             .inlined_at
             .map(|call| call_at(graph, call).map_or(call, |it| it.end - 1));
@@ -295,6 +302,24 @@ impl Collector {
         append(&mut self.by_origin, fragment);
         append(&mut self.by_state, Fragment { old, ..fragment });
     }
+}
+
+fn inlined_code<'a>(
+    plan: &'a FunctionPlan<'_>,
+    code: &'a FunctionCode,
+) -> impl Iterator<Item = Fragment> + 'a {
+    (plan.first_inlined..plan.copies.len()).flat_map(move |index| {
+        let block = &plan.graph.blocks[plan.copies[index].block];
+        let (part, pieces) = code.pieces_of(CopyIndex::new(index));
+        let pieces = pieces
+            .iter()
+            .filter(|it| it.size > 0 && block.inlined_at.is_some());
+        pieces.map(move |piece| Fragment {
+            old: replaced(&plan.graph, block, piece).unwrap_or(byte_at(piece.origin.0)),
+            new: new_range(part, piece),
+            role: Role::Extra,
+        })
+    })
 }
 
 fn append(fragments: &mut Vec<Fragment>, next: Fragment) {

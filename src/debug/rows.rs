@@ -25,6 +25,20 @@ pub(super) struct Row {
     pub(super) epilogue_begin: bool,
 }
 
+impl Row {
+    /// The same source position, for code that is in the middle of it.
+    pub(super) fn resumed_at(self, address: u64) -> Self {
+        Self {
+            address,
+            is_statement: false,
+            basic_block: false,
+            prologue_end: false,
+            epilogue_begin: false,
+            ..self
+        }
+    }
+}
+
 struct Sequence {
     code: Range,
     /// The highest end up to it: folded functions overlap.
@@ -138,6 +152,22 @@ impl OldTable {
                     });
                 });
         }
+    }
+
+    /// The rows that describe some old code, which lies in one sequence or in none.
+    pub(super) fn rows_over(&self, code: Range) -> &[Row] {
+        let first = self.sequences.partition_point(|it| it.reach <= code.begin);
+        let Some(sequence) = self
+            .sequences
+            .get(first)
+            .filter(|it| it.code.begin <= code.begin)
+        else {
+            return &[];
+        };
+        let rows = &self.rows[sequence.rows.start..sequence.rows.end - 1];
+        let place = |address| rows.partition_point(|row| row.address < address);
+        let start = place(code.begin).min(place(code.begin + 1).saturating_sub(1));
+        &rows[start..place(code.end).max(start)]
     }
 
     /// The rows that start in a run, with their indexes. Filler has none.

@@ -6,6 +6,7 @@ use super::abbreviations::Abbreviations;
 use super::breakpoints::{self, Stop};
 use super::edits::Renewed;
 use super::entries::Revision;
+use super::inlined::InlinedLines;
 use super::moves::Moves;
 use super::outline::Outline;
 use super::package::Package;
@@ -31,6 +32,7 @@ pub(super) fn update<'a>(
     sections: &'a Sections<'_>,
     package: &Package<'_>,
     moves: &Moves,
+    inlined: &InlinedLines,
 ) -> Result<Updated> {
     if matches!(unit.header.type_(), UnitType::Type { .. }) {
         return Ok(Updated::default());
@@ -75,7 +77,7 @@ pub(super) fn update<'a>(
             table: lines,
             stops,
             batches,
-        } = update_lines(unit, unit.dwo_id.is_none().then_some(unit), moves)?;
+        } = update_lines(unit, unit.dwo_id.is_none().then_some(unit), moves, inlined)?;
         let main = tree::copy(
             unit,
             locations,
@@ -105,7 +107,7 @@ pub(super) fn update<'a>(
         table: lines,
         stops,
         ..
-    } = update_lines(unit, Some(split), moves)?;
+    } = update_lines(unit, Some(split), moves, inlined)?;
     let of_split = Revision {
         moves,
         stops: &stops,
@@ -142,7 +144,12 @@ struct Lines {
 
 /// `with_scopes` is the unit itself, or its split unit if that was found. This comes before the
 /// entries and not beside them, so that they can use the memory of the rows.
-fn update_lines(unit: Unit<'_>, with_scopes: Option<Unit<'_>>, moves: &Moves) -> Result<Lines> {
+fn update_lines(
+    unit: Unit<'_>,
+    with_scopes: Option<Unit<'_>>,
+    moves: &Moves,
+    inlined: &InlinedLines,
+) -> Result<Lines> {
     let (old, outline) = rayon::join(
         || OldTable::read(unit),
         || with_scopes.map(|it| Outline::read(it, moves)).transpose(),
@@ -153,7 +160,7 @@ fn update_lines(unit: Unit<'_>, with_scopes: Option<Unit<'_>>, moves: &Moves) ->
         || breakpoints::preserve(&old, &outline.functions, moves),
     );
     Ok(Lines {
-        table: lines::write(unit, &old, &runs, &breakpoints.demoted)?,
+        table: lines::write(unit, &old, &runs, &breakpoints.demoted, inlined)?,
         stops: breakpoints.stops,
         batches: outline.batches,
     })

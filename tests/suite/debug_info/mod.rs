@@ -2,6 +2,7 @@
 
 mod debugger;
 mod files;
+mod inlined;
 mod symbolizer;
 
 use std::fs;
@@ -159,6 +160,7 @@ pub fn trials() -> Vec<Trial> {
     }
     trials.extend(debugger::trials());
     trials.extend(files::trials());
+    trials.extend(inlined::trials());
     trials
 }
 

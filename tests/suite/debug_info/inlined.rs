@@ -1,0 +1,100 @@
+//! Inlined leaf functions keep their lines, in whichever unit they land.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::{BUILDS, assert_no_new_errors, can_be_verified, ledger};
+use crate::support::*;
+
+pub fn trials() -> Vec<Trial> {
+    // Unoptimised code has no leaves, and link-time optimisation leaves one unit.
+    let builds = BUILDS
+        .iter()
+        .filter(|it| !it.1.contains("-O0") && !it.1.contains("-flto"));
+    let one = |&(name, compiler, link_flags): &(&str, &'static str, &'static str)| {
+        trial(format!("debug_info::inlined_lines::{name}"), move |dir| {
+            lines_are_kept(dir, compiler, link_flags)
+        })
+    };
+    builds.map(one).collect()
+}
+
+fn lines_are_kept(dir: &Path, compiler: &str, link_flags: &str) {
+    let (input, output) = (ledger(dir, compiler, link_flags), dir.join("after"));
+    let dump = dump(&input);
+    let calls_a_leaf = |it: &Function| it.blocks.iter().any(|it| it.leaf_callees == ["record"]);
+    // `penalty` is in the unit of `record`, and the functions that open the books are not.
+    let is_caller = |it: &&Function| {
+        (it.name.contains("penalty") || it.name.contains("open")) && calls_a_leaf(it)
+    };
+    let callers: Vec<&Function> = dump.functions.iter().filter(is_caller).collect();
+    assert!(callers.len() >= 2);
+    let mut profile = "v1\n".to_owned();
+    for caller in &callers {
+        let ids: String = caller
+            .blocks
+            .iter()
+            .map(|it| format!(" {}", it.id))
+            .collect();
+        profile += &format!("f {}\nc{ids}\n", caller.name);
+        for block in caller
+            .blocks
+            .iter()
+            .filter(|it| !it.leaf_callees.is_empty())
+        {
+            profile += &format!("@inline.1 {} record\n", block.id);
+        }
+    }
+    let rewritten = shuffle_by(&input, &output, |_| profile);
+
+    let callee = positions(&input, "record");
+    for caller in callers {
+        let before = positions(&input, &caller.name);
+        let after = positions(&output, &caller.name);
+        // Calls, returns and jumps may be gone.
+        let works = |it: &&(String, String)| {
+            !["call", "ret", "j", "nop", "cs", "data16", "xchg"]
+                .iter()
+                .any(|gone| it.0.starts_with(gone))
+        };
+        assert!(
+            (&before | &callee)
+                .iter()
+                .filter(works)
+                .eq(after.iter().filter(works)),
+            "{before:#?} and {callee:#?} became {after:#?}"
+        );
+    }
+    if can_be_verified(compiler) {
+        assert_no_new_errors(&rewritten);
+    }
+}
+
+/// The mnemonic and source position of each of a function's instructions.
+fn positions(binary: &Path, function: &str) -> BTreeSet<(String, String)> {
+    let only = format!("--disassemble={function}");
+    let listing = cmd!["objdump", "--no-show-raw-insn", only, binary].text();
+    let (addresses, mnemonics): (Vec<_>, Vec<_>) = (listing.lines())
+        .filter_map(|line| line.split_once(":\t"))
+        .map(|(address, text)| {
+            (
+                format!("0x{}", address.trim()),
+                text.split(' ').next().unwrap().to_owned(),
+            )
+        })
+        .unzip();
+    assert!(addresses.len() > 3, "{listing}");
+    let mut symbolizer = llvm![
+        "llvm-symbolizer",
+        "--no-inlines",
+        "--functions=none",
+        "--obj",
+        binary
+    ];
+    let answers = symbolizer.args(addresses).text();
+    let lines = answers.lines().filter(|line| !line.is_empty());
+    mnemonics
+        .into_iter()
+        .zip(lines.map(str::to_owned))
+        .collect()
+}
