@@ -218,16 +218,20 @@ pub(crate) fn rows_in<'data>(
     let mut table = fde.rows(section, bases, &mut context)?;
     // Few rows take less than two bytes to describe.
     let mut rows: Vec<(Addr, Row)> = Vec::with_capacity(fde.entry_len() / 2);
-    let mut rules = smallvec::SmallVec::<[_; 8]>::new();
+    // In the reader's order, which most rows share with the last.
+    let mut unsorted = smallvec::SmallVec::<[_; 8]>::new();
     while let Some(row) = table.next_row()? {
         if row.start_address() >= row.end_address().min(fde.end_address()) {
             continue;
         }
-        rules.clear();
-        for (register, rule) in row.registers() {
-            rules.push((*register, convert_rule(section, rule)?));
-        }
-        rules.sort_unstable_by_key(|(register, _)| register.0);
+        let last = rows.last().map(|(_, last)| &last.rules);
+        let rules = match last.filter(|_| row.registers().eq(&unsorted)) {
+            Some(same) => same.clone(),
+            None => {
+                unsorted = row.registers().cloned().collect();
+                convert_rules(section, &unsorted)?
+            }
+        };
         let converted = Row {
             cfa: match *row.cfa() {
                 gimli::CfaRule::RegisterAndOffset { register, offset } => {
@@ -235,16 +239,25 @@ pub(crate) fn rows_in<'data>(
                 }
                 gimli::CfaRule::Expression(at) => Cfa::Expression(expression(section, &at)?),
             },
-            rules: match rows.last() {
-                Some((_, last)) if *last.rules == *rules => last.rules.clone(),
-                _ => rules.as_slice().into(),
-            },
+            rules,
             args_size: row.saved_args_size(),
         };
         rows.push((Addr(row.start_address()), converted));
     }
     rows.shrink_to_fit();
     Ok(rows)
+}
+
+fn convert_rules<'data>(
+    section: &impl UnwindSection<Reader<'data>>,
+    unsorted: &[(Register, gimli::RegisterRule<usize>)],
+) -> gimli::Result<Arc<[(Register, Rule<'data>)]>> {
+    let mut rules = smallvec::SmallVec::<[_; 8]>::new();
+    for (register, rule) in unsorted {
+        rules.push((*register, convert_rule(section, rule)?));
+    }
+    rules.sort_unstable_by_key(|(register, _)| register.0);
+    Ok(rules.as_slice().into())
 }
 
 fn convert_rule<'data>(

@@ -29,8 +29,16 @@ pub(crate) fn fill_text(
             rest.split_at_mut((part.end() - at) as usize);
         at = part.end();
     }
-    (plan.functions.par_iter().zip(&code.functions).zip(slices)).try_for_each(
-        |((plan, function), slices)| {
+    // In the order of the old code, which is also that of the pieces in memory.
+    let mut jobs: Vec<_> = plan
+        .functions
+        .iter()
+        .zip(&code.functions)
+        .zip(slices)
+        .collect();
+    jobs.sort_by_cached_key(|((plan, _), _)| plan.graph.function);
+    jobs.into_par_iter()
+        .try_for_each(|((plan, function), slices)| {
             let filler = Filler {
                 image,
                 plan,
@@ -44,8 +52,7 @@ pub(crate) fn fill_text(
                 .iter()
                 .zip(slices)
                 .try_for_each(|(part, out)| filler.part(part, out))
-        },
-    )?;
+        })?;
     Ok(text)
 }
 

@@ -8,7 +8,7 @@ mod fill;
 mod lower;
 mod relax;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 pub(crate) use fill::{distance, fill_tables, fill_text, write_field};
 
@@ -115,7 +115,7 @@ impl Code {
         let (text_size, tables_start) = (end - text_start, end.align_up(PAGE));
 
         let mut end = tables_start;
-        let mut entries = FxHashMap::default();
+        let mut entries = FxHashMap::with_capacity_and_hasher(functions.len(), FxBuildHasher);
         for (function, code) in plan.functions.iter().zip(&mut functions) {
             entries.insert(function.graph.ranges[0].start, code.entry());
             for table in &function.graph.tables {

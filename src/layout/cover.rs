@@ -37,6 +37,10 @@ impl Cover {
         candidates.sort_by(|&a, &b| {
             (gains[b].total_cmp(&gains[a])).then(was_adjacent(b).cmp(&was_adjacent(a)))
         });
+        let cover = Self::greedy(graph, &candidates);
+        if candidates.iter().all(|&edge| cover.holds(graph, edge)) {
+            return cover;
+        }
         let mut claimants = vec![SmallVec::new(); graph.nodes.len()];
         for &edge in &candidates {
             let list = &mut claimants[graph.edges[edge].to];
@@ -48,15 +52,19 @@ impl Cover {
             graph,
             gains,
             claimants,
-            cover: Self::greedy(graph, &candidates),
+            cover,
         };
+        let mut is_greedy = true;
         for _ in 0..MAX_PASSES {
             let improvements = candidates.iter().filter(|&&edge| search.try_edge(edge));
             if improvements.count() == 0 {
                 break;
             }
+            is_greedy = false;
         }
-        search.cut_long_cycles();
+        if !is_greedy {
+            search.cut_long_cycles();
+        }
         search.cover
     }
 

@@ -83,7 +83,7 @@ pub(crate) fn lay_out(
     let measure = |&function: &FunctionIndex| {
         Ok(blend.counts(program, function)?.map(|(graph, counts)| {
             let (measured, card) = Measured::new(program, &graph, counts);
-            (measured, card, begin_entry(&graph))
+            Box::new((measured, (card, begin_entry(&graph))))
         }))
     };
     let (measured, namer) = rayon::join(
@@ -96,8 +96,10 @@ pub(crate) fn lay_out(
         },
         || Namer::new(program, &functions),
     );
-    let (measured, cards, mut entries): (Vec<_>, Vec<_>, Vec<_>) =
+    let found: Vec<_> =
         (measured.into_iter().filter_map(Result::transpose)).collect::<Result<_>>()?;
+    let (measured, (cards, mut entries)): (Vec<_>, (Vec<_>, Vec<_>)) =
+        found.into_iter().map(|it| *it).collect();
     let namer = namer?;
     let (before, (hot_count, hot_bytes)) =
         rayon::join(|| Scorecard::sum(cards).finish(), || hot_blocks(&measured));

@@ -112,11 +112,12 @@ impl Measurements {
 
     /// Adds up the sources of each kind of evidence.
     pub(crate) fn merge(sources: Vec<Self>) -> Vec<Self> {
-        let mut sums = BTreeMap::new();
+        let mut sums = BTreeMap::<_, Self>::new();
         for source in sources {
-            let sum = sums
-                .entry(source.evidence)
-                .or_insert_with(|| Self::new(source.evidence));
+            let Some(sum) = sums.get_mut(&source.evidence) else {
+                sums.insert(source.evidence, source);
+                continue;
+            };
             sum.warnings.extend(source.warnings);
             for (function, counts) in source.functions {
                 match sum.functions.get_mut(&function) {

@@ -286,7 +286,7 @@ impl<'data> Plan<'data> {
                 if profile.requests.bypasses_plt {
                     plan.bypass_plt(program);
                 }
-                (follow_up(&mut plan), plan)
+                Box::new((follow_up(&mut plan), plan))
             });
             (plan, warnings)
         };
@@ -304,7 +304,8 @@ impl<'data> Plan<'data> {
         {
             outcome.warnings.absorb(warnings);
             match plan {
-                Ok((result, plan)) => {
+                Ok(planned) => {
+                    let (result, plan) = *planned;
                     outcome.applied_weight = outcome.applied_weight.saturating_add(weight(entry));
                     functions.push(plan);
                     results.push(result);

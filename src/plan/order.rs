@@ -20,14 +20,11 @@ pub(crate) fn arrange(
     }
     let mut order = Vec::new();
     for (function, plan) in functions.iter().enumerate() {
-        let aliases = program
-            .names(plan.graph.function)
-            .iter()
-            .skip(1)
-            .map(AsRef::as_ref);
-        let names = aliases
-            .chain([plan.name.as_str()])
-            .filter(|_| !symbol_order.is_empty());
+        let names = (!symbol_order.is_empty()).then(|| {
+            let aliases = program.names(plan.graph.function).iter().skip(1);
+            aliases.map(AsRef::as_ref).chain([plan.name.as_str()])
+        });
+        let names = names.into_iter().flatten();
         for (part, placed) in plan.parts.iter().enumerate() {
             let listed = names.clone().filter_map(|name| {
                 let (rank, is_used) =

@@ -90,7 +90,11 @@ fn write_counts(text: &mut Text, entry: &FunctionProfile) {
     // The format cannot give an edge without a count for its source, so the outflow stands in.
     let mut blocks = Cow::Borrowed(&entry.block_counts);
     let outflows = entry.edge_counts.iter().map(|((from, _), n)| (from, n));
-    let uncounted = outflows.filter(|&(from, _)| entry.block_counts.get(from).is_none());
+    let mut sources = entry.block_counts.iter().map(|(block, _)| block).peekable();
+    let uncounted = outflows.filter(|(from, _)| {
+        while sources.next_if(|block| block < from).is_some() {}
+        sources.peek() != Some(from)
+    });
     if let uncounted @ [_, ..] = &Vec::from_iter(uncounted)[..] {
         let all = entry.block_counts.iter().chain(uncounted.iter().copied());
         blocks = Cow::Owned(Counts::summed(all));

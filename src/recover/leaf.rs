@@ -1,6 +1,6 @@
 //! Leaf functions: those whose code would do the same inside any caller.
 
-use super::{Continuation, FunctionIndex, Graph, Program, Role, Target};
+use super::{Continuation, FunctionIndex, Graph, Program, Target};
 use crate::elf::eh_frame::Row;
 use crate::x86;
 
@@ -13,16 +13,9 @@ pub(super) fn recover<'data>(
     function: FunctionIndex,
 ) -> Option<Graph<'data>> {
     let size: u64 = program.spans(function).map(|span| span.size()).sum();
-    let mut scans = program.functions[function]
-        .ranges
-        .iter()
-        .map(|&range| &program.survey.ranges[range]);
-    let calls = scans.any(|scan| {
-        scan.references
-            .iter()
-            .any(|reference| reference.role == Role::Call)
-    });
-    let graph = (size <= MAX_SIZE && !calls).then(|| program.graph(function).ok())??;
+    let calls = |span| program.image.decode(span).any(|it| it.is_call());
+    let graph = (size <= MAX_SIZE && !program.spans(function).any(calls))
+        .then(|| program.graph(function).ok())??;
     let has_plain_frame = graph.frame.as_ref().is_none_or(|frame| {
         frame.lsda.is_none() && frame.rows.iter().all(|(_, row)| *row == Row::at_entry())
     });

@@ -36,11 +36,11 @@ pub(super) fn find<'data>(
     records: &[RawRecord<'_>],
 ) -> Result<Vec<CodeRange<'data>>> {
     let mut symbols: Vec<(Addr, &Symbol<'data>)> =
-        (image.symbols.iter().chain(&image.dynamic_symbols))
+        (image.symbols.par_iter().chain(&image.dynamic_symbols))
             .filter(|symbol| names_code(symbol) && image.is_code(symbol.address))
             .map(|symbol| (symbol.address, symbol))
             .collect();
-    symbols.sort_by(|a, b| {
+    symbols.par_sort_by(|a, b| {
         a.0.cmp(&b.0)
             .then_with(|| preference(a.1).cmp(&preference(b.1)))
     });
@@ -66,7 +66,7 @@ pub(super) fn find<'data>(
         })
         .collect();
     // Each source is nearly in order, which this sort makes use of.
-    spans.sort();
+    spans.par_sort();
 
     let mut ranges: Vec<CodeRange> = Vec::new();
     for span in spans {

@@ -107,7 +107,10 @@ impl Survey {
     /// One that has seen nothing in any of the ranges.
     pub(super) fn of_data_alone(ranges: usize, data_starts: Vec<Addr>) -> Self {
         Self {
-            ranges: (0..ranges).map(|_| Scan::default()).collect(),
+            ranges: (0..ranges)
+                .into_par_iter()
+                .map(|_| Scan::default())
+                .collect(),
             gaps: Vec::new(),
             data_starts,
         }

@@ -41,15 +41,24 @@ pub(crate) struct Redirects {
 
 impl Redirects {
     pub(crate) fn choose(program: &Program<'_>, plan: &Plan<'_>, code: &Code) -> Result<Self> {
-        let mut redirects = Self::default();
         let is_patchable = patchable_ranges(program, code);
-        redirects.retarget_calls(program, code, &is_patchable)?;
-        redirects.move_labels(&program.image, plan, code)?;
-        pointers::move_pointers(program, code, &is_patchable, &mut redirects)?;
-        entries::patch_entries(program, plan, code, &mut redirects)?;
-        redirects.claim_code(plan, code);
-        redirects.claims.sort_unstable();
-        Ok(redirects)
+        let all_but_calls = || -> Result<_> {
+            let mut redirects = Self::default();
+            redirects.move_labels(&program.image, plan, code)?;
+            pointers::move_pointers(program, code, &is_patchable, &mut redirects)?;
+            entries::patch_entries(program, plan, code, &mut redirects)?;
+            redirects.claim_code(plan, code);
+            redirects.claims.sort_unstable();
+            Ok(redirects)
+        };
+        let calls = || retargeted_calls(program, code, &is_patchable);
+        let (redirects, calls) = rayon::join(all_but_calls, calls);
+        let (mut patches, mut redirects) = (calls?, redirects?);
+        patches.append(&mut redirects.patches);
+        Ok(Self {
+            patches,
+            ..redirects
+        })
     }
 
     /// Redirects calls and old entries, and leaves every function its old address.
@@ -59,35 +68,9 @@ impl Redirects {
         plan: &Plan<'_>,
         code: &Code,
     ) -> Result<()> {
-        self.retarget_calls(program, code, &patchable_ranges(program, code))?;
+        let calls = retargeted_calls(program, code, &patchable_ranges(program, code))?;
+        self.patches.extend(calls);
         entries::patch_entries(program, plan, code, self)
-    }
-
-    fn retarget_calls(
-        &mut self,
-        program: &Program<'_>,
-        code: &Code,
-        is_patchable: &[bool],
-    ) -> Result<()> {
-        let is_unmoved = |range: usize| {
-            !code
-                .entries
-                .contains_key(&program.functions[program.owners[range]].entry)
-        };
-        let patches: Vec<Patch> = (program.survey.ranges.par_iter().enumerate())
-            .filter(|&(range, _)| is_patchable[range] && is_unmoved(range))
-            .flat_map_iter(|(_, scan)| &scan.references)
-            .filter(|reference| reference.is_transfer() && reference.field.is_some())
-            .filter_map(|reference| {
-                Some(patch_operand(
-                    &program.image,
-                    reference,
-                    *code.entries.get(&reference.target)?,
-                ))
-            })
-            .collect::<Result<_>>()?;
-        self.patches.extend(patches);
-        Ok(())
     }
 
     pub(crate) fn move_labels(
@@ -171,9 +154,34 @@ impl Redirects {
     }
 }
 
+fn retargeted_calls(
+    program: &Program<'_>,
+    code: &Code,
+    is_patchable: &[bool],
+) -> Result<Vec<Patch>> {
+    let is_unmoved = |range: usize| {
+        !code
+            .entries
+            .contains_key(&program.functions[program.owners[range]].entry)
+    };
+    (program.survey.ranges.par_iter().enumerate())
+        .filter(|&(range, _)| is_patchable[range] && is_unmoved(range))
+        .flat_map_iter(|(_, scan)| &scan.references)
+        .filter(|reference| reference.is_transfer() && reference.field.is_some())
+        .filter_map(|reference| {
+            Some(patch_operand(
+                &program.image,
+                reference,
+                *code.entries.get(&reference.target)?,
+            ))
+        })
+        .collect()
+}
+
 fn patch_operand(image: &Image<'_>, reference: &Reference, target: OutAddr) -> Result<Patch> {
     let address = reference.instruction;
-    let mut bytes = SmallVec::from(image.bytes(Span::sized(address, reference.length.into())));
+    let mut bytes =
+        SmallVec::from_slice(image.bytes(Span::sized(address, reference.length.into())));
     emit::write_field(&mut bytes, address.unmoved(), reference, target)?;
     Ok(Patch { address, bytes })
 }
