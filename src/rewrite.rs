@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use rayon::prelude::*;
+
 use crate::debug::{self, Coverage, DebugInfo};
 use crate::elf::{Elf, MappedFile};
 use crate::emit::{self, Code, FunctionCode};
@@ -84,7 +86,7 @@ pub(crate) fn rewrite_program<'data>(
         DebugInfo::Update => Coverage::of(file),
         DebugInfo::Strip => Coverage::none(),
     };
-    let (plan, drafts, outcome) = timings.phase("recover and plan", || {
+    let (mut plan, drafts, outcome) = timings.phase("recover and plan", || {
         let draft = |plan: &mut FunctionPlan<'_>| draft(plan, &coverage);
         Plan::from_profile(program, profile, &options.symbol_order, is_skipped, draft)
     })?;
@@ -93,25 +95,8 @@ pub(crate) fn rewrite_program<'data>(
         true => output::first_address_for_huge_pages(file),
         false => output::first_free_address(file),
     };
-    let code = timings.phase("arrange", || Code::place(&plan, sized, text_start));
+    let mut code = timings.phase("arrange", || Code::place(&plan, sized, text_start));
     let redirects = timings.phase("redirect", || Redirects::choose(program, &plan, &code))?;
-    let update_debug = || match options.debug_info {
-        DebugInfo::Update => {
-            let paths = debug::Paths {
-                input: &mapped.path,
-                output,
-            };
-            debug::Changes::update(
-                paths,
-                program,
-                &plan,
-                &code,
-                &redirects.unpatched,
-                &coverage,
-            )
-        }
-        DebugInfo::Strip => Ok(debug::Changes::default()),
-    };
     let fill = || -> Result<_> {
         let text = emit::fill_text(&program.image, &plan, &code, &redirects.operands)?;
         Ok((text, emit::fill_tables(&plan, &code)?))
@@ -120,6 +105,7 @@ pub(crate) fn rewrite_program<'data>(
     let unwind = || Unwinding::build(program, &plan, &code, frames, &redirects.hops, tables_end);
     let (unwinding, filled) = timings.beside("unwind", unwind, |it| it.phase("emit", fill));
     let ((text, tables), unwinding) = (filled?, unwinding?);
+    keep_outlines(&mut plan, &mut code, &coverage);
     let companion = file
         .companion
         .as_deref()
@@ -141,6 +127,23 @@ pub(crate) fn rewrite_program<'data>(
         dropped: &debug::dropped(file, options.debug_info),
         additions: None,
         suits_huge_pages: profile.requests.huge_pages,
+    };
+    let update_debug = || match options.debug_info {
+        DebugInfo::Update => {
+            let paths = debug::Paths {
+                input: &mapped.path,
+                output,
+            };
+            debug::Changes::update(
+                paths,
+                program,
+                &plan,
+                &code,
+                &redirects.unpatched,
+                &coverage,
+            )
+        }
+        DebugInfo::Strip => Ok(debug::Changes::default()),
     };
     let staging = Staging::begin(output, Some(mapped.permissions.clone()))?;
     // Only one thread can write to a file, so the others make its remaining sections meanwhile.
@@ -232,6 +235,17 @@ fn draft(
         plan.shed_blocks();
     }
     (code, frame, record)
+}
+
+/// Frees what only debug information could still need, for the remaining sections to use.
+fn keep_outlines(plan: &mut Plan<'_>, code: &mut Code, coverage: &Coverage) {
+    let functions = plan.functions.par_iter_mut().zip(&mut code.functions);
+    functions
+        .filter(|(plan, _)| !coverage.has(plan))
+        .for_each(|(plan, code)| {
+            plan.keep_outline();
+            code.keep_outline();
+        });
 }
 
 /// Names each file, or the folder of the `.dwo` files.
