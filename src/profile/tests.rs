@@ -210,3 +210,16 @@ fn damaged_profiles_are_refused_or_read_stably() {
         }
     }
 }
+
+#[test]
+fn hashes_are_passed_over_only_for_the_build_that_was_measured() {
+    let has_hashes = |ending: &str, build_id| {
+        let text = format!("v1\n@build-id.1 ab\nf a\n@blocks.1 0:1\n{ending}");
+        let profile = Profile::parse_for(text.as_bytes(), "p", build_id).unwrap();
+        !profile.functions[0].blocks.is_empty()
+    };
+    assert!(!has_hashes("", Some("ab")));
+    assert!(has_hashes("", Some("cd")));
+    assert!(has_hashes("", None));
+    assert!(has_hashes("@build-id.1 cd", Some("ab")));
+}

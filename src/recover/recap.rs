@@ -92,3 +92,21 @@ fn hash(ranges: &[CodeRange<'_>]) -> u64 {
     let fields = |it: &CodeRange<'_>| [it.span.start.0, it.span.end.0, it.names.len() as u64];
     ranges.iter().flat_map(fields).fold(0, mix)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::elf::Elf;
+
+    #[test]
+    fn a_whole_recap_stands_in_for_the_survey_and_any_less_is_set_aside() {
+        let file = Elf::parse(include_bytes!("../../testdata/sample/sample")).unwrap();
+        let recap = Program::load(&file).unwrap().recap();
+        for length in 0..=recap.len() {
+            let program = Program::recall(&file, Some(&recap[..length])).unwrap();
+            let was_surveyed = (program.survey.ranges.iter()).any(|scan| scan.last.is_some());
+            assert_eq!(was_surveyed, length < recap.len(), "{length} bytes");
+            assert_eq!(program.recap(), recap, "{length} bytes");
+        }
+    }
+}
