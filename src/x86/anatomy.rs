@@ -32,7 +32,7 @@ pub(super) mod is {
 
 const MNEMONIC_SHIFT: u32 = 20;
 const KEY_SHIFT: u32 = 36;
-const SLOTS: usize = 1 << 17;
+const SLOTS: usize = 1 << 15;
 
 /// Anatomies, each with its [`Form::with_registers`] above it, at a place that follows from that.
 static KNOWN: LazyLock<Box<[AtomicU64]>> =
