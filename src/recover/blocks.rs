@@ -237,12 +237,13 @@ impl Linker<'_, '_> {
                         false => self.target_at(graph, address),
                     };
                     // Clang jumps to a range's end for what it holds unreachable. Where a function
-                    // starts there, it may be a tail call: the map marks only a block's last.
+                    // starts there, a conditional jump may be a tail call that the map does not mark.
                     let is_unreachable = || {
                         map_flags.is_some()
                             && !is_tail_call
                             && self.body.is_end(address)
-                            && self.program.function_with_entry(address).is_none()
+                            && (condition.is_none()
+                                || self.program.function_with_entry(address).is_none())
                     };
                     let block = &mut graph.blocks[index];
                     block.leaves |= matches!(target, Target::Outside(_)) && !is_unreachable();
