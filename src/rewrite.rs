@@ -91,7 +91,7 @@ pub(crate) fn rewrite_program<'data>(
         Plan::from_profile(program, profile, &options.symbol_order, is_skipped, draft)
     })?;
     let (sized, frames, records): (_, _, Vec<_>) = drafts.into_iter().collect();
-    let text_start = match profile.requests.huge_pages {
+    let text_start = match profile.alignments.huge_pages {
         true => output::first_address_for_huge_pages(file),
         false => output::first_free_address(file),
     };
@@ -126,7 +126,7 @@ pub(crate) fn rewrite_program<'data>(
         style: options.sections,
         dropped: &debug::dropped(file, options.debug_info),
         additions: None,
-        suits_huge_pages: profile.requests.huge_pages,
+        suits_huge_pages: profile.alignments.huge_pages,
     };
     let update_debug = || match options.debug_info {
         DebugInfo::Update => {

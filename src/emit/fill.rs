@@ -109,12 +109,6 @@ impl Filler<'_, '_> {
                     out,
                     &mut next_reference,
                 )?,
-                PieceKind::SlotCall(slot) => {
-                    let distance = distance(address + u64::from(piece.size), slot.unmoved())?;
-                    let (opcode, field) = out.split_at_mut(encode::CALL_THROUGH_SLOT.len());
-                    opcode.copy_from_slice(&encode::CALL_THROUGH_SLOT);
-                    field.copy_from_slice(&distance.to_le_bytes());
-                }
                 PieceKind::Branch {
                     condition,
                     target,

@@ -79,8 +79,6 @@ pub(crate) enum PieceKind {
         target: Label,
         near: bool,
     },
-    /// A call through this GOT slot, for one to its PLT stub.
-    SlotCall(Addr),
     /// No-ops up to a multiple of `to`, if that is fewer than `room` bytes away.
     Alignment { to: u32, room: u32 },
     /// A byte that gives a landing pad or label an address of its own.

@@ -31,7 +31,7 @@ use self::function::{Arranged, CallSite, Measured};
 use self::names::Namer;
 use crate::error::Result;
 use crate::measure::{Blend, Measurements, saturating_sum, weight};
-use crate::profile::{FunctionProfile, Profile, Requests};
+use crate::profile::{Alignments, FunctionProfile, Profile};
 use crate::recover::{FunctionIndex, Graph, Program};
 
 /// The hot blocks are the most frequent ones that together make up this share of all code fetched.
@@ -154,8 +154,7 @@ pub(crate) fn lay_out(
                 .map(|&index| std::mem::take(&mut entries[index]))
                 .collect(),
             build_id: (program.image.file.build_id_text()).filter(|id| !id.is_empty()),
-            requests: Requests {
-                bypasses_plt: true,
+            alignments: Alignments {
                 cache_lines: true,
                 huge_pages: options.huge_pages && can_fill_a_huge_page(program),
             },

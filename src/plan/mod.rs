@@ -23,7 +23,7 @@ pub(crate) use probes::{Probe, Probes};
 pub(crate) use warnings::Warnings;
 
 use crate::error::{Error, Result};
-use crate::ids::{Addr, Span, index_type};
+use crate::ids::index_type;
 use crate::profile::{BlockId, CopyId, FunctionProfile, Profile};
 use crate::recover::{BlockIndex, FunctionIndex, Graph, Program, Skip};
 use inlining::{Inliner, Leaves};
@@ -86,8 +86,6 @@ pub(crate) struct FunctionPlan<'data> {
     /// The copies from this place on are inlined code, and the rest of the blocks that called it.
     pub(crate) first_inlined: usize,
     pub(crate) clones: usize,
-    /// The calls that go through these GOT slots rather than through PLT stubs, by address.
-    pub(crate) slot_calls: Vec<(Span, Addr)>,
     /// The copies with code that no edge or exception leads to, as when all that led to a block
     /// now leads to its clones.
     pub(crate) unreached: Vec<CopyIndex>,
@@ -188,17 +186,8 @@ impl<'data> FunctionPlan<'data> {
             parts,
             first_inlined,
             clones,
-            slot_calls: Vec::new(),
             probes: Probes::default(),
         }
-    }
-
-    fn bypass_plt(&mut self, program: &Program<'_>) {
-        // A longer call is part of a TLS sequence, which tools recognise by its bytes.
-        let plain = self.graph.calls.iter().filter(|call| call.span.size() == 5);
-        self.slot_calls = plain
-            .filter_map(|call| Some((call.span, program.slot_behind(call.target?)?)))
-            .collect();
     }
 
     /// Frees the blocks and their copies, which are most of its memory, unless labels, claims or an
@@ -267,7 +256,7 @@ impl<'data> Plan<'data> {
 
         let leaves = inlining::find_leaves(program, &matches, is_excluded);
         let weights = matches.iter().map(|(entry, _)| weight(entry));
-        let line_price = (profile.requests.cache_lines)
+        let line_price = (profile.alignments.cache_lines)
             .then(|| lines::byte_price(weights.fold(0, u64::saturating_add)));
         let growth = limits::Growth::default();
         let plan_one = |&(entry, function): &(&FunctionProfile, _)| {
@@ -282,9 +271,6 @@ impl<'data> Plan<'data> {
                 let mut plan = FunctionPlan::new(program, graph, entry, &leaves, &mut warnings);
                 if let Some(price) = line_price {
                     lines::fit(&plan.graph, &mut plan.copies, &plan.parts, price);
-                }
-                if profile.requests.bypasses_plt {
-                    plan.bypass_plt(program);
                 }
                 Box::new((follow_up(&mut plan), plan))
             });

@@ -106,11 +106,9 @@ pub(crate) struct HashedBlock {
     pub(crate) successors: smallvec::SmallVec<[BlockId; 4]>,
 }
 
-/// What `@` lines ask for the whole file.
+/// What `@align` lines ask for.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Requests {
-    /// Calls are to go through the GOT rather than through PLT stubs.
-    pub(crate) bypasses_plt: bool,
+pub(crate) struct Alignments {
     /// Hot branch targets are to be fitted into cache lines.
     pub(crate) cache_lines: bool,
     /// The file is to be such that its code can be mapped with huge pages.
@@ -136,7 +134,7 @@ pub struct Profile {
     pub(crate) warnings: Vec<String>,
     /// The build id of the binary that was measured, in lower-case hexadecimal.
     pub(crate) build_id: Option<String>,
-    pub(crate) requests: Requests,
+    pub(crate) alignments: Alignments,
     /// Built by the first query by name; `functions` must not change after that.
     pub(crate) index_by_name: OnceLock<FxHashMap<String, usize>>,
 }

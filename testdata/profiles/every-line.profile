@@ -1,6 +1,5 @@
 v1
 @build-id.1 5f0c9a7e
-@bypass.1 plt
 @align.1 cache-lines
 @align.1 huge-pages
 m lib/io.c

@@ -55,9 +55,6 @@ fn generate(
 
     let mut lines = vec!["v1".to_owned()];
     if is_extended && rng.bool() {
-        lines.push("@bypass.1 plt".to_owned());
-    }
-    if is_extended && rng.bool() {
         lines.push("@align.1 cache-lines".to_owned());
     }
     let mut ambiguous = BTreeSet::new();
