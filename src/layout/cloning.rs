@@ -81,33 +81,6 @@ pub(super) fn clone_paths(
     paths
 }
 
-/// Clones the paths that [`clone_paths`] chose for the same graph with other counts.
-pub(super) fn repeat(paths: &[Vec<BlockId>], graph: &mut FlowGraph, path_counts: &PathCounts) {
-    let originals: FxHashMap<BlockId, usize> = (graph.nodes.iter().map(|node| node.id.block))
-        .zip(0..)
-        .collect();
-    let mut cloner = Cloner {
-        graph,
-        cover: Cover::default(),
-        path_counts,
-        byte_price: 0.0,
-        last_copies: &mut FxHashMap::default(),
-    };
-    for path in paths {
-        let mut previous = originals[&path[0]];
-        for node in path[1..].iter().map(|id| originals[id]) {
-            let graph = &cloner.graph;
-            let mut out = graph.nodes[previous].out.iter().copied();
-            let edge = out
-                .find(|&edge| graph.edges[edge].to == node)
-                .expect("a path follows edges");
-            let count = graph.edges[edge].count;
-            previous = cloner.add_clone(node, count, &cloner.divide(edge, count));
-            cloner.graph.edges[edge].to = previous;
-        }
-    }
-}
-
 /// One block of a path.
 #[derive(Clone)]
 struct Step {
@@ -202,9 +175,7 @@ impl Cloner<'_> {
                 Exit::Indirect => self.divide(step.edge, step.count),
                 _ => step.onward.clone(),
             };
-            let clone = self.add_clone(step.node, step.count, &onward);
-            self.cover.leaving.push(None);
-            self.cover.entering.push(None);
+            let clone = self.add_clone(step, &onward);
             ids.push(self.graph.nodes[clone].id.block);
             self.graph.edges[entering].to = clone;
             if position > 0 || path.falls_in {
@@ -226,11 +197,11 @@ impl Cloner<'_> {
         ids
     }
 
-    fn add_clone(&mut self, original: usize, count: u64, onward: &[u64]) -> usize {
-        let original = &mut self.graph.nodes[original];
-        original.count = original.count.saturating_sub(count);
+    fn add_clone(&mut self, step: &Step, onward: &[u64]) -> usize {
+        let original = &mut self.graph.nodes[step.node];
+        original.count = original.count.saturating_sub(step.count);
         let mut node = Node {
-            count,
+            count: step.count,
             ..original.clone()
         };
         let last_copy = self.last_copies.entry(node.id.block).or_default();
@@ -239,6 +210,8 @@ impl Cloner<'_> {
         let out = std::mem::take(&mut node.out);
         let clone = self.graph.nodes.len();
         self.graph.nodes.push(node);
+        self.cover.leaving.push(None);
+        self.cover.entering.push(None);
         for (edge, &moved) in out.into_iter().zip(onward) {
             self.graph.edges[edge].count -= moved;
             self.graph.add_edge(clone, self.graph.edges[edge].to, moved);

@@ -18,7 +18,6 @@ const CLAIMANTS: usize = 4;
 const LONGEST_CYCLE: usize = 128;
 
 /// The chosen edges, as indices into the graph's edges.
-#[derive(Default)]
 pub(super) struct Cover {
     pub(super) leaving: Vec<Option<usize>>,
     pub(super) entering: Vec<Option<usize>>,

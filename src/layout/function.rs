@@ -6,7 +6,7 @@ use super::cloning::{self, PathCounts};
 use super::graph::{ENTRY, Exit, FlowGraph, Node};
 use super::metrics::Scorecard;
 use super::trust::Trust;
-use super::{blocks, hedge, predict::Placement};
+use super::{blocks, predict::Placement};
 use crate::ids::Addr;
 use crate::measure::{RepairedCounts, saturating_sum};
 use crate::profile::{BlockId, Counts, FunctionProfile};
@@ -98,24 +98,15 @@ impl Measured {
     /// See [`cloning::clone_paths`] for `byte_price`, and [`blocks::order_executed`] for `hot_count`.
     pub(super) fn arrange(mut self, byte_price: f64, hot_count: u64) -> Arranged {
         let path_counts = std::mem::take(&mut self.path_counts);
-        let is_complete = self.trust == Trust::Complete;
-        let mut hedged = is_complete
-            .then(|| hedge::hedged(&self.graph, byte_price))
-            .flatten();
-        let guide = hedged.as_mut().unwrap_or(&mut self.graph);
-        let paths = match is_complete {
-            true => cloning::clone_paths(guide, &path_counts, byte_price),
-            false => Vec::new(),
+        let paths = match self.trust {
+            Trust::Complete => cloning::clone_paths(&mut self.graph, &path_counts, byte_price),
+            Trust::Order | Trust::Presence => Vec::new(),
         };
         let order = match self.trust {
-            Trust::Complete | Trust::Order => blocks::order_executed(guide, hot_count),
+            Trust::Complete | Trust::Order => blocks::order_executed(&self.graph, hot_count),
             Trust::Presence => vec![ENTRY],
         };
-        let cluster = blocks::cluster(guide, order, is_complete);
-        // The profile gives only counts that were measured.
-        if hedged.is_some() {
-            cloning::repeat(&paths, &mut self.graph, &path_counts);
-        }
+        let cluster = blocks::cluster(&self.graph, order, self.trust == Trust::Complete);
         let placement = Placement::of(&self.graph, &cluster);
         Arranged {
             measured: self,
@@ -184,7 +175,6 @@ fn node(block: &Block, count: u64) -> Node {
         // Branches inside a block come from inline assembly, which a compiler cannot always copy.
         clonable: block.is_clonable() && block.pads.is_empty() && block.inner_targets.is_empty(),
         landing_pad: block.is_landing_pad,
-        is_unlikely: block.range > 0 || block.successors.is_empty() && !block.leaves,
         out: Default::default(),
     }
 }

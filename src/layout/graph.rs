@@ -28,8 +28,6 @@ pub(super) struct Node {
     pub(super) exit: Exit,
     pub(super) clonable: bool,
     pub(super) landing_pad: bool,
-    /// Whether the compiler set it apart, or it ends in a call that does not return.
-    pub(super) is_unlikely: bool,
     /// Indices into [`FlowGraph::edges`].
     pub(super) out: SmallVec<[usize; 2]>,
 }

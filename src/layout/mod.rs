@@ -11,7 +11,6 @@ mod cover;
 mod function;
 mod functions;
 mod graph;
-mod hedge;
 mod metrics;
 mod names;
 mod predict;

@@ -1,9 +1,8 @@
 use super::blocks;
-use super::cloning::{PathCounts, clone_paths, repeat};
+use super::cloning::{PathCounts, clone_paths};
 use super::cover::Cover;
 use super::functions::{self, Call, Unit};
 use super::graph::{Exit, FlowGraph, Node};
-use super::hedge::hedged;
 use super::metrics::{LayoutMetrics, Scorecard};
 use super::predict::Placement;
 use crate::profile::BlockId;
@@ -17,7 +16,6 @@ fn graph(size: usize, edges: &[(usize, usize, u64)]) -> FlowGraph {
         exit: Exit::Leave,
         clonable: true,
         landing_pad: false,
-        is_unlikely: false,
         out: Default::default(),
     };
     let mut graph = FlowGraph {
@@ -176,40 +174,13 @@ fn an_interpreter_gets_a_dispatch_jump_per_handler() {
 }
 
 #[test]
-fn a_handler_that_never_ran_gets_its_dispatch_jump_unless_it_is_unlikely() {
-    let mut edges = vec![(0, 1, 1), (1, 2, 20_001), (2, 7, 1)];
-    for (handler, count) in [(3, 10_000), (4, 10_000), (5, 0), (6, 0)] {
-        edges.extend([(2, handler, count), (handler, 1, count)]);
-    }
-    let mut graph = graph(8, &edges);
-    graph.nodes[6].is_unlikely = true;
-    let paths = clone_paths(
-        &mut hedged(&graph, 1.0).unwrap(),
-        &PathCounts::default(),
-        1.0,
-    );
-    assert!(paths.contains(&[5, 1, 2].map(BlockId).into()));
-    assert!(paths.iter().all(|path| path[0] != BlockId(6)));
-    assert!(hedged(&graph, 1000.0).is_none());
-}
-
-#[test]
 fn cloning_conserves_flow_and_saves_branches() {
     let mut rng = fastrand::Rng::with_seed(5);
     let (mut before, mut after) = (0, 0);
-    for round in 0..40 {
+    for _ in 0..40 {
         let (original, paths) = random_graph(&mut rng, 30, 300);
         let mut graph = original.clone();
-        if round % 2 == 0 {
-            clone_paths(&mut graph, &paths, 0.5);
-        } else {
-            let mut guide = original.clone();
-            guide.edges.iter_mut().for_each(|edge| edge.count += 40);
-            repeat(&clone_paths(&mut guide, &paths, 0.5), &mut graph, &paths);
-            let ends =
-                |graph: &FlowGraph| Vec::from_iter(graph.edges.iter().map(|e| (e.from, e.to)));
-            assert_eq!(ends(&graph), ends(&guide));
-        }
+        clone_paths(&mut graph, &paths, 0.5);
         let mut totals = vec![0; original.nodes.len()];
         for (index, node) in graph.nodes.iter().enumerate() {
             totals[node.id.block.0 as usize] += node.count;
