@@ -87,7 +87,7 @@ pub(crate) fn rewrite_program<'data>(
         DebugInfo::Strip => Coverage::none(),
     };
     let (mut plan, drafts, outcome) = timings.phase("recover and plan", || {
-        let draft = |plan: &mut FunctionPlan<'_>| draft(plan, &coverage);
+        let draft = |plan: &mut FunctionPlan<'_>| draft(program, plan, &coverage);
         Plan::from_profile(program, profile, &options.symbol_order, is_skipped, draft)
     })?;
     let (sized, frames, records): (_, _, Vec<_>) = drafts.into_iter().collect();
@@ -98,7 +98,7 @@ pub(crate) fn rewrite_program<'data>(
     let mut code = timings.phase("arrange", || Code::place(&plan, sized, text_start));
     let redirects = timings.phase("redirect", || Redirects::choose(program, &plan, &code))?;
     let fill = || -> Result<_> {
-        let text = emit::fill_text(&program.image, &plan, &code, &redirects.operands)?;
+        let text = emit::fill_text(&plan, &code, &redirects.operands)?;
         Ok((text, emit::fill_tables(&plan, &code)?))
     };
     let tables_end = code.tables_start + code.tables_size;
@@ -226,13 +226,15 @@ pub(crate) fn rewrite_program<'data>(
 
 /// Does all for a function that needs its blocks and no address, so that the next can use their memory.
 fn draft(
+    program: &Program<'_>,
     plan: &mut FunctionPlan<'_>,
     coverage: &Coverage,
 ) -> (FunctionCode, Option<NewFrame>, NewRecord) {
-    let code = FunctionCode::sized(plan);
+    let mut code = FunctionCode::drafted(&program.image, plan);
     let (frame, record) = (NewFrame::of(plan, &code), NewRecord::of(plan, &code));
-    if !coverage.has(plan) {
+    if !coverage.has(plan) && !plan.needs_blocks_once_placed() {
         plan.shed_blocks();
+        code.shed_pieces();
     }
     (code, frame, record)
 }

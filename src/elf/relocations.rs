@@ -54,9 +54,11 @@ pub(crate) fn dynamic(file: &Elf<'_>) -> Result<Vec<Relocation>> {
         rela_tables.extend(file.sections.iter().filter(applied).map(|table| table.span));
     }
 
-    let mut relocations = Vec::new();
+    let entries = |span| bytes(span).map(whole_records::<elf::Rela64<LittleEndian>>);
+    let sizes = rela_tables.iter().map(|&span| Ok(entries(span)?.len()));
+    let mut relocations = Vec::with_capacity(sizes.sum::<Result<_>>()?);
     for span in rela_tables {
-        let entries: &[elf::Rela64<LittleEndian>] = whole_records(bytes(span)?);
+        let entries = entries(span)?;
         relocations.extend(entries.iter().zip(0..).map(|(entry, index)| Relocation {
             location: Addr(entry.r_offset.get(LE)),
             kind: entry.r_type(LE, false),

@@ -3,16 +3,16 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::draft::Link;
 use super::{Code, FunctionCode, Label, PartCode, PieceKind, copied_entries};
 use crate::error::{Error, Result};
-use crate::ids::{Addr, OutAddr, Span};
+use crate::ids::{Addr, OutAddr};
 use crate::plan::{FunctionPlan, Plan};
-use crate::recover::{Image, Reference, TableKind};
-use crate::x86::{self, FieldKind, encode};
+use crate::recover::{Reference, TableKind};
+use crate::x86::{self, FieldKind};
 
 /// `moved_operands` gives, by instruction and old value, the operands that take a new address.
 pub(crate) fn fill_text(
-    image: &Image<'_>,
     plan: &Plan<'_>,
     code: &Code,
     moved_operands: &FxHashMap<(Addr, Addr), OutAddr>,
@@ -29,7 +29,7 @@ pub(crate) fn fill_text(
             rest.split_at_mut((part.end() - at) as usize);
         at = part.end();
     }
-    // In the order of the old code, which is also that of the pieces in memory.
+    // In the order of the old code, which is also that of the drafts in memory.
     let mut jobs: Vec<_> = plan
         .functions
         .iter()
@@ -40,7 +40,6 @@ pub(crate) fn fill_text(
     jobs.into_par_iter()
         .try_for_each(|((plan, function), slices)| {
             let filler = Filler {
-                image,
                 plan,
                 code,
                 function,
@@ -59,11 +58,11 @@ pub(crate) fn fill_text(
 pub(crate) fn fill_tables(plan: &Plan<'_>, code: &Code) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(code.tables_size as usize);
     for (plan, function) in plan.functions.iter().zip(&code.functions) {
-        let mut labels = function.table_entries.iter();
+        let mut spots = function.table_entries.iter();
         for (table, base) in plan.graph.tables.iter().zip(&function.tables) {
             let Some(base) = *base else { continue };
-            for &label in labels.by_ref().take(copied_entries(table).count()) {
-                let target = code.resolve(function, label);
+            for &spot in spots.by_ref().take(copied_entries(table).count()) {
+                let target = code.resolve(function, spot);
                 bytes.extend(distance(base, target)?.to_le_bytes());
             }
         }
@@ -86,7 +85,6 @@ fn table_operands(
 }
 
 struct Filler<'a, 'data> {
-    image: &'a Image<'data>,
     plan: &'a FunctionPlan<'data>,
     code: &'a Code,
     function: &'a FunctionCode,
@@ -98,33 +96,30 @@ impl Filler<'_, '_> {
     fn part(&self, part: &PartCode, out: &mut [u8]) -> Result<()> {
         let (gap, out) = out.split_at_mut(out.len() - part.size as usize);
         gap.fill(x86::INT3);
-        let mut next_reference = 0;
-        for piece in &part.pieces {
-            let out = &mut out[piece.offset as usize..][..piece.size as usize];
-            let address = part.address + u64::from(piece.offset);
-            match piece.kind {
-                PieceKind::Copied => self.copy(
-                    Span::sized(piece.origin, piece.size.into()),
-                    address,
-                    out,
-                    &mut next_reference,
-                )?,
-                PieceKind::Branch {
-                    condition,
-                    target,
-                    near,
-                } => {
-                    let target = self.code.resolve(self.function, target);
-                    encode::write_branch(
-                        out,
-                        condition,
-                        near,
-                        distance(address + u64::from(piece.size), target)?,
-                    );
+        out.copy_from_slice(&part.draft.bytes);
+        for &link in &part.draft.links {
+            let (end, rest, target) = match link {
+                Link::Branch { end, part, offset } => {
+                    let start = self.function.parts[part as usize].address;
+                    (end, 0, start + offset.into())
                 }
-                PieceKind::Alignment { .. } | PieceKind::Nop => encode::write_nops(out),
-                PieceKind::Trap => out.fill(x86::INT3),
-                PieceKind::Probe(index) => self.probe(index, address, out),
+                Link::Transfer { end, old } => (end, 0, self.code.transfer_target(old)),
+                Link::Data { end, rest, address } => (end, rest, address.unmoved()),
+            };
+            let distance = distance(part.address + end.into(), target)?;
+            out[end as usize - usize::from(rest) - 4..][..4]
+                .copy_from_slice(&distance.to_le_bytes());
+        }
+        for &(offset, ref operand) in &part.draft.operands {
+            let (out, address) = (&mut out[offset as usize..], part.address + offset.into());
+            write_field(out, address, operand, self.new_target(operand))?;
+        }
+        if !self.plan.probes.list.is_empty() {
+            for piece in &part.pieces {
+                if let PieceKind::Probe(index) = piece.kind {
+                    let out = &mut out[piece.offset as usize..][..piece.size as usize];
+                    self.probe(index, part.address + piece.offset.into(), out);
+                }
             }
         }
         Ok(())
@@ -141,41 +136,9 @@ impl Filler<'_, '_> {
             .write(out, address, &probes.links, door.unwrap_or(address));
     }
 
-    /// `next` is the place among the references of the first that the last call did not reach.
-    fn copy(&self, old: Span, address: OutAddr, out: &mut [u8], next: &mut usize) -> Result<()> {
-        out.copy_from_slice(self.image.bytes(old));
-        // As a rule a piece takes up where the one before it ended.
-        let all = &self.plan.graph.references;
-        let is_before = |reference: &Reference| reference.instruction < old.start;
-        if !all[..*next].last().is_none_or(is_before) || all.get(*next).is_some_and(is_before) {
-            *next = all.partition_point(is_before);
-        }
-        for reference in all[*next..]
-            .iter()
-            .take_while(|it| it.instruction < old.end)
-        {
-            *next += 1;
-            let offset = reference.instruction - old.start;
-            let instruction = &mut out[offset as usize..][..reference.length.into()];
-            write_field(
-                instruction,
-                address + offset,
-                reference,
-                self.new_target(reference),
-            )?;
-        }
-        Ok(())
-    }
-
     fn new_target(&self, reference: &Reference) -> OutAddr {
-        if reference.is_transfer() {
-            return self.code.transfer_target(reference.target);
-        }
         if let Some(&(old, new)) = self.table_operands.get(&reference.instruction) {
             return new + (reference.target - old);
-        }
-        if !self.image.is_code(reference.target) {
-            return reference.target.unmoved();
         }
         let moved = self
             .moved_operands

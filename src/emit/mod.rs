@@ -4,6 +4,7 @@
 //! padding between them. Once sized and placed, the pieces are also the map from old addresses to
 //! new ones, which is all that unwinding and debug information need.
 
+mod draft;
 mod fill;
 mod lower;
 mod relax;
@@ -12,10 +13,11 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 pub(crate) use fill::{distance, fill_tables, fill_text, write_field};
 
+use self::draft::Draft;
 use crate::elf::PAGE;
 use crate::ids::{Addr, OutAddr, Span};
 use crate::plan::{CopyIndex, FunctionPlan, PartRef, Plan};
-use crate::recover::{JumpTable, TableKind, Target};
+use crate::recover::{Image, JumpTable, TableKind, Target};
 use crate::x86::Condition;
 
 /// Where everything new goes.
@@ -38,7 +40,7 @@ pub(crate) struct FunctionCode {
     /// For each of the graph's tables, where its copy is, if it has one.
     pub(crate) tables: Vec<Option<OutAddr>>,
     /// Where the entries of those copies lead, table by table.
-    table_entries: Vec<Label>,
+    table_entries: Vec<Spot>,
 }
 
 #[derive(Default)]
@@ -48,6 +50,7 @@ pub(crate) struct PartCode {
     pub(crate) alignment: u32,
     /// In address order, with no holes.
     pub(crate) pieces: Vec<Piece>,
+    draft: Draft,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -97,6 +100,13 @@ pub(crate) enum Label {
     Outside(Addr),
 }
 
+/// Where a label stands once its function is sized.
+#[derive(Clone, Copy)]
+enum Spot {
+    Own { part: u32, offset: u32 },
+    Old(Addr),
+}
+
 impl Code {
     /// Places the plan's functions, which have been sized, from `text_start` on.
     pub(crate) fn place(
@@ -141,10 +151,10 @@ impl Code {
         self.entries.get(&old).copied().unwrap_or(old.unmoved())
     }
 
-    fn resolve(&self, function: &FunctionCode, label: Label) -> OutAddr {
-        match label {
-            Label::Outside(old) => self.transfer_target(old),
-            _ => function.address_of(label),
+    fn resolve(&self, function: &FunctionCode, spot: Spot) -> OutAddr {
+        match spot {
+            Spot::Old(old) => self.transfer_target(old),
+            Spot::Own { .. } => function.address_at(spot),
         }
     }
 }
@@ -186,13 +196,19 @@ impl Label {
 }
 
 impl FunctionCode {
-    /// The function's pieces with their sizes, which depend on no address.
-    pub(crate) fn sized(plan: &FunctionPlan<'_>) -> Self {
+    /// The function's pieces with their sizes, and all of its bytes that depend on no address.
+    pub(crate) fn drafted(image: &Image<'_>, plan: &FunctionPlan<'_>) -> Self {
         let mut code = lower::lower(plan);
         relax::relax(&mut code);
         for table in &plan.graph.tables {
-            let label = |old| Label::through_table(plan, Some(table.address), old);
-            code.table_entries.extend(copied_entries(table).map(label));
+            for old in copied_entries(table) {
+                let label = Label::through_table(plan, Some(table.address), old);
+                code.table_entries.push(code.spot_of(label));
+            }
+        }
+        let drafts = draft::drafts(image, plan, &code);
+        for (part, draft) in code.parts.iter_mut().zip(drafts) {
+            part.draft = draft;
         }
         code
     }
@@ -201,11 +217,20 @@ impl FunctionCode {
         self.parts[0].address
     }
 
-    /// Frees all but where the parts are.
-    pub(crate) fn keep_outline(&mut self) {
-        (self.places, self.table_entries) = Default::default();
+    /// Frees the map from old code to new. The bytes can be written without it, unless there are probes.
+    pub(crate) fn shed_pieces(&mut self) {
+        self.places = Vec::new();
         for part in &mut self.parts {
             part.pieces = Vec::new();
+        }
+    }
+
+    /// Frees all but where the parts are.
+    pub(crate) fn keep_outline(&mut self) {
+        self.shed_pieces();
+        self.table_entries = Vec::new();
+        for part in &mut self.parts {
+            part.draft = Draft::default();
         }
     }
 
@@ -220,11 +245,24 @@ impl FunctionCode {
     }
 
     pub(crate) fn address_of(&self, label: Label) -> OutAddr {
+        self.address_at(self.spot_of(label))
+    }
+
+    fn address_at(&self, spot: Spot) -> OutAddr {
+        match spot {
+            Spot::Own { part, offset } => self.parts[part as usize].address + offset.into(),
+            Spot::Old(old) => old.unmoved(),
+        }
+    }
+
+    #[inline]
+    fn spot_of(&self, label: Label) -> Spot {
         match (self.locate(label), label) {
-            (Some((part, piece)), _) => {
-                self.parts[part].address + u64::from(self.parts[part].offset_of(piece))
-            }
-            (None, Label::Outside(old)) => old.unmoved(),
+            (Some((part, piece)), _) => Spot::Own {
+                part: part as u32,
+                offset: self.parts[part].offset_of(piece),
+            },
+            (None, Label::Outside(old)) => Spot::Old(old),
             (None, _) => unreachable!("only an outside label has no place"),
         }
     }

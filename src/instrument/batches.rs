@@ -154,7 +154,7 @@ impl<'data> Emitter<'_, 'data> {
         kept.redirects.move_labels(image, &plan, &code)?;
         self.store(
             code.text_start,
-            &emit::fill_text(image, &plan, &code, &kept.redirects.operands)?,
+            &emit::fill_text(&plan, &code, &kept.redirects.operands)?,
         );
         self.store(code.tables_start, &emit::fill_tables(&plan, &code)?);
         self.store(exception_tables.address, &exception_tables.bytes);
@@ -191,7 +191,9 @@ impl<'data> Emitter<'_, 'data> {
         batch.counters += network.counters;
         let is_call_site = |probe: &&Probe| matches!(probe.code, ProbeCode::CallTarget { .. });
         batch.call_sites += plan.probes.list.iter().filter(is_call_site).count();
-        batch.codes.push(FunctionCode::sized(&plan));
+        batch
+            .codes
+            .push(FunctionCode::drafted(&program.image, &plan));
         batch.plans.push(plan);
         Ok(())
     }

@@ -18,6 +18,9 @@ pub(crate) struct NonLoaded {
     pub(crate) bytes: Vec<u8>,
 }
 
+/// Bytes of the input, and a section whose own bytes follow them. They can be tens of megabytes.
+pub(super) type Extended<'a> = (&'a [u8], NonLoaded);
+
 impl NonLoaded {
     pub(crate) fn new(name: &str, bytes: Vec<u8>) -> Self {
         Self {

@@ -85,7 +85,7 @@ pub(crate) struct Output<'a> {
     /// The size of the file header and the program headers.
     headers_size: usize,
     /// The symbol table, if it is to stay in a debug file as the input's did.
-    detached_symbols: Option<symbols::SymbolTable>,
+    detached_symbols: Option<symbols::SymbolTable<'a>>,
     /// Things to tell the user.
     pub(crate) notes: Vec<String>,
 }
@@ -106,9 +106,9 @@ pub(crate) struct Loaded<'a> {
 }
 
 /// The sections that every output gets anew, none of which is loaded.
-pub(crate) struct Generated {
-    sections: Vec<NonLoaded>,
-    symbols: symbols::SymbolTable,
+pub(crate) struct Generated<'a> {
+    sections: Vec<header::Extended<'a>>,
+    symbols: symbols::SymbolTable<'a>,
 }
 
 /// All the steps, for a file that gets no other sections.
@@ -148,28 +148,35 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
     symbols::update_dynamic(contents, &table, &headroom, &mut old)?;
     let displaced = headroom.displace(file, &mut old)?;
     let data = read_only_data(contents, displaced);
+    let data_size = (data.last()).map_or(0, |(at, bytes)| {
+        (*at - code.tables_start) as usize + bytes.len()
+    });
 
-    let new_load = |address: OutAddr, bytes: &[u8], flags: ProgramFlags| Segment {
+    let new_load = |address: OutAddr, size: usize, flags: ProgramFlags| Segment {
         kind: elf::PT_LOAD,
         flags,
         offset: offset_of(address),
         address: Addr(address.0),
         physical_address: address.0,
-        file_size: bytes.len() as u64,
-        memory_size: bytes.len() as u64,
+        file_size: size as u64,
+        memory_size: size as u64,
         alignment: PAGE,
     };
     let index = Segment {
         kind: elf::PT_GNU_EH_FRAME,
         alignment: 4,
-        ..new_load(unwinding.index.address, &unwinding.index.bytes, elf::PF_R)
+        ..new_load(
+            unwinding.index.address,
+            unwinding.index.bytes.len(),
+            elf::PF_R,
+        )
     };
     let mut new_loads = vec![
         Segment {
             alignment: text_alignment,
-            ..new_load(code.text_start, contents.text, elf::PF_R | elf::PF_X)
+            ..new_load(code.text_start, contents.text.len(), elf::PF_R | elf::PF_X)
         },
-        new_load(data.address, &data.bytes, elf::PF_R),
+        new_load(code.tables_start, data_size, elf::PF_R),
     ];
     if let Some(Additions {
         zeroed: (_, start), ..
@@ -178,7 +185,7 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
         let zeroed = Segment {
             offset: text_offset,
             memory_size: code.text_start - start,
-            ..new_load(start, &[], elf::PF_R | elf::PF_W)
+            ..new_load(start, 0, elf::PF_R | elf::PF_W)
         };
         new_loads.insert(0, zeroed);
     }
@@ -194,7 +201,9 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
     output.push_at(output.end(), before_gap);
     output.push_at(headroom.place(headroom.gap.at), behind_gap);
     output.push_at(text_offset, contents.text);
-    output.push_at(offset_of(data.address), data.bytes);
+    for (address, bytes) in data {
+        output.push_at(offset_of(address), bytes);
+    }
     Ok(Loaded {
         output,
         table,
@@ -204,7 +213,7 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
 }
 
 impl<'a> Loaded<'a> {
-    pub(crate) fn generate(&self, contents: &Contents<'a, 'a>) -> Generated {
+    pub(crate) fn generate(&self, contents: &Contents<'a, 'a>) -> Generated<'a> {
         let claims = NonLoaded::new(
             claims::SECTION_NAME,
             claims::write(&contents.redirects.claims),
@@ -214,7 +223,7 @@ impl<'a> Loaded<'a> {
             || symbols::updated(contents, &self.table, &self.headroom),
         );
         Generated {
-            sections: vec![claims, map],
+            sections: vec![(&[], claims), (&[], map)],
             symbols,
         }
     }
@@ -226,7 +235,7 @@ impl<'a> Loaded<'a> {
         Generated {
             mut sections,
             symbols,
-        }: Generated,
+        }: Generated<'a>,
         non_loaded: &'a [NonLoaded],
     ) -> Output<'a> {
         let (file, mut output, mut table) = (contents.program.image.file, self.output, self.table);
@@ -272,29 +281,20 @@ fn text_offset(file: &Elf<'_>, shift: u64) -> FileOffset {
     FileOffset((shift + end).next_multiple_of(PAGE))
 }
 
-fn read_only_data(contents: &Contents<'_, '_>, displaced: Placed) -> Placed {
+/// In the order of their addresses.
+fn read_only_data<'a>(
+    contents: &Contents<'a, '_>,
+    displaced: Placed,
+) -> Vec<(OutAddr, Cow<'a, [u8]>)> {
     let unwinding = contents.unwinding;
-    let mut data = Placed {
-        address: contents.code.tables_start,
-        bytes: contents.tables.to_vec(),
-    };
     let frames = (!unwinding.extends_old_frames).then_some(&unwinding.frames);
-    let pieces = [
-        Some(&unwinding.exception_tables),
-        frames,
-        Some(&unwinding.index),
-        Some(&displaced),
-    ];
-    for piece in pieces
-        .into_iter()
-        .flatten()
-        .filter(|piece| !piece.bytes.is_empty())
-    {
-        data.bytes
-            .resize((piece.address - data.address) as usize, 0);
-        data.bytes.extend(&piece.bytes);
-    }
-    data
+    let for_unwinding = [&unwinding.exception_tables].into_iter().chain(frames);
+    let for_unwinding = for_unwinding.chain([&unwinding.index]);
+    std::iter::once((contents.code.tables_start, contents.tables.into()))
+        .chain(for_unwinding.map(|it| (it.address, it.bytes.as_slice().into())))
+        .chain([(displaced.address, displaced.bytes.into())])
+        .filter(|(_, bytes): &(_, Cow<'_, [u8]>)| !bytes.is_empty())
+        .collect()
 }
 
 /// Installers and bundlers append data that no header mentions.

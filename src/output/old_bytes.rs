@@ -25,6 +25,9 @@ impl<'a, 'room> OldBytes<'a, 'room> {
             headroom,
             overlay: Overlay::default(),
         };
+        for (address, displacement) in contents.redirects.calls.iter().flatten() {
+            old.write(*address, displacement)?;
+        }
         for patch in &contents.redirects.patches {
             old.write(patch.address, &patch.bytes)?;
         }

@@ -3,7 +3,7 @@
 use object::LittleEndian;
 use object::elf::{self, SectionFlags};
 
-use super::header::{Header, NonLoaded};
+use super::header::{Extended, Header, NonLoaded};
 use super::headroom::Headroom;
 use super::{Contents, Output};
 use crate::elf::{Section, addr_map, relocations};
@@ -210,7 +210,7 @@ impl<'a> SectionTable<'a> {
         &mut self,
         contents: &Contents<'a, 'a>,
         non_loaded: &'a [NonLoaded],
-        generated: Vec<NonLoaded>,
+        generated: Vec<Extended<'a>>,
         first_global: usize,
         output: &mut Output<'a>,
     ) -> FinishedTable {
@@ -242,12 +242,16 @@ impl<'a> SectionTable<'a> {
             });
         }
         let first_generated = self.headers.len();
-        for new in generated.into_iter().filter(|new| !new.bytes.is_empty()) {
-            let header = Header::non_loaded(&new);
-            self.headers.push(Header {
-                offset: output.push(new.bytes, new.alignment),
-                ..header
-            });
+        for (old, new) in generated {
+            let size = (old.len() + new.bytes.len()) as u64;
+            if size > 0 {
+                self.headers.push(Header {
+                    offset: output.push(old, new.alignment),
+                    size,
+                    ..Header::non_loaded(&new)
+                });
+                output.push(new.bytes, 1);
+            }
         }
         self.link(contents, first_generated, first_global);
 

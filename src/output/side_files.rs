@@ -92,9 +92,8 @@ impl<'a> Output<'a> {
         }
         if let Some(symbols) = self.detached_symbols.take() {
             let first = file.headers.len();
-            for mut section in symbols.sections {
-                let bytes = std::mem::take(&mut section.bytes);
-                file.add_new(&section, bytes);
+            for (old, section) in symbols.sections {
+                file.add_new(&section, [old, &section.bytes].concat());
             }
             file.headers[first].sh_link.set(LE, first as u32 + 1);
             file.headers[first]
@@ -130,19 +129,22 @@ impl<'a> Output<'a> {
         Ok(file)
     }
 
-    /// The chunk that holds these bytes, and their place in it.
-    fn locate(&self, offset: u64, size: u64) -> Option<(usize, usize)> {
-        let holds = |(start, bytes): &(FileOffset, Cow<'_, [u8]>)| {
-            start.0 <= offset && offset + size <= start.0 + bytes.len() as u64
-        };
-        let chunk = self.chunks.iter().position(holds)?;
-        Some((chunk, (offset - self.chunks[chunk].0.0) as usize))
+    /// The bytes may lie in several chunks, if those have no holes between them.
+    fn read(&self, offset: u64, size: u64) -> Result<Vec<u8>> {
+        let mut found = Vec::new();
+        for (start, bytes) in &self.chunks {
+            let from = (offset + found.len() as u64).checked_sub(start.0);
+            if let Some(rest) = from.and_then(|from| bytes.get(from as usize..)) {
+                found.extend(&rest[..rest.len().min(size as usize - found.len())]);
+            }
+        }
+        (found.len() as u64 == size)
+            .then_some(found)
+            .ok_or_else(unreadable)
     }
 
     fn records<T: Pod>(&self, offset: u64, count: u64) -> Result<Vec<T>> {
-        let size = count as usize * size_of::<T>();
-        let (chunk, at) = self.locate(offset, size as u64).ok_or_else(unreadable)?;
-        let mut bytes = self.chunks[chunk].1[at..at + size].to_vec();
+        let mut bytes = self.read(offset, count * size_of::<T>() as u64)?;
         self.overlay.apply(FileOffset(offset), &mut bytes);
         let records = slice_from_all_bytes(&bytes);
         Ok(records.map_err(|()| unreadable())?.to_vec())

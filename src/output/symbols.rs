@@ -5,7 +5,7 @@ use object::pod::{bytes_of, bytes_of_slice};
 use object::{LittleEndian, U16, U32, U64};
 use rustc_hash::FxHashMap;
 
-use super::header::NonLoaded;
+use super::header::{Extended, NonLoaded};
 use super::headroom::Headroom;
 use super::sections::SectionTable;
 use super::{Contents, OldBytes};
@@ -17,9 +17,9 @@ use crate::plan::PartRef;
 
 type RawSymbol = elf::Sym64<LittleEndian>;
 
-pub(super) struct SymbolTable {
+pub(super) struct SymbolTable<'a> {
     /// `.symtab` and `.strtab`.
-    pub(super) sections: [NonLoaded; 2],
+    pub(super) sections: [Extended<'a>; 2],
     pub(super) first_global: usize,
 }
 
@@ -81,7 +81,7 @@ pub(super) fn updated<'a>(
     contents: &Contents<'a, 'a>,
     table: &SectionTable<'a>,
     headroom: &Headroom,
-) -> SymbolTable {
+) -> SymbolTable<'a> {
     let program = contents.program;
     let (kind, old) = match program.image.symbols.is_empty() {
         true => (elf::SHT_DYNSYM, &program.image.dynamic_symbols),
@@ -94,21 +94,20 @@ pub(super) fn updated<'a>(
         .find(|section| section.kind == kind)
         .and_then(|section| sections.get(section.link as usize));
     let old_names = old_names.map_or(&[0][..], |section| section.bytes);
-    // Growing would copy the table, which can be tens of megabytes.
     let added = contents
         .plan
         .functions
         .iter()
         .map(|plan| (plan.parts.len() + plan.graph.ranges.len()) * (plan.name.len() + 12));
-    let mut names = Vec::with_capacity(old_names.len() + added.sum::<usize>());
-    names.extend(old_names);
     let mut builder = Builder {
         places: Places::new(contents, table, headroom),
-        names,
-        locals: vec![RawSymbol::default()],
+        old_names_size: old_names.len(),
+        names: Vec::with_capacity(added.sum()),
+        locals: Vec::with_capacity(old.len() + contents.plan.order.len() + program.ranges.len()),
         has_parts: vec![false; contents.plan.functions.len()],
         has_name: vec![false; contents.plan.functions.len()],
     };
+    builder.locals.push(RawSymbol::default());
     let mut globals = Vec::new();
     for symbol in old.iter().skip(1) {
         builder.carry_over(symbol, &mut globals);
@@ -135,13 +134,15 @@ pub(super) fn updated<'a>(
         ..NonLoaded::new(".strtab", builder.names)
     };
     SymbolTable {
-        sections: [symbols, names],
+        sections: [(&[], symbols), (old_names, names)],
         first_global: builder.locals.len(),
     }
 }
 
 struct Builder<'a, 'data> {
     places: Places<'a, 'data>,
+    old_names_size: usize,
+    /// Those that follow the old ones.
     names: Vec<u8>,
     locals: Vec<RawSymbol>,
     has_parts: Vec<bool>,
@@ -237,7 +238,7 @@ impl Builder<'_, '_> {
 
     fn add_local(&mut self, name: &[&str], address: OutAddr, size: u64, section: usize) {
         self.locals.push(RawSymbol {
-            st_name: U32::new(LE, self.names.len() as u32),
+            st_name: U32::new(LE, (self.old_names_size + self.names.len()) as u32),
             st_info: SymbolInfo::new(elf::STB_LOCAL, elf::STT_FUNC),
             st_shndx: U16::new(LE, SymbolSection(section as u16)),
             st_value: U64::new(LE, address.0),

@@ -190,23 +190,26 @@ impl<'data> FunctionPlan<'data> {
         }
     }
 
-    /// Frees the blocks and their copies, which are most of its memory, unless labels, claims or an
-    /// exception table will need them. The function must have been sized.
-    pub(crate) fn shed_blocks(&mut self) {
+    /// Whether labels, claims or an exception table will ask where its blocks went.
+    pub(crate) fn needs_blocks_once_placed(&self) -> bool {
         let has_table = (self.graph.frame.as_ref()).is_some_and(|frame| frame.lsda.is_some());
-        if self.graph.labels.is_empty() && self.unreached.is_empty() && !has_table {
-            self.graph.shed_blocks();
-            self.copies = Vec::new();
+        has_table || !self.graph.labels.is_empty() || !self.unreached.is_empty()
+    }
+
+    /// Frees the blocks and their copies, which are most of its memory.
+    pub(crate) fn shed_blocks(&mut self) {
+        self.graph.shed_blocks();
+        self.copies = Vec::new();
+        for part in &mut self.parts {
+            part.copies = Vec::new();
         }
     }
 
     /// Frees all but what entry patches, symbols and section headers need.
     pub(crate) fn keep_outline(&mut self) {
+        self.shed_blocks();
         self.graph.keep_outline();
-        (self.copies, self.probes) = Default::default();
-        for part in &mut self.parts {
-            part.copies = Vec::new();
-        }
+        self.probes = Probes::default();
     }
 
     /// The copy that runs when something goes to `block` by its address.

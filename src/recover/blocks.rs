@@ -62,9 +62,8 @@ pub(super) fn recover<'data>(
     }
     leave_probes_behind(program, &mut graph)?;
     Ok(Graph {
-        // Copies have no spare room.
-        references: body.references.to_vec(),
-        calls: body.calls.to_vec(),
+        references: body.references,
+        calls: body.calls,
         record: body.record,
         frame: body.frame,
         tables: indirect.tables,

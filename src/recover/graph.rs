@@ -234,21 +234,16 @@ impl Graph<'_> {
         block.span.start == self.ranges[block.range].end
     }
 
-    /// Frees all that writing the bytes of sized code does not need.
+    /// Frees all that writing the bytes of drafted code does not need.
     pub(crate) fn shed_blocks(&mut self) {
-        (
-            self.blocks,
-            self.by_address,
-            self.record,
-            self.frame,
-            self.calls,
-        ) = Default::default();
+        (self.blocks, self.by_address, self.record) = Default::default();
+        (self.frame, self.calls, self.references) = Default::default();
     }
 
     /// Frees all but the ranges, and what says whether the entry can be patched.
     pub(crate) fn keep_outline(&mut self) {
         self.shed_blocks();
-        (self.references, self.tables) = Default::default();
+        self.tables = Vec::new();
         (self.labels, self.label_words, self.label_operands) = Default::default();
     }
 

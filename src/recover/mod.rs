@@ -37,7 +37,7 @@ pub(crate) use graph::{
 pub(crate) use image::{CodePointer, Image};
 pub(crate) use ranges::{CodeRange, RangeIndex};
 pub(crate) use skip::Skip;
-pub(crate) use survey::{Reference, Role, Survey};
+pub(crate) use survey::{Reference, Role, Scan, Survey};
 
 use self::fragments::Group;
 use crate::elf::Elf;

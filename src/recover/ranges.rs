@@ -67,8 +67,9 @@ pub(super) fn find<'data>(
         .collect();
     // Each source is nearly in order, which this sort makes use of.
     spans.par_sort();
+    spans.dedup();
 
-    let mut ranges: Vec<CodeRange> = Vec::new();
+    let mut ranges: Vec<CodeRange> = Vec::with_capacity(spans.len());
     for span in spans {
         match ranges.last_mut() {
             Some(last) if span.start < last.span.end => {
@@ -135,14 +136,10 @@ fn names_at<'data>(
     let here = Span::sized(address, 1);
     let from_symbols = here.select(symbols, |(address, _)| *address).iter();
     let from_dwarf = here.select(described, |(span, _)| span.start).iter();
-    let mut names: Vec<_> = from_symbols
-        .map(|(_, symbol)| {
-            encoding_rs::UTF_8
-                .decode_without_bom_handling(symbol.name)
-                .0
-        })
-        .chain(from_dwarf.filter_map(|(_, name)| name.clone().map(Cow::Owned)))
-        .collect();
+    let mut names = Vec::with_capacity(from_symbols.len());
+    let decode = |name| encoding_rs::UTF_8.decode_without_bom_handling(name).0;
+    names.extend(from_symbols.map(|(_, symbol)| decode(symbol.name)));
+    names.extend(from_dwarf.filter_map(|(_, name)| name.clone().map(Cow::Owned)));
     if names.len() > 1 {
         let mut seen = rustc_hash::FxHashSet::default();
         names.retain(|name| seen.insert(name.clone()));

@@ -16,7 +16,7 @@ use crate::emit::{self, Code, Label};
 use crate::error::Result;
 use crate::ids::{Addr, OutAddr, Span};
 use crate::plan::Plan;
-use crate::recover::{CodePointer, Image, Program, RangeIndex, Reference};
+use crate::recover::{CodePointer, Image, Program, RangeIndex, Reference, Scan};
 
 /// New bytes for a place in the old program.
 pub(crate) struct Patch {
@@ -24,8 +24,15 @@ pub(crate) struct Patch {
     pub(crate) bytes: SmallVec<[u8; 16]>,
 }
 
+/// A new displacement for a call or jump in the old program.
+pub(crate) type CallPatch = (Addr, [u8; 4]);
+
+const RANGES_PER_TASK: usize = 2048;
+
 #[derive(Default)]
 pub(crate) struct Redirects {
+    /// These come before `patches`. A large program has half a million, so their lists are not joined.
+    pub(crate) calls: Vec<Vec<CallPatch>>,
     /// Where two overlap, the later one counts.
     pub(crate) patches: Vec<Patch>,
     /// By instruction and old value, the operands of moved code that take a new address.
@@ -53,11 +60,9 @@ impl Redirects {
         };
         let calls = || retargeted_calls(program, code, &is_patchable);
         let (redirects, calls) = rayon::join(all_but_calls, calls);
-        let (mut patches, mut redirects) = (calls?, redirects?);
-        patches.append(&mut redirects.patches);
         Ok(Self {
-            patches,
-            ..redirects
+            calls: calls?,
+            ..redirects?
         })
     }
 
@@ -68,8 +73,7 @@ impl Redirects {
         plan: &Plan<'_>,
         code: &Code,
     ) -> Result<()> {
-        let calls = retargeted_calls(program, code, &patchable_ranges(program, code))?;
-        self.patches.extend(calls);
+        self.calls = retargeted_calls(program, code, &patchable_ranges(program, code))?;
         entries::patch_entries(program, plan, code, self)
     }
 
@@ -158,24 +162,26 @@ fn retargeted_calls(
     program: &Program<'_>,
     code: &Code,
     is_patchable: &[bool],
-) -> Result<Vec<Patch>> {
+) -> Result<Vec<Vec<CallPatch>>> {
     let is_unmoved = |range: usize| {
         !code
             .entries
             .contains_key(&program.functions[program.owners[range]].entry)
     };
-    (program.survey.ranges.par_iter().enumerate())
-        .filter(|&(range, _)| is_patchable[range] && is_unmoved(range))
-        .flat_map_iter(|(_, scan)| &scan.references)
-        .filter(|reference| reference.is_transfer() && reference.field.is_some())
-        .filter_map(|reference| {
-            Some(patch_operand(
-                &program.image,
-                reference,
-                *code.entries.get(&reference.target)?,
-            ))
-        })
-        .collect()
+    let patch = |call: &Reference| {
+        let (field, _) = call.field.filter(|_| call.is_transfer())?;
+        let end = call.instruction.unmoved() + call.length.into();
+        let distance = emit::distance(end, *code.entries.get(&call.target)?);
+        Some(distance.map(|it| (call.instruction + field.into(), it.to_le_bytes())))
+    };
+    let patch_all = |(task, scans): (usize, &[Scan])| {
+        (scans.iter().zip(task * RANGES_PER_TASK..))
+            .filter(|&(_, range)| is_patchable[range] && is_unmoved(range))
+            .flat_map(|(scan, _)| scan.references.iter().filter_map(patch))
+            .collect()
+    };
+    let tasks = program.survey.ranges.par_chunks(RANGES_PER_TASK);
+    tasks.enumerate().map(patch_all).collect()
 }
 
 fn patch_operand(image: &Image<'_>, reference: &Reference, target: OutAddr) -> Result<Patch> {

@@ -48,6 +48,7 @@ impl Placed {
     }
 }
 
+const END_MARK: [u8; 4] = [0; 4];
 const RELATIVE: u8 = gimli::DW_EH_PE_pcrel.0 | gimli::DW_EH_PE_sdata4.0;
 
 /// What a function's new FDEs say that depends on no address.
@@ -117,13 +118,13 @@ impl Unwinding {
         let (frames, shift) = match extends_old_frames {
             true => (Placed::at(old.span.start.unmoved() - needed), 0),
             false => (
-                old_frames::copy(program, free)?,
+                old_frames::copy(program, free, needed as usize + END_MARK.len())?,
                 free - old.span.start.unmoved(),
             ),
         };
         let (mut frames, mut table) = EntryWriter::write_all(frames, &fdes)?;
         if !extends_old_frames {
-            frames.bytes.extend([0; 4]);
+            frames.bytes.extend(END_MARK);
             free = frames.end();
         }
         table.extend(
@@ -214,6 +215,7 @@ fn write_index(
         .extend([VERSION, RELATIVE, gimli::DW_EH_PE_udata4.0, from_index]);
     index.push_relative(frames)?;
     index.bytes.extend((table.len() as u32).to_le_bytes());
+    index.bytes.reserve(8 * table.len());
     table.sort();
     for (code, fde) in table {
         for target in [code, fde] {

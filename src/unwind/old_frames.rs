@@ -9,7 +9,8 @@ use crate::error::{Error, Result};
 use crate::ids::OutAddr;
 use crate::recover::Program;
 
-pub(super) fn copy(program: &Program<'_>, address: OutAddr) -> Result<Placed> {
+/// The copy has room for `more` bytes.
+pub(super) fn copy(program: &Program<'_>, address: OutAddr, more: usize) -> Result<Placed> {
     let span = program.image.frames.span;
     let old = program.image.bytes(span);
     let unsupported =
@@ -20,7 +21,8 @@ pub(super) fn copy(program: &Program<'_>, address: OutAddr) -> Result<Placed> {
     {
         return Err(unsupported());
     }
-    let mut bytes = old.to_vec();
+    let mut bytes = Vec::with_capacity(old.len() + more);
+    bytes.extend(old);
     let shift = (address - span.start.unmoved()) as i64;
     for (offset, encoding) in pointers(old).map_err(Error::malformed(".eh_frame"))? {
         let field = &mut bytes[offset..offset + size_of(encoding).ok_or_else(unsupported)?];

@@ -19,8 +19,6 @@ pub(crate) struct Listing<'code> {
     /// Each instruction's offset and template.
     all: Vec<(usize, Template)>,
     second_half: Vec<(usize, Template)>,
-    /// Places in `all`.
-    notable: Vec<usize>,
 }
 
 impl<'code> Listing<'code> {
@@ -28,13 +26,6 @@ impl<'code> Listing<'code> {
     pub(crate) fn read(&mut self, code: &'code [u8], start: Addr, absolute: Span) {
         (self.code, self.start, self.absolute) = (code, start, absolute);
         self.find_instructions();
-        self.notable.resize(self.all.len(), 0);
-        let mut count = 0;
-        for (place, (_, template)) in self.all.iter().enumerate() {
-            self.notable[count] = place;
-            count += usize::from(template.is_notable(!absolute.is_empty()));
-        }
-        self.notable.truncate(count);
     }
 
     /// Each length has to wait for the one before it, so two halves are read side by side. The
@@ -73,9 +64,23 @@ impl<'code> Listing<'code> {
     /// With its place, every instruction that does more than go on to the next, or has an address
     /// among its operands. Some others may come too.
     pub(crate) fn notable(&self) -> impl Iterator<Item = (usize, Instruction)> {
-        (self.notable.iter()).map(
+        // Sixty-four are sorted out at a time, without a decision for each.
+        let has_absolute = !self.absolute.is_empty();
+        let add_bit = move |bits: u64, (_, template): &(_, Template)| {
+            bits << 1 | u64::from(template.is_notable(has_absolute))
+        };
+        let (mut chunks, mut first, mut bits) = ((0..).step_by(64).zip(self.all.chunks(64)), 0, 0);
+        std::iter::from_fn(
             #[inline(always)]
-            |&place| (place, self.instruction(place)),
+            move || {
+                while bits == 0 {
+                    let (place, chunk) = chunks.next()?;
+                    (first, bits) = (place, chunk.iter().rfold(0, add_bit));
+                }
+                let place = first + bits.trailing_zeros() as usize;
+                bits &= bits - 1;
+                Some((place, self.instruction(place)))
+            },
         )
     }
 

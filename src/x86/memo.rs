@@ -14,42 +14,53 @@ use std::hint::select_unpredictable;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-const FORMS: usize = 1 << 20;
-const ESCAPED: u32 = 1 << 16;
+/// Prefix and W.
+const KINDS: usize = 8;
 
-/// By escape and opcode, the bits of the next byte that can bear on the operation.
-static USED_BITS: [[u8; 256]; 2] = {
+/// The byte behind an opcode is rotated, so that its register field is on top and can be cut off.
+const ROTATION: u32 = 2;
+const ALL_BUT_THE_REGISTER: u8 = 0xc7_u8.rotate_left(ROTATION);
+const SIB_WITHOUT_DISPLACEMENT: u8 = 0x04_u8.rotate_left(ROTATION);
+
+/// The bits of the rotated byte that can bear on the operation.
+const fn used_bits(is_escaped: bool, opcode: u8) -> u8 {
     const NO_OPERAND_BYTE: u8 = 0;
-    const ALL_BUT_THE_REGISTER: u8 = 0xc7;
-    let (mut bits, mut opcode) = ([[u8::MAX; 256]; 2], 0);
-    while opcode < 256 {
-        bits[0][opcode] = match opcode {
-            // push, pop, branches, calls, ret, int3 and moves of a constant
-            0x50..=0x5f | 0x70..=0x7f | 0xb0..=0xbf | 0xc3 | 0xcc | 0xe8 | 0xe9 | 0xeb => {
-                NO_OPERAND_BYTE
-            }
-            // Arithmetic, test, xchg, mov and lea
-            0x00..=0x3f if opcode & 4 == 0 => ALL_BUT_THE_REGISTER,
-            0x63 | 0x84..=0x8b | 0x8d => ALL_BUT_THE_REGISTER,
-            _ => u8::MAX,
-        };
-        bits[1][opcode] = match opcode {
-            0x80..=0x8f => NO_OPERAND_BYTE,
-            // Vector, conditional and widening moves
-            0x10 | 0x11 | 0x28 | 0x29 | 0x40..=0x4f | 0xb6 | 0xb7 | 0xbe | 0xbf => {
-                ALL_BUT_THE_REGISTER
-            }
-            _ => u8::MAX,
-        };
-        opcode += 1;
+    match (is_escaped, opcode) {
+        // push, pop, branches, calls, ret, int3 and moves of a constant
+        (false, 0x50..=0x5f | 0x70..=0x7f | 0xb0..=0xbf | 0xc3 | 0xcc | 0xe8 | 0xe9 | 0xeb)
+        | (true, 0x80..=0x8f) => NO_OPERAND_BYTE,
+        // Arithmetic, test, xchg, mov and lea
+        (false, 0x00..=0x3f) if opcode & 4 == 0 => ALL_BUT_THE_REGISTER,
+        (false, 0x63 | 0x84..=0x8b | 0x8d) => ALL_BUT_THE_REGISTER,
+        // Vector, conditional and widening moves
+        (true, 0x10 | 0x11 | 0x28 | 0x29 | 0x40..=0x4f | 0xb6 | 0xb7 | 0xbe | 0xbf) => {
+            ALL_BUT_THE_REGISTER
+        }
+        _ => u8::MAX,
     }
-    bits
+}
+
+/// By escape and opcode, the number of the first form above its [`used_bits`]; and the number of
+/// forms of one kind. With no numbers left out, the common forms take few cache lines.
+const NUMBERING: ([u32; 512], usize) = {
+    let (mut opcodes, mut forms, mut index) = ([0; 512], 0, 0);
+    while index < opcodes.len() {
+        let bits = used_bits(index >= 256, index as u8) as u32;
+        opcodes[index] = forms << 8 | bits;
+        forms += bits + 1;
+        index += 1;
+    }
+    (opcodes, forms as usize)
 };
+static OPCODES: [u32; 512] = NUMBERING.0;
+const FORM_BITS: u32 = 20;
+const _: () = assert!(KINDS * NUMBERING.1 <= 1 << FORM_BITS);
 
 #[derive(Clone, Copy)]
 pub(super) struct Form {
-    /// From the high end: the prefix, W, the escape, the opcode and the next byte.
     number: u32,
+    is_escaped: bool,
+    opcode: u8,
     /// 1 if a REX prefix makes this instruction longer than others of its form.
     pub(super) rex_size: u32,
 }
@@ -64,7 +75,7 @@ impl Form {
     /// A number of 27 bits for the form and all that could name `rsp` or `rbp` as a base or a result.
     #[inline(always)]
     pub(super) fn with_registers(code: &[u8]) -> Option<u32> {
-        Self::read(code).map(|(form, registers)| form.number | registers << 20)
+        Self::read(code).map(|(form, registers)| form.number | registers << FORM_BITS)
     }
 
     /// Also gives REX's R and B, whether the register field says 4, and the base in any SIB byte.
@@ -83,22 +94,28 @@ impl Form {
         word = select_unpredictable(has_rex, word >> 8, word);
         let is_escaped = word as u8 == 0x0f;
         word = select_unpredictable(is_escaped, word >> 8, word);
-        let kind = u32::from(prefix) << 2 | u32::from(is_wide) << 1 | u32::from(is_escaped);
+        let kind = u32::from(prefix) << 1 | u32::from(is_wide);
         let (opcode, next) = (word as u8, (word >> 8) as u8);
-        let mask = USED_BITS[usize::from(is_escaped)][usize::from(opcode)];
-        let used = next & mask;
-        let number = kind << 16 | u32::from(opcode) << 8 | u32::from(used);
-        let rex_size = has_rex.into();
-        let base = select_unpredictable(used & 7 == 4, (word >> 16) as u32 & 7, 0);
+        let entry = OPCODES[usize::from(is_escaped) << 8 | usize::from(opcode)];
+        let (first, mask) = (entry >> 8, entry as u8);
+        let used = next.rotate_left(ROTATION) & mask;
+        let form = Self {
+            number: kind * NUMBERING.1 as u32 + first + u32::from(used),
+            is_escaped,
+            opcode,
+            rex_size: has_rex.into(),
+        };
+        let base = select_unpredictable((next & 7 == 4) & (mask != 0), (word >> 16) as u32 & 7, 0);
         let names_rsp = u32::from((next & 0x38 == 0x20) & (mask != 0));
         // A SIB byte without a base brings four more bytes.
-        let has_no_base = (used & 0xc7 == 4) & (base == 5);
-        (!has_no_base).then_some((Self { number, rex_size }, rex | names_rsp << 1 | base << 4))
+        let has_no_base =
+            (used & ALL_BUT_THE_REGISTER == SIB_WITHOUT_DISPLACEMENT) & ((word >> 16) & 7 == 5);
+        (!has_no_base).then_some((form, rex | names_rsp << 1 | base << 4))
     }
 
     /// Whether more bytes or bits than the form's can change the operation.
     pub(super) fn is_ambiguous(self) -> bool {
-        match (self.number & ESCAPED != 0, (self.number >> 8) as u8) {
+        match (self.is_escaped, self.opcode) {
             // Longer opcodes, and moves of control and debug registers
             (true, opcode) => matches!(opcode, 0x0f | 0x38 | 0x3a | 0x20..=0x23),
             // Prefixes
@@ -121,7 +138,9 @@ impl Memo {
     pub(super) const fn new() -> Self {
         // In a static, each page in use would fault twice: once when read, and again when written.
         Self(LazyLock::new(|| {
-            (0..FORMS).map(|_| AtomicU32::new(0)).collect()
+            (0..KINDS * NUMBERING.1)
+                .map(|_| AtomicU32::new(0))
+                .collect()
         }))
     }
 
