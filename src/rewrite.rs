@@ -1,5 +1,6 @@
 //! The main job: apply a sections profile to a binary.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
@@ -62,25 +63,25 @@ pub fn rewrite(
     let mapped = MappedFile::open(input)?;
     let companion = options.open_debug_file()?;
     let file = Elf::parse_with(&mapped, companion.as_ref())?;
-    let (program, mut timings) = (Program::load(&file)?, Timings::default());
-    let (summary, _) = rewrite_program(&mapped, &program, profile, output, options, &mut timings)?;
+    let (mut program, profile) = (Program::load(&file)?, Cow::Borrowed(profile));
+    let timings = &mut Timings::default();
+    let (summary, _) = rewrite_program(&mapped, &mut program, profile, output, options, timings)?;
     Ok(summary)
 }
 
-/// The pipeline, for a program that is already loaded. Also hands over the bulk of its memory, which a
-/// process that is about to end need not free.
+/// The pipeline, for a program that is already loaded and will not be used again. Also hands over the
+/// bulk of its memory, which a process that is about to end need not free.
 pub(crate) fn rewrite_program<'data>(
     mapped: &MappedFile,
-    program: &Program<'data>,
-    profile: &Profile,
+    program: &mut Program<'data>,
+    given: Cow<'_, Profile>,
     output: &Path,
     options: &RewriteOptions,
     timings: &mut Timings,
 ) -> Result<(RewriteSummary, (Plan<'data>, Code))> {
     let skips = SkipList::new(&options.skip);
     let is_skipped = |function| skips.has(program, function);
-    let (profile, fit) = timings.phase("match", || stale::adapt(program, profile))?;
-    let profile = &*profile;
+    let (profile, fit) = timings.phase("match", || stale::adapt(program, &given))?;
     let file = program.image.file;
     let coverage = match options.debug_info {
         DebugInfo::Update => Coverage::of(file),
@@ -88,15 +89,20 @@ pub(crate) fn rewrite_program<'data>(
     };
     let (mut plan, drafts, outcome) = timings.phase("recover and plan", || {
         let draft = |plan: &mut FunctionPlan<'_>| draft(program, plan, &coverage);
-        Plan::from_profile(program, profile, &options.symbol_order, is_skipped, draft)
+        Plan::from_profile(program, &profile, &options.symbol_order, is_skipped, draft)
     })?;
-    let (sized, frames, records): (_, _, Vec<_>) = drafts.into_iter().collect();
-    let text_start = match profile.alignments.huge_pages {
+    let (suits_huge_pages, warnings) = (profile.alignments.huge_pages, profile.warnings.clone());
+    drop(profile);
+    let split_up = || drafts.into_iter().collect::<(_, _, Vec<_>)>();
+    let ((), (sized, frames, records)) = rayon::join(|| drop(given), split_up);
+    let text_start = match suits_huge_pages {
         true => output::first_address_for_huge_pages(file),
         false => output::first_free_address(file),
     };
     let mut code = timings.phase("arrange", || Code::place(&plan, sized, text_start));
     let redirects = timings.phase("redirect", || Redirects::choose(program, &plan, &code))?;
+    program.forget_references();
+    let program = &*program;
     let fill = || -> Result<_> {
         let text = emit::fill_text(&plan, &code, &redirects.operands)?;
         Ok((text, emit::fill_tables(&plan, &code)?))
@@ -126,7 +132,7 @@ pub(crate) fn rewrite_program<'data>(
         style: options.sections,
         dropped: &debug::dropped(file, options.debug_info),
         additions: None,
-        suits_huge_pages: profile.alignments.huge_pages,
+        suits_huge_pages,
     };
     let update_debug = || match options.debug_info {
         DebugInfo::Update => {
@@ -176,7 +182,7 @@ pub(crate) fn rewrite_program<'data>(
         .collect();
 
     let mut summary = RewriteSummary::new(
-        profile,
+        warnings,
         &plan,
         &outcome,
         mapped.bytes().len() as u64,

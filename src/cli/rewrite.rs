@@ -1,5 +1,6 @@
 //! `restitch rewrite`.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 use super::files::{read_profile_for, read_symbol_order, refuse_to_overwrite};
@@ -97,17 +98,17 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     let read_profile = || read_profile_for(&args.profile, file.build_id_text().as_deref());
     let load = || rayon::join(read_profile, || Program::load(&file));
     let (profile, program) = console.timings.phase("load", load);
-    let (profile, program) = (profile?, program?);
+    let (profile, mut program) = (profile?, program?);
     let (summary, memory) = rewrite_program(
         &mapped,
-        &program,
-        &profile,
+        &mut program,
+        Cow::Owned(profile),
         &args.output,
         &options,
         &mut console.timings,
     )?;
     // The process ends with this job, so freeing these would only cost time.
-    std::mem::forget((memory, profile, program));
+    std::mem::forget((memory, program));
     print_warnings(&summary, console);
     console.summary(&summary)
 }

@@ -18,15 +18,11 @@ pub(super) struct Leaves(FxHashMap<FunctionIndex, u64>);
 impl Leaves {
     pub(super) fn find(program: &Program, arranged: &[Arranged]) -> Self {
         let is_leaf = |it: &&Arranged| {
-            let measured = &it.measured;
-            measured.trust == Trust::Complete
-                && measured.calls.is_empty()
-                && program.leaf(measured.function).is_some()
+            it.trust == Trust::Complete
+                && it.calls.is_empty()
+                && program.leaf(it.function).is_some()
         };
-        let sizes = arranged.par_iter().filter(is_leaf).map(|it| {
-            let ran = it.measured.graph.nodes.iter().filter(|node| node.count > 0);
-            (it.measured.function, ran.map(|node| node.size()).sum())
-        });
+        let sizes = (arranged.par_iter().filter(is_leaf)).map(|it| (it.function, it.size_run));
         Self(sizes.collect())
     }
 

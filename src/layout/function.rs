@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::cloning::{self, PathCounts};
-use super::graph::{ENTRY, Exit, FlowGraph, Node};
+use super::graph::{ENTRY, Exit, FlowGraph, Node, weight};
 use super::metrics::Scorecard;
 use super::trust::Trust;
 use super::{blocks, predict::Placement};
@@ -14,7 +14,10 @@ use crate::recover::{Block, BlockIndex, Continuation, FunctionIndex, Graph, Prog
 
 #[derive(Clone, Copy)]
 pub(super) struct CallSite {
-    pub(super) block: usize,
+    block: BlockIndex,
+    pub(super) block_id: BlockId,
+    /// Once the function is arranged, where that block lies in its hot part.
+    pub(super) offset: u64,
     pub(super) callee: FunctionIndex,
     pub(super) count: u64,
     pub(super) kind: CallKind,
@@ -31,20 +34,29 @@ pub(super) enum CallKind {
 pub(super) struct Measured {
     pub(super) function: FunctionIndex,
     pub(super) graph: FlowGraph,
-    pub(super) calls: Vec<CallSite>,
-    pub(super) trust: Trust,
+    calls: Vec<CallSite>,
+    trust: Trust,
     /// As it lies in the input.
-    pub(super) taken_branches: u64,
+    taken_branches: u64,
     path_counts: PathCounts,
 }
 
-/// A function whose layout is decided.
+/// What choices between functions need to know of one whose own layout is decided.
 pub(super) struct Arranged {
-    pub(super) measured: Measured,
-    pub(super) paths: Vec<Vec<BlockId>>,
-    /// Blocks in layout order. The rest are cold.
-    pub(super) cluster: Vec<usize>,
-    pub(super) placement: Placement,
+    pub(super) function: FunctionIndex,
+    pub(super) calls: Vec<CallSite>,
+    pub(super) trust: Trust,
+    /// Whether it has branches, but too little data to reorder them.
+    pub(super) is_thin: bool,
+    /// That of its hot part.
+    pub(super) size: u64,
+    /// That of the blocks that ran.
+    pub(super) size_run: u64,
+    /// The sum of each block's size times its count.
+    pub(super) bytes_fetched: f64,
+    pub(super) branches_saved: u64,
+    /// For its hot part at address 0.
+    pub(super) card: Scorecard,
 }
 
 impl Measured {
@@ -90,16 +102,16 @@ impl Measured {
         (measured, card)
     }
 
-    /// Whether it has branches, but too little data to reorder them.
-    pub(super) fn is_thin(&self) -> bool {
-        self.trust == Trust::Presence && self.graph.nodes.iter().any(|node| node.out.len() > 1)
-    }
-
-    /// See [`cloning::clone_paths`] for `byte_price`, and [`blocks::order_executed`] for `hot_count`.
-    pub(super) fn arrange(mut self, byte_price: f64, hot_count: u64) -> Arranged {
-        let path_counts = std::mem::take(&mut self.path_counts);
+    /// Puts its layout and counts into `entry`. See [`cloning::clone_paths`] for `byte_price`, and
+    /// [`blocks::order_executed`] for `hot_count`.
+    pub(super) fn arrange(
+        mut self,
+        byte_price: f64,
+        hot_count: u64,
+        entry: &mut FunctionProfile,
+    ) -> Arranged {
         let paths = match self.trust {
-            Trust::Complete => cloning::clone_paths(&mut self.graph, &path_counts, byte_price),
+            Trust::Complete => cloning::clone_paths(&mut self.graph, &self.path_counts, byte_price),
             Trust::Order | Trust::Presence => Vec::new(),
         };
         let order = match self.trust {
@@ -107,50 +119,48 @@ impl Measured {
             Trust::Presence => vec![ENTRY],
         };
         let cluster = blocks::cluster(&self.graph, order, self.trust == Trust::Complete);
-        let placement = Placement::of(&self.graph, &cluster);
+        let (placement, mut card) = (Placement::of(&self.graph, &cluster), Scorecard::default());
+        placement.score(&self.graph, &cluster, &mut card);
+        for call in &mut self.calls {
+            let extent = placement.extents[call.block];
+            call.offset = extent.map_or(placement.size / 2, |(offset, _)| offset);
+        }
+        describe(&self.graph, paths, &cluster, entry);
+        let nodes = &self.graph.nodes;
+        let ran = || nodes.iter().filter(|node| node.count > 0);
         Arranged {
-            measured: self,
-            paths,
-            cluster,
-            placement,
+            function: self.function,
+            calls: self.calls,
+            trust: self.trust,
+            is_thin: self.trust == Trust::Presence && nodes.iter().any(|node| node.out.len() > 1),
+            size: placement.size,
+            size_run: ran().map(Node::size).sum(),
+            bytes_fetched: ran().map(|it| weight(it.count) * weight(it.size())).sum(),
+            branches_saved: self.taken_branches.saturating_sub(card.taken()),
+            card,
         }
     }
 }
 
-impl Arranged {
-    /// Puts its layout and counts into `entry`. `callee_name` gives the profile's name for a function.
-    pub(super) fn describe(
-        &self,
-        entry: &mut FunctionProfile,
-        callee_name: impl Fn(FunctionIndex) -> String,
-    ) {
-        let graph = &self.measured.graph;
-        let id = |node: usize| graph.nodes[node].id;
-        // An original that lost all its flow to clones gets its 0; other unlisted blocks are cold.
-        let was_cloned = self.paths.iter().flat_map(|path| &path[1..]);
-        let ran = graph.nodes.iter().filter(|node| node.count > 0);
-        let counts = ran.map(|node| (node.id, node.count));
-        entry.block_counts = Counts::summed(counts.chain(was_cloned.map(|&id| (id.into(), 0))));
-        let taken = graph.edges.iter().filter(|edge| edge.count > 0);
-        let mut call_counts = BTreeMap::<_, u64>::new();
-        for call in self
-            .measured
-            .calls
-            .iter()
-            .filter(|call| call.kind == CallKind::Indirect)
-        {
-            let total = call_counts
-                .entry((id(call.block).block, callee_name(call.callee)))
-                .or_default();
-            *total = total.saturating_add(call.count);
-        }
-        entry.clusters = vec![self.cluster.iter().map(|&node| id(node)).collect()];
-        entry.paths = self.paths.clone();
-        entry.edge_counts = taken
-            .map(|edge| ((id(edge.from), id(edge.to)), edge.count))
-            .collect();
-        entry.call_counts = call_counts;
-    }
+/// `cluster` has blocks in layout order. The rest are cold.
+fn describe(
+    graph: &FlowGraph,
+    paths: Vec<Vec<BlockId>>,
+    cluster: &[usize],
+    entry: &mut FunctionProfile,
+) {
+    let id = |node: usize| graph.nodes[node].id;
+    // An original that lost all its flow to clones gets its 0; other unlisted blocks are cold.
+    let was_cloned = paths.iter().flat_map(|path| &path[1..]);
+    let ran = graph.nodes.iter().filter(|node| node.count > 0);
+    let counts = ran.map(|node| (node.id, node.count));
+    entry.block_counts = Counts::summed(counts.chain(was_cloned.map(|&id| (id.into(), 0))));
+    let taken = graph.edges.iter().filter(|edge| edge.count > 0);
+    entry.edge_counts = taken
+        .map(|edge| ((id(edge.from), id(edge.to)), edge.count))
+        .collect();
+    entry.clusters = vec![cluster.iter().map(|&node| id(node)).collect()];
+    entry.paths = paths;
 }
 
 fn node(block: &Block, count: u64) -> Node {
@@ -195,7 +205,7 @@ fn call_sites(
         for call in recovered.calls_in(index) {
             direct.extend(
                 call.target
-                    .map(|target| (call.span.start, block, target, count, CallKind::Direct)),
+                    .map(|target| (call.span.start, index, target, count, CallKind::Direct)),
             );
         }
         for branch in &recovered.blocks[index].branches {
@@ -203,7 +213,7 @@ fn call_sites(
                 let stays = saturating_sum(graph.edges_from(block).map(|edge| edge.count));
                 direct.push((
                     branch.span.start,
-                    block,
+                    index,
                     target,
                     count.saturating_sub(stays),
                     CallKind::Tail,
@@ -214,25 +224,31 @@ fn call_sites(
     direct.sort_by_key(|&(site, ..)| site);
     let indirect = (measured.iter())
         .filter(|((site, _), _)| direct.binary_search_by_key(site, |it| it.0).is_err());
+    let call = |block: BlockIndex, callee, count, kind| CallSite {
+        block,
+        block_id: recovered.blocks[block].id,
+        offset: 0,
+        callee,
+        count,
+        kind,
+    };
     let indirect = indirect.filter_map(|(&(site, callee), &count)| {
-        let block = recovered.block_at(site)?.index();
-        Some(CallSite {
-            block,
+        Some(call(
+            recovered.block_at(site)?,
             callee,
             count,
-            kind: CallKind::Indirect,
-        })
+            CallKind::Indirect,
+        ))
     });
     let direct_sites = direct
         .iter()
         .filter_map(|&(_, block, target, count, kind)| {
-            let callee = program.function_with_entry(target)?;
-            Some(CallSite {
+            Some(call(
                 block,
-                callee,
+                program.function_with_entry(target)?,
                 count,
                 kind,
-            })
+            ))
         });
     direct_sites
         .chain(indirect)

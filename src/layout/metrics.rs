@@ -49,11 +49,12 @@ pub(crate) struct Scorecard {
 }
 
 impl Scorecard {
-    /// For scoring functions in parallel.
-    pub(crate) fn sum(cards: Vec<Self>) -> Self {
+    /// For scoring functions in parallel. Each card's blocks are moved up by the offset beside it.
+    pub(crate) fn sum<'a>(cards: impl IntoIterator<Item = (&'a Self, u64)>) -> Self {
         let mut sum = Self::default();
-        for card in cards {
-            sum.hot_ranges.extend(card.hot_ranges);
+        for (card, offset) in cards {
+            let moved = |&(start, end): &(u64, u64)| (start + offset, end + offset);
+            sum.hot_ranges.extend(card.hot_ranges.iter().map(moved));
             sum.taken = sum.taken.saturating_add(card.taken);
             sum.fallen = sum.fallen.saturating_add(card.fallen);
             sum.score += card.score;

@@ -26,7 +26,7 @@ use rayon::prelude::*;
 pub use metrics::LayoutMetrics;
 pub(crate) use metrics::Scorecard;
 
-use self::function::{Arranged, CallSite, Measured};
+use self::function::{Arranged, CallKind, CallSite, Measured};
 use self::names::Namer;
 use crate::error::Result;
 use crate::measure::{Blend, Measurements, saturating_sum, weight};
@@ -82,7 +82,7 @@ pub(crate) fn lay_out(
     let measure = |&function: &FunctionIndex| {
         Ok(blend.counts(program, function)?.map(|(graph, counts)| {
             let (measured, card) = Measured::new(program, &graph, counts);
-            Box::new((measured, (card, begin_entry(&graph))))
+            (Box::new((measured, begin_entry(&graph))), card)
         }))
     };
     let (measured, namer) = rayon::join(
@@ -95,13 +95,13 @@ pub(crate) fn lay_out(
         },
         || Namer::new(program, &functions),
     );
-    let found: Vec<_> =
+    let (measured, cards): (Vec<_>, Vec<_>) =
         (measured.into_iter().filter_map(Result::transpose)).collect::<Result<_>>()?;
-    let (measured, (cards, mut entries)): (Vec<_>, (Vec<_>, Vec<_>)) =
-        found.into_iter().map(|it| *it).collect();
     let namer = namer?;
-    let (before, (hot_count, hot_bytes)) =
-        rayon::join(|| Scorecard::sum(cards).finish(), || hot_blocks(&measured));
+    let (before, (hot_count, hot_bytes)) = rayon::join(
+        move || Scorecard::sum(cards.iter().map(|card| (card, 0))).finish(),
+        || hot_blocks(measured.iter().map(|it| &it.0)),
+    );
 
     let discount = (CROWDED_BYTES / weight(hot_bytes)).clamp(1.0, GREATEST_DISCOUNT);
     let price = |bytes| weight(before.taken_branches) / weight(bytes) / discount;
@@ -109,36 +109,26 @@ pub(crate) fn lay_out(
         price(CLONE_BYTES_FOR_ALL_BRANCHES),
         price(INLINE_BYTES_FOR_ALL_BRANCHES),
     );
-    let arrange = |function: Measured| function.arrange(clone_price, hot_count);
-    let arranged: Vec<Arranged> = (measured.into_par_iter().with_max_len(FUNCTIONS_PER_TASK))
-        .map(arrange)
-        .collect();
-
-    let complete = |entry: &mut FunctionProfile, function: &Arranged, leaves: &calls::Leaves| {
-        let measured = &function.measured;
-        let inlined =
-            (measured.calls.iter()).filter(|call| leaves.is_worth_inlining(call, inline_price));
-        let site = |call: &CallSite| {
-            (
-                measured.graph.nodes[call.block].id.block,
-                namer.unique_name(call.callee),
-            )
-        };
+    // Its graph is in the cache only this once more, and its memory serves the next function.
+    let arrange = |job: Box<(Measured, FunctionProfile)>| {
+        let (measured, mut entry) = *job;
         (entry.names, entry.unit) = namer.names_and_unit(measured.function);
-        entry.inlined_calls = inlined.map(site).collect();
-        function.describe(entry, |callee| namer.unique_name(callee));
+        (measured.arrange(clone_price, hot_count, &mut entry), entry)
     };
+    let jobs = measured.into_par_iter().with_max_len(FUNCTIONS_PER_TASK);
+    let (arranged, mut entries): (Vec<_>, Vec<_>) = jobs.map(arrange).unzip();
+
     let ((order, after), stays) = rayon::join(
         || {
-            let order = placement_order(&arranged);
+            let order = placement_order(program, &arranged);
             let after = predict(&arranged, &order);
             (order, after)
         },
         || {
             let leaves = calls::Leaves::find(program, if options.inline { &arranged } else { &[] });
-            let functions = entries.par_iter_mut().zip(&arranged);
-            functions.for_each(|(entry, function)| complete(entry, function, &leaves));
             let is_inlined = |call: &CallSite| leaves.is_worth_inlining(call, inline_price);
+            let functions = entries.par_iter_mut().zip(&arranged);
+            functions.for_each(|(entry, it)| describe_calls(&it.calls, is_inlined, &namer, entry));
             match options.keep_callbacks {
                 true => staying::choose(program, &arranged, is_inlined),
                 false => vec![false; arranged.len()],
@@ -159,14 +149,27 @@ pub(crate) fn lay_out(
             },
             ..Profile::default()
         },
-        // Consuming the graphs here also frees them on all threads.
-        thin_functions: arranged
-            .into_par_iter()
-            .filter(|it| it.measured.is_thin())
-            .count(),
+        thin_functions: arranged.iter().filter(|it| it.is_thin).count(),
         before,
         after,
     })
+}
+
+fn describe_calls(
+    calls: &[CallSite],
+    is_inlined: impl Fn(&CallSite) -> bool,
+    namer: &Namer,
+    entry: &mut FunctionProfile,
+) {
+    for call in calls {
+        let site = || (call.block_id, namer.unique_name(call.callee));
+        if call.kind == CallKind::Indirect {
+            let total = entry.call_counts.entry(site()).or_default();
+            *total = total.saturating_add(call.count);
+        } else if is_inlined(call) {
+            entry.inlined_calls.insert(site());
+        }
+    }
 }
 
 fn can_fill_a_huge_page(program: &Program) -> bool {
@@ -175,8 +178,8 @@ fn can_fill_a_huge_page(program: &Program) -> bool {
 }
 
 /// The least count that a hot block has, and the size of them all.
-fn hot_blocks(functions: &[Measured]) -> (u64, u64) {
-    let nodes = functions.iter().flat_map(|function| &function.graph.nodes);
+fn hot_blocks<'a>(functions: impl Iterator<Item = &'a Measured>) -> (u64, u64) {
+    let nodes = functions.flat_map(|function| &function.graph.nodes);
     let mut blocks: Vec<_> = nodes
         .filter(|n| n.count > 0)
         .map(|n| (n.count, n.size()))
@@ -193,46 +196,35 @@ fn hot_blocks(functions: &[Measured]) -> (u64, u64) {
     (last_hot.map_or(0, |&(count, _)| count), bytes)
 }
 
-/// `arranged` is sorted by function.
-fn placement_order(arranged: &[Arranged]) -> Vec<usize> {
-    let indices: Vec<FunctionIndex> = arranged.iter().map(|it| it.measured.function).collect();
-    let mut units = Vec::new();
-    let mut calls = Vec::new();
-    for (caller, function) in arranged.iter().enumerate() {
-        let nodes = function.measured.graph.nodes.iter();
-        let fetched: f64 = nodes
-            .map(|node| weight(node.count) * weight(node.size()))
-            .sum();
-        let size = function.placement.size.next_multiple_of(FUNCTION_ALIGNMENT);
-        units.push(functions::Unit {
-            size,
-            heat: fetched / BYTES_PER_FETCH,
-        });
-        for call in &function.measured.calls {
-            if let Ok(callee) = indices.binary_search(&call.callee) {
-                let offset = function.placement.extents[call.block].map_or(size / 2, |(at, _)| at);
-                calls.push(functions::Call {
-                    caller,
-                    offset,
-                    callee,
-                    count: call.count,
-                });
-            }
-        }
+fn placement_order(program: &Program, arranged: &[Arranged]) -> Vec<usize> {
+    let mut places = vec![None; program.functions.len()];
+    for (place, function) in arranged.iter().enumerate() {
+        places[function.function] = Some(place);
     }
-    functions::order(&units, &calls)
+    let unit = |function: &Arranged| functions::Unit {
+        size: function.size.next_multiple_of(FUNCTION_ALIGNMENT),
+        heat: function.bytes_fetched / BYTES_PER_FETCH,
+    };
+    let mut calls = Vec::with_capacity(arranged.iter().map(|it| it.calls.len()).sum());
+    for (caller, function) in arranged.iter().enumerate() {
+        calls.extend(function.calls.iter().filter_map(|call| {
+            Some(functions::Call {
+                caller,
+                offset: call.offset,
+                callee: places[call.callee]?,
+                count: call.count,
+            })
+        }));
+    }
+    functions::order(&Vec::from_iter(arranged.iter().map(unit)), &calls)
 }
 
 fn predict(arranged: &[Arranged], order: &[usize]) -> LayoutMetrics {
-    let (mut addresses, mut end) = (vec![0; arranged.len()], 0);
-    for &index in order {
-        addresses[index] = end;
-        end += (arranged[index].placement.size).next_multiple_of(FUNCTION_ALIGNMENT);
-    }
-    let score = |(function, address): (&Arranged, u64)| {
-        let (graph, mut card) = (&function.measured.graph, Scorecard::default());
-        (function.placement).score(graph, &function.cluster, address, &mut card);
-        card
-    };
-    Scorecard::sum(arranged.par_iter().zip(addresses).map(score).collect()).finish()
+    let mut end = 0;
+    let placed = order.iter().map(|&index| {
+        let (function, address) = (&arranged[index], end);
+        end += function.size.next_multiple_of(FUNCTION_ALIGNMENT);
+        (&function.card, address)
+    });
+    Scorecard::sum(placed).finish()
 }

@@ -8,14 +8,16 @@ use crate::recover::{FunctionIndex, Program};
 
 pub(super) struct Namer<'a> {
     program: &'a Program<'a>,
+    may_have_namesakes: Vec<bool>,
     /// Empty if none of the functions shares a name, since reading DWARF takes time.
     units: Vec<Option<Arc<str>>>,
 }
 
 impl<'a> Namer<'a> {
     pub(super) fn new(program: &'a Program<'a>, functions: &[FunctionIndex]) -> Result<Self> {
-        let mut names = functions
-            .iter()
+        let may_have_namesakes = program.may_have_namesakes();
+        let mut names = (functions.iter())
+            .filter(|&&function| may_have_namesakes[function])
             .flat_map(|&function| program.names(function));
         let needs_units = names.any(|name| program.named(name).len() > 1);
         let units = if needs_units {
@@ -23,7 +25,21 @@ impl<'a> Namer<'a> {
         } else {
             Vec::new()
         };
-        Ok(Self { program, units })
+        Ok(Self {
+            program,
+            may_have_namesakes,
+            units,
+        })
+    }
+
+    /// The other functions that have this one of a function's names.
+    fn namesakes(&self, function: FunctionIndex, name: &str) -> Vec<FunctionIndex> {
+        let mut bearers = match self.may_have_namesakes[function] {
+            true => self.program.named(name),
+            false => Vec::new(),
+        };
+        bearers.retain(|&other| other != function);
+        bearers
     }
 
     /// The fields of the `f` line, and of the `m` line if one is needed. A function that neither a
@@ -38,8 +54,7 @@ impl<'a> Namer<'a> {
             .iter()
             .filter(|name| is_one_field(name))
         {
-            let mut namesakes = self.program.named(name);
-            namesakes.retain(|&other| other != function);
+            let namesakes = self.namesakes(function, name);
             if namesakes
                 .iter()
                 .all(|&other| unit.is_some() && unit_of(other) != unit)
@@ -58,7 +73,7 @@ impl<'a> Namer<'a> {
     pub(super) fn unique_name(&self, function: FunctionIndex) -> String {
         let mut names = self.program.names(function).iter();
         names
-            .find(|name| is_one_field(name) && self.program.named(name).len() == 1)
+            .find(|name| is_one_field(name) && self.namesakes(function, name).is_empty())
             .map_or_else(|| self.by_address(function), |name| name.to_string())
     }
 

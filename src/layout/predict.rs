@@ -65,24 +65,18 @@ impl Placement {
             .sum()
     }
 
-    /// Adds the cluster, placed at `base`, to a scorecard.
-    pub(super) fn score(
-        &self,
-        graph: &FlowGraph,
-        cluster: &[usize],
-        base: u64,
-        card: &mut Scorecard,
-    ) {
+    /// Adds the cluster, placed at address 0, to a scorecard.
+    pub(super) fn score(&self, graph: &FlowGraph, cluster: &[usize], card: &mut Scorecard) {
         for (position, &block) in cluster.iter().enumerate() {
             let node = &graph.nodes[block];
             let (offset, size) = self.extents[block].unwrap_or_default();
-            card.block(base + offset, size, node.count);
+            card.block(offset, size, node.count);
             for edge in graph.edges_from(block) {
                 if node.can_fall_through() && cluster.get(position + 1) == Some(&edge.to) {
                     card.fall_through(edge.count, node.exit == Exit::Conditional);
                 } else {
-                    let target = self.extents[edge.to].map_or(u64::MAX / 2, |(at, _)| base + at);
-                    card.jump(edge.count, base + offset + size, target);
+                    let target = self.extents[edge.to].map_or(u64::MAX / 2, |(at, _)| at);
+                    card.jump(edge.count, offset + size, target);
                 }
             }
         }

@@ -4,7 +4,6 @@
 //! entry. For a short function that costs more than a new layout saves.
 
 use super::function::{Arranged, CallKind, CallSite};
-use super::metrics::Scorecard;
 use crate::elf::relocations;
 use crate::recover::Program;
 
@@ -20,9 +19,8 @@ pub(super) fn choose(
     }
     let mut must_move = vec![false; arranged.len()];
     let mut entry_jumps = vec![0u64; arranged.len()];
-    for call in arranged.iter().flat_map(|it| &it.measured.calls) {
-        let Ok(callee) = arranged.binary_search_by_key(&call.callee, |it| it.measured.function)
-        else {
+    for call in arranged.iter().flat_map(|it| &it.calls) {
+        let Ok(callee) = arranged.binary_search_by_key(&call.callee, |it| it.function) else {
             continue;
         };
         if call.kind == CallKind::Indirect {
@@ -32,16 +30,7 @@ pub(super) fn choose(
         must_move[callee] |= is_inlined(call);
     }
     let stays = |(index, function): (usize, &Arranged)| {
-        !must_move[index] && entry_jumps[index] > branches_saved(function)
+        !must_move[index] && entry_jumps[index] > function.branches_saved
     };
     arranged.iter().enumerate().map(stays).collect()
-}
-
-fn branches_saved(function: &Arranged) -> u64 {
-    let mut card = Scorecard::default();
-    (function.placement).score(&function.measured.graph, &function.cluster, 0, &mut card);
-    function
-        .measured
-        .taken_branches
-        .saturating_sub(card.taken())
 }

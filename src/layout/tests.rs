@@ -76,7 +76,7 @@ fn random_graph(rng: &mut fastrand::Rng, size: usize, walks: usize) -> (FlowGrap
 fn metrics(graph: &FlowGraph) -> LayoutMetrics {
     let order = blocks::order_executed(graph, 0);
     let mut card = Scorecard::default();
-    Placement::of(graph, &order).score(graph, &order, 0, &mut card);
+    Placement::of(graph, &order).score(graph, &order, &mut card);
     card.finish()
 }
 

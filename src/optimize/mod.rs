@@ -3,6 +3,7 @@
 mod stand_in;
 mod training;
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::io;
 use std::path::Path;
@@ -47,7 +48,7 @@ pub(crate) fn optimize(
         Staged::write(path, None, |_| Ok(()))?;
     }
     let training = Training::new(request.command, &file)?;
-    let program = timings.phase("load", || Program::load(&file))?;
+    let mut program = timings.phase("load", || Program::load(&file))?;
 
     let stand_in = StandIn::prepare(request.input, file.soname())?;
     let skips = SkipList::new(&request.options.skip);
@@ -73,6 +74,13 @@ pub(crate) fn optimize(
         save_profile(&profile, path)?;
     }
     let (output, options) = (request.output, &request.options);
-    let (rewrite, _) = rewrite_program(&mapped, &program, &profile, output, options, timings)?;
+    let (rewrite, _) = rewrite_program(
+        &mapped,
+        &mut program,
+        Cow::Owned(profile),
+        output,
+        options,
+        timings,
+    )?;
     Ok(OptimizeSummary::new(instrumented, layout, rewrite))
 }

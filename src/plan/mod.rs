@@ -275,29 +275,40 @@ impl<'data> Plan<'data> {
                 if let Some(price) = line_price {
                     lines::fit(&plan.graph, &mut plan.copies, &plan.parts, price);
                 }
-                Box::new((follow_up(&mut plan), plan))
+                (follow_up(&mut plan), plan)
             });
             (plan, warnings)
         };
         // In the order of addresses, each function finds in the cache what the last one looked up.
-        let mut planned: Vec<_> = matches.iter().map(|_| None).collect();
-        let mut jobs: Vec<_> = matches.iter().zip(&mut planned).collect();
+        let mut plans: Vec<_> = matches.par_iter().map(|_| None).collect();
+        let mut results: Vec<_> = matches.iter().map(|_| None).collect();
+        let mut jobs: Vec<_> = matches
+            .iter()
+            .zip(plans.iter_mut().zip(&mut results))
+            .collect();
         jobs.sort_by_key(|((_, function), _)| *function);
         let jobs = jobs.into_par_iter().with_max_len(FUNCTIONS_PER_TASK);
-        jobs.for_each(|(job, result)| *result = Some(plan_one(job)));
+        jobs.for_each(|(job, (place, result))| {
+            let (planned, warnings) = plan_one(job);
+            let planned = planned.map(|(followed, plan)| {
+                *place = Some(plan);
+                followed
+            });
+            *result = Some((planned, warnings));
+        });
         growth.check()?;
-        let mut functions = Vec::with_capacity(planned.len());
-        let mut results = Vec::with_capacity(planned.len());
-        for ((entry, function), (plan, warnings)) in
-            matches.into_iter().zip(planned.into_iter().flatten())
+        // Unlike `flatten`, this leaves the plans where they are.
+        #[allow(clippy::filter_map_identity)]
+        let functions: Vec<_> = plans.into_iter().filter_map(|plan| plan).collect();
+        let mut follow_ups = Vec::with_capacity(functions.len());
+        for ((entry, function), (planned, warnings)) in
+            matches.into_iter().zip(results.into_iter().flatten())
         {
             outcome.warnings.absorb(warnings);
-            match plan {
-                Ok(planned) => {
-                    let (result, plan) = *planned;
+            match planned {
+                Ok(followed) => {
                     outcome.applied_weight = outcome.applied_weight.saturating_add(weight(entry));
-                    functions.push(plan);
-                    results.push(result);
+                    follow_ups.push(followed);
                 }
                 Err(reason) => {
                     let name = function.map_or_else(
@@ -317,7 +328,7 @@ impl<'data> Plan<'data> {
         }
         refuse_profile_for_lost_map(&functions, &outcome.declined)?;
         let order = order::arrange(program, &functions, symbol_order, &mut outcome.warnings);
-        Ok((Self { functions, order }, results, outcome))
+        Ok((Self { functions, order }, follow_ups, outcome))
     }
 }
 

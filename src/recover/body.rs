@@ -58,6 +58,9 @@ impl<'data> Body<'data> {
         let mut listing = Listing::default();
         for &range in &ranges {
             program.image.list(range, &mut listing);
+            if listing.size() != range.size() {
+                return Err(Skip::Undecodable);
+            }
             let first = instructions.len();
             instructions.extend(listing.extents().map(|(address, length)| Step {
                 address,
@@ -91,7 +94,7 @@ impl<'data> Body<'data> {
             entry: function.entry,
             frame: Frame::read(&program.image, &ranges)?,
             is_target: vec![false; instructions.len()],
-            starts: Starts::new(&ranges, instructions.iter().map(|step| step.address)),
+            starts: Starts::new(&ranges, instructions.iter().map(|step| step.length)),
             ranges,
             instructions,
             references,

@@ -175,6 +175,11 @@ impl<'data> Program<'data> {
         recap::write(self)
     }
 
+    /// Frees who refers to what, which only choosing patches and recovering graphs need.
+    pub(crate) fn forget_references(&mut self) {
+        (self.survey.ranges, self.pointers) = Default::default();
+    }
+
     /// Makes graphs keep the address map's blocks and ids even where they hold inlined code. Such
     /// graphs can be compared, but not counted or laid out.
     pub(crate) fn with_mapped_blocks(self) -> Self {
@@ -256,6 +261,16 @@ impl<'data> Program<'data> {
             found.extend(address_in_name(name).and_then(|it| self.function_with_entry(it)));
         }
         found
+    }
+
+    /// For each function, whether [`named`](Self::named) may find more than it by one of its names.
+    pub(crate) fn may_have_namesakes(&self) -> Vec<bool> {
+        let mut has_twin = vec![false; self.functions.len()];
+        let alike = self.by_name.chunk_by(|one, other| one.0 == other.0);
+        for &(_, function) in alike.filter(|alike| alike.len() > 1).flatten() {
+            has_twin[function] = true;
+        }
+        has_twin
     }
 
     /// The name of each function's compile unit, where DWARF gives one.

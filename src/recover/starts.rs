@@ -4,60 +4,53 @@ use smallvec::SmallVec;
 
 use crate::ids::{Addr, Span};
 
-/// A bit for each byte of a function's ranges, laid end to end, that starts an instruction.
+/// A place for each byte of a function's ranges, laid end to end, and one behind them.
 pub(super) struct Starts {
-    /// By address, each with the place of its first bit.
+    /// By address, each with the place of its first byte.
     ranges: SmallVec<[(Span, usize); 2]>,
-    /// Each word of bits, with how many are set in those before it.
-    words: Vec<(u64, usize)>,
+    /// The number from 1 of the instruction that starts there, or else 0.
+    numbers: Vec<u32>,
 }
 
 impl Starts {
-    /// Both must be sorted, and every address must lie in a range.
-    pub(super) fn new(spans: &[Span], addresses: impl Iterator<Item = Addr>) -> Self {
+    /// `spans` must be sorted, and instructions of these `lengths` must fill them.
+    pub(super) fn new(spans: &[Span], lengths: impl Iterator<Item = u8>) -> Self {
         let (mut ranges, mut size) = (SmallVec::new(), 0);
         for &span in spans {
             ranges.push((span, size));
             size += span.size() as usize;
         }
-        let mut words = vec![(0u64, 0); size / 64 + 1];
-        let mut addresses = addresses.peekable();
-        for &(span, first) in &ranges {
-            while let Some(address) = addresses.next_if(|&address| Span::contains(span, address)) {
-                let bit: usize = first + (address - span.start) as usize;
-                words[bit / 64].0 |= 1 << (bit % 64);
-            }
+        let (mut numbers, mut place, mut number) = (vec![0; size + 1], 0, 1);
+        for length in lengths {
+            numbers[place] = number;
+            (place, number) = (place + usize::from(length), number + 1);
         }
-        let mut total = 0;
-        for (bits, before) in &mut words {
-            *before = total;
-            total += bits.count_ones() as usize;
-        }
-        Self { ranges, words }
+        numbers[size] = number;
+        Self { ranges, numbers }
     }
 
-    /// The number of the instruction that starts at `address`.
+    /// The index of the instruction that starts at `address`.
+    #[inline]
     pub(super) fn index_of(&self, address: Addr) -> Option<usize> {
         let &(span, first) = self.range_from(address)?;
-        let bit = (address < span.end).then(|| first + (address - span.start) as usize)?;
-        (self.words[bit / 64].0 >> (bit % 64) & 1 != 0).then(|| self.set_before(bit))
+        let place = (address < span.end).then(|| first + (address - span.start) as usize)?;
+        (self.numbers[place] as usize).checked_sub(1)
     }
 
     /// How many instructions start below `address`.
+    #[inline]
     pub(super) fn count_below(&self, address: Addr) -> usize {
-        self.range_from(address).map_or(0, |&(span, first)| {
-            self.set_before(first + (address.min(span.end) - span.start) as usize)
-        })
+        let next = self.range_from(address).and_then(|&(span, first)| {
+            let place = first + (address.min(span.end) - span.start) as usize;
+            self.numbers[place..].iter().find(|&&number| number != 0)
+        });
+        next.map_or(0, |&number| number as usize - 1)
     }
 
     /// The last range that starts at or below `address`.
+    #[inline]
     fn range_from(&self, address: Addr) -> Option<&(Span, usize)> {
         let after = (self.ranges).partition_point(|(span, _)| span.start <= address);
         self.ranges.get(after.checked_sub(1)?)
-    }
-
-    fn set_before(&self, bit: usize) -> usize {
-        let (bits, before) = self.words[bit / 64];
-        before + (bits & ((1 << (bit % 64)) - 1)).count_ones() as usize
     }
 }

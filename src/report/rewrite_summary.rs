@@ -10,7 +10,6 @@ use super::Staleness;
 use super::wording::{counted, examples};
 use crate::measure::{saturating_sum, scale};
 use crate::plan::{Declined, Outcome, Plan, Refusal};
-use crate::profile::Profile;
 use crate::stale::Fit;
 
 /// What a rewrite did. `Display` gives it in a few lines.
@@ -69,7 +68,7 @@ impl Skipped {
 
 impl RewriteSummary {
     pub(crate) fn new(
-        profile: &Profile,
+        profile_warnings: Vec<String>,
         plan: &Plan<'_>,
         outcome: &Outcome,
         size_before: u64,
@@ -88,10 +87,8 @@ impl RewriteSummary {
             applied_percent: 100.0 - percent(total_weight - outcome.applied_weight, total_weight),
             size_before,
             size_after,
-            warnings: profile
-                .warnings()
-                .iter()
-                .cloned()
+            warnings: profile_warnings
+                .into_iter()
                 .chain(outcome.warnings.messages())
                 .collect(),
             notes: Vec::new(),

@@ -56,6 +56,11 @@ impl<'code> Listing<'code> {
         (self.all, self.second_half) = (all, second_half);
     }
 
+    /// How many bytes were read.
+    pub(crate) fn size(&self) -> u64 {
+        self.code.len() as u64
+    }
+
     /// The address and length of every instruction.
     pub(crate) fn extents(&self) -> impl ExactSizeIterator<Item = (Addr, u8)> {
         (self.all.iter()).map(|&(at, template)| (self.start + at as u64, template.length() as u8))
@@ -99,9 +104,18 @@ impl<'code> Listing<'code> {
 /// Lists the instruction at `offset`, and returns the offset of the next.
 #[inline(always)]
 fn advance(code: &[u8], offset: usize, list: &mut Vec<(usize, Template)>) -> usize {
-    let template = Template::of(&code[offset..]);
+    // No instruction is longer, and with a fixed size the checks for the end fall away.
+    let template = match code.get(offset..offset + 16) {
+        Some(enough) => Template::of(enough),
+        None => at_the_end(&code[offset..]),
+    };
     list.push((offset, template));
     offset + template.length()
+}
+
+#[inline(never)]
+fn at_the_end(code: &[u8]) -> Template {
+    Template::of(code)
 }
 
 #[cfg(test)]
