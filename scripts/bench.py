@@ -85,7 +85,9 @@ def bolt_variants(program: Program, options: argparse.Namespace, work: Path, res
     result.bolt_ranking = bolt.rank_flag_sets(program, work, again=options.rerank)
     best = bolt.best(result.bolt_ranking)
     result.bolt_flags = " ".join(bolt.flags_of(program, best))
-    variants = {BOLT: bolt.optimise(program, best, again=False).binary}
+    fastest = bolt.optimise(program, best, again=options.remeasure and best != "usual")
+    result.costs["BOLT rewrite, best flags"] = fastest.cost
+    variants = {BOLT: fastest.binary}
     return variants | ({"BOLT instrumented": instrumented.binary} if "instrumented" in options.parts else {})
 
 

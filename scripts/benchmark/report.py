@@ -12,6 +12,11 @@ from .process import Cost
 from .timing import Ratio, ratio
 
 INPUT, BOLT, RESTITCH = "input", "BOLT", "restitch"
+RIVAL_STEPS = (
+    (("profile", "rewrite"), "BOLT rewrite"),
+    (("profile", "rewrite"), "BOLT rewrite, best flags"),
+    (("instrument",), "BOLT instrument"),
+)
 
 
 @dataclass
@@ -72,14 +77,11 @@ def cost_cells(cost: Cost) -> list[str]:
     return [f"{cost.wall_seconds:.2f}", f"{cost.cpu_seconds:.2f}", f"{cost.peak_mib:.0f}", size, f"{cost.load:.1f}"]
 
 
-def advantage_cells(result: Result) -> list[str]:
-    cells = []
-    for ours, theirs in (("profile", "rewrite"), "BOLT rewrite"), (("instrument",), "BOLT instrument"):
-        steps, bolt = [result.costs[f"restitch {step}"] for step in ours], result.costs[theirs]
-        wall, peak = sum(step.wall_seconds for step in steps), max(step.peak_mib for step in steps)
-        cells += [f"{bolt.wall_seconds / wall:.1f}x", f"{peak / bolt.peak_mib:.0%}"]
-        cells.append(f"{wall * 1000 / (result.text_bytes / 2**20):.0f}")
-    return cells
+def advantage_cells(result: Result, ours: tuple[str, ...], theirs: str) -> list[str]:
+    steps, bolt = [result.costs[f"restitch {step}"] for step in ours], result.costs[theirs]
+    wall, peak = sum(step.wall_seconds for step in steps), max(step.peak_mib for step in steps)
+    per_mib = wall * 1000 / (result.text_bytes / 2**20)
+    return [f"{bolt.wall_seconds / wall:.1f}x", f"{peak / bolt.peak_mib:.0%}", f"{per_mib:.0f}"]
 
 
 def markdown(results: Results, scaling: Scaling) -> str:
@@ -111,21 +113,19 @@ def markdown(results: Results, scaling: Scaling) -> str:
         ),
     )
     text += section(
-        "Cost of each step (BOLT with its usual flags)",
+        "Cost of each step",
         ["", *cost_header],
         ([name, step, *cost_cells(cost)] for name, it in results.items() for step, cost in it.costs.items()),
     )
     text += section(
         "restitch's cost against BOLT's",
-        [
-            "",
-            *(
-                f"{job}: {what}"
-                for job in ("profile and rewrite", "instrument")
-                for what in ("speed", "memory", "ms/MiB")
-            ),
-        ],
-        ([name, *advantage_cells(it)] for name, it in results.items() if {BOLT, RESTITCH} <= it.seconds.keys()),
+        ["", "ours", "against", "speed", "memory", "ms/MiB"],
+        (
+            [name, " and ".join(ours), theirs, *advantage_cells(it, ours, theirs)]
+            for name, it in results.items()
+            if {BOLT, RESTITCH} <= it.seconds.keys()
+            for ours, theirs in RIVAL_STEPS
+        ),
     )
     return text + section(
         "One generated function",

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use memchr::memchr_iter;
+
 use super::{BlockId, CopyId, ProfileError};
 
 pub(super) type Result<T> = std::result::Result<T, ProfileError>;
@@ -12,8 +14,8 @@ pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
 
 /// The lines that are neither blank nor comments.
 pub(super) fn lines<'a>(text: &'a str, file_name: &'a str) -> impl Iterator<Item = Line<'a>> {
-    text.lines()
-        .flat_map(|line| line.trim_end_matches('\r').split('\r'))
+    split(text, b'\n')
+        .flat_map(|line| split(line.trim_end_matches('\r'), b'\r'))
         .zip(1..)
         .map(move |(text, number)| Line {
             file_name,
@@ -23,23 +25,19 @@ pub(super) fn lines<'a>(text: &'a str, file_name: &'a str) -> impl Iterator<Item
         .filter(|line| !line.text.is_empty())
 }
 
+/// Like `str::split` at an ASCII character, but several times as fast on lines as long as ours.
+fn split(text: &str, separator: u8) -> impl Iterator<Item = &str> {
+    let mut start = 0;
+    let ends = memchr_iter(separator, text.as_bytes()).chain([text.len()]);
+    ends.map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
+}
+
 /// A `#` starts a comment only where it starts a field, since a symbol may contain one.
 fn without_comment(text: &str) -> &str {
-    let mut before_marks = text.match_indices('#').map(|(at, _)| &text[..at]);
+    let mut before_marks = memchr_iter(b'#', text.as_bytes()).map(|at| &text[..at]);
     before_marks
         .find(|before| before.is_empty() || before.ends_with(char::is_whitespace))
         .unwrap_or(text)
-}
-
-/// Like `str::split` at an ASCII character, which is slow to start on fields as short as ours.
-fn split(field: &str, separator: u8) -> impl Iterator<Item = &str> {
-    let mut rest = Some(field);
-    std::iter::from_fn(move || {
-        let text = rest?;
-        let end = text.bytes().position(|byte| byte == separator);
-        rest = end.map(|end| &text[end + 1..]);
-        Some(&text[..end.unwrap_or(text.len())])
-    })
 }
 
 /// One trimmed line. The `field` that its methods take must be a slice of `text`: that is how an

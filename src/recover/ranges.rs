@@ -14,6 +14,8 @@ use crate::ids::{Addr, Span, index_type};
 use crate::x86::encode::NEAR_JUMP_SIZE;
 use crate::x86::{ENDBR64, Flow};
 
+const RANGES_PER_TASK: usize = 1024;
+
 index_type! {
     /// A code range, in address order.
     RangeIndex
@@ -85,8 +87,15 @@ pub(super) fn find<'data>(
         }
     }
     cover_entry_patches(image, &mut ranges);
-    (ranges.par_iter_mut())
-        .for_each(|range| range.names = names_at(range.span.start, &symbols, &described));
+    ranges.par_chunks_mut(RANGES_PER_TASK).for_each(|ranges| {
+        let mut rest = &symbols[symbols.partition_point(|it| it.0 < ranges[0].span.start)..];
+        for range in ranges {
+            let start = range.span.start;
+            rest = &rest[rest.iter().take_while(|it| it.0 < start).count()..];
+            let own = &rest[..rest.iter().take_while(|it| it.0 == start).count()];
+            range.names = names_at(start, own, &described);
+        }
+    });
     Ok(ranges)
 }
 
@@ -128,17 +137,17 @@ fn preference(symbol: &Symbol<'_>) -> (bool, bool, bool) {
     )
 }
 
+/// `symbols` are those at `address`.
 fn names_at<'data>(
     address: Addr,
     symbols: &[(Addr, &Symbol<'data>)],
     described: &[(Span, Option<String>)],
 ) -> Vec<Cow<'data, str>> {
     let here = Span::sized(address, 1);
-    let from_symbols = here.select(symbols, |(address, _)| *address).iter();
     let from_dwarf = here.select(described, |(span, _)| span.start).iter();
-    let mut names = Vec::with_capacity(from_symbols.len());
+    let mut names = Vec::with_capacity(symbols.len());
     let decode = |name| encoding_rs::UTF_8.decode_without_bom_handling(name).0;
-    names.extend(from_symbols.map(|(_, symbol)| decode(symbol.name)));
+    names.extend(symbols.iter().map(|(_, symbol)| decode(symbol.name)));
     names.extend(from_dwarf.filter_map(|(_, name)| name.clone().map(Cow::Owned)));
     if names.len() > 1 {
         let mut seen = rustc_hash::FxHashSet::default();

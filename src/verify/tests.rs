@@ -82,7 +82,7 @@ fn verdict(
     let (plan, file) = (&plan, program.image.file);
     let (sized, frames, records): (_, _, Vec<_>) = (plan.functions.iter())
         .map(|plan| {
-            let code = emit::FunctionCode::sized(plan);
+            let code = emit::FunctionCode::drafted(&program.image, plan);
             let (frame, record) = (
                 NewFrame::of(plan, &code),
                 output::NewRecord::of(plan, &code),
@@ -101,7 +101,7 @@ fn verdict(
         redirects: &redirects,
         unwinding: &Unwinding::build(program, plan, code, frames, &redirects.hops, tables_end)
             .unwrap(),
-        text: &emit::fill_text(&program.image, plan, code, &redirects.operands).unwrap(),
+        text: &emit::fill_text(plan, code, &redirects.operands).unwrap(),
         tables: &emit::fill_tables(plan, code).unwrap(),
         records: &records,
         style: SectionStyle::Auto,

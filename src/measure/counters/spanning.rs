@@ -38,7 +38,7 @@ pub(super) fn solve(vertices: usize, arcs: &[Arc], counts: &[Option<u64>]) -> Ve
         surplus: i128,
         unknown_arcs: u32,
         /// The exclusive or of their indices, which names the last one left.
-        unknown: usize,
+        unknown: u32,
     }
     let mut state = vec![Vertex::default(); vertices];
     let mut flows = vec![0; arcs.len()];
@@ -47,10 +47,9 @@ pub(super) fn solve(vertices: usize, arcs: &[Arc], counts: &[Option<u64>]) -> Ve
         for (end, sign) in [(arc.from, -1), (arc.to, 1)] {
             let vertex = &mut state[end as usize];
             vertex.surplus += sign * i128::from(flows[index]);
-            if count.is_none() {
-                vertex.unknown_arcs += 1;
-                vertex.unknown ^= index;
-            }
+            // Whether an arc is counted is as good as random.
+            vertex.unknown_arcs += u32::from(count.is_none());
+            vertex.unknown ^= index as u32 * u32::from(count.is_none());
         }
     }
     for first in 0..vertices {
@@ -59,12 +58,12 @@ pub(super) fn solve(vertices: usize, arcs: &[Arc], counts: &[Option<u64>]) -> Ve
             let Vertex {
                 surplus, unknown, ..
             } = std::mem::take(&mut state[leaf]);
-            let Arc { from, to } = arcs[unknown];
+            let Arc { from, to } = arcs[unknown as usize];
             let (flow, parent) = match from as usize == leaf {
                 true => (surplus, to),
                 false => (-surplus, from),
             };
-            flows[unknown] = flow.clamp(0, u64::MAX.into()) as u64;
+            flows[unknown as usize] = flow.clamp(0, u64::MAX.into()) as u64;
             leaf = parent as usize;
             state[leaf].surplus += surplus;
             state[leaf].unknown_arcs -= 1;
