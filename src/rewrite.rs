@@ -111,15 +111,13 @@ pub(crate) fn rewrite_program<'data>(
     let unwind = || Unwinding::build(program, &plan, &code, frames, &redirects.hops, tables_end);
     let (unwinding, filled) = timings.beside("unwind", unwind, |it| it.phase("emit", fill));
     let ((text, tables), unwinding) = (filled?, unwinding?);
+    let trace_points = output::moved_trace_points(program, &plan, &code, &redirects.unpatched);
     keep_outlines(&mut plan, &mut code, &coverage);
     let companion = file
         .companion
         .as_deref()
         .filter(|_| options.debug_info == DebugInfo::Update);
     let debug_path = output.with_added_extension("debug");
-    let link = [output::debug_link(
-        debug_path.file_name().unwrap_or_default(),
-    )];
     let contents = Contents {
         program,
         plan: &plan,
@@ -161,13 +159,16 @@ pub(crate) fn rewrite_program<'data>(
         written.map(|()| (loaded, generated))
     };
     let (debug, loaded) = timings.beside("debug information", update_debug, write_loaded);
-    let (debug, (loaded, generated)) = (debug?, loaded?);
+    let (mut debug, (loaded, generated)) = (debug?, loaded?);
     let written = loaded.output.end();
-    let non_loaded = match companion {
-        Some(_) => &link[..],
-        None => &debug.sections,
+    let mut non_loaded = match companion {
+        Some(_) => vec![output::debug_link(
+            debug_path.file_name().unwrap_or_default(),
+        )],
+        None => std::mem::take(&mut debug.sections),
     };
-    let mut assembled = loaded.finish(&contents, generated, non_loaded);
+    non_loaded.extend(trace_points);
+    let mut assembled = loaded.finish(&contents, generated, &non_loaded);
     let debug_file = companion
         .map(|it| assembled.detach_debug_file(it, &debug.sections))
         .transpose()?;

@@ -282,14 +282,18 @@ impl<'data> Elf<'data> {
         decompress(compressed)
     }
 
-    /// Every note in the file's sections, as owner, type and description.
-    pub(crate) fn notes(&self) -> impl Iterator<Item = (&'data [u8], u32, &'data [u8])> {
+    /// Every note in the file's sections.
+    pub(crate) fn notes(&self) -> impl Iterator<Item = Note<'data>> {
         let data = self.data;
-        self.raw_sections
-            .iter()
-            .filter_map(move |raw| raw.notes(LE, data).ok().flatten())
-            .flat_map(|notes| notes.map_while(Result::ok))
-            .map(|note| (note.name(), note.n_type(LE).0, note.desc()))
+        self.raw_sections.enumerate().flat_map(move |(index, raw)| {
+            let notes = raw.notes(LE, data).ok().flatten().into_iter().flatten();
+            notes.map_while(Result::ok).map(move |note| Note {
+                section: index.0,
+                owner: note.name(),
+                kind: note.n_type(LE).0,
+                description: note.desc(),
+            })
+        })
     }
 
     /// The build id as a profile gives it, in lower-case hexadecimal.
@@ -300,9 +304,17 @@ impl<'data> Elf<'data> {
 
     pub(crate) fn build_id(&self) -> Option<&'data [u8]> {
         self.notes()
-            .find(|&(owner, kind, _)| owner == b"GNU" && kind == elf::NT_GNU_BUILD_ID.0)
-            .map(|(.., description)| description)
+            .find(|note| note.owner == b"GNU" && note.kind == elf::NT_GNU_BUILD_ID.0)
+            .map(|note| note.description)
     }
+}
+
+pub(crate) struct Note<'data> {
+    /// The index of the section that holds it.
+    pub(crate) section: usize,
+    pub(crate) owner: &'data [u8],
+    pub(crate) kind: u32,
+    pub(crate) description: &'data [u8],
 }
 
 /// Views `bytes` as an array of records, leaving out an incomplete last one.

@@ -11,9 +11,10 @@ pub(crate) mod lsda;
 mod mapped;
 pub(crate) mod relocations;
 pub(crate) mod symbols;
+pub(crate) mod trace_points;
 
 pub(crate) use companion::DEBUG_LINK;
-pub(crate) use file::Elf;
+pub(crate) use file::{Elf, Note};
 pub(crate) use headers::{Section, Segment};
 pub(crate) use mapped::MappedFile;
 

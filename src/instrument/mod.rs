@@ -17,7 +17,7 @@ use object::elf;
 use self::batches::Emitted;
 use self::runtime::{Runtime, Settings};
 use crate::debug::{self, DebugInfo};
-use crate::elf::{COUNTERS_SECTION, Elf, MappedFile, PAGE};
+use crate::elf::{COUNTERS_SECTION, Elf, MappedFile, PAGE, trace_points};
 use crate::emit::Code;
 use crate::error::{Error, Result};
 use crate::ids::{Addr, Span};
@@ -150,8 +150,7 @@ impl Job<'_> {
             records: &[],
             style: SectionStyle::Merged,
             suits_huge_pages: false,
-            // It would describe the old bodies, which no longer run.
-            dropped: &debug::dropped(program.image.file, DebugInfo::Strip),
+            dropped: &about_old_bodies(program.image.file),
             additions: Some(Additions {
                 zeroed: (COUNTERS_SECTION, runtime.counters),
                 before_parts: ".restitch.runtime",
@@ -203,6 +202,13 @@ impl Job<'_> {
         runtime.finish(&mut text.bytes, &settings)?;
         Ok(preamble)
     }
+}
+
+/// The sections for debuggers and tracers, which would describe code that no longer runs.
+fn about_old_bodies(file: &Elf<'_>) -> Vec<usize> {
+    let mut sections = debug::dropped(file, DebugInfo::Strip);
+    sections.extend(trace_points::replaceable_section(file).map(|section| section.index));
+    sections
 }
 
 fn place_runtime(program: &Program<'_>, is_atomic: bool) -> Runtime {

@@ -18,6 +18,7 @@ mod sections;
 mod side_files;
 mod staged;
 mod symbols;
+mod trace_points;
 
 use std::borrow::Cow;
 use std::io::{self, Seek, Write};
@@ -31,6 +32,7 @@ pub(crate) use huge_pages::first_address_for_huge_pages;
 pub use sections::SectionStyle;
 pub(crate) use side_files::{debug_link, relocatable};
 pub(crate) use staged::{Staged, Staging};
+pub(crate) use trace_points::moved_trace_points;
 
 use crate::elf::{Elf, FileHeader, LE, PAGE, Segment, claims};
 use crate::emit::Code;

@@ -190,10 +190,11 @@ impl<'data> FunctionPlan<'data> {
         }
     }
 
-    /// Whether labels, claims or an exception table will ask where its blocks went.
+    /// Whether labels, claims, trace points or an exception table will ask where its blocks went.
     pub(crate) fn needs_blocks_once_placed(&self) -> bool {
         let has_table = (self.graph.frame.as_ref()).is_some_and(|frame| frame.lsda.is_some());
-        has_table || !self.graph.labels.is_empty() || !self.unreached.is_empty()
+        let has_marks = self.graph.has_trace_points || !self.graph.labels.is_empty();
+        has_table || has_marks || !self.unreached.is_empty()
     }
 
     /// Frees the blocks and their copies, which are most of its memory.

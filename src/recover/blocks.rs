@@ -39,6 +39,7 @@ pub(super) fn recover<'data>(
         blocks,
         record: None,
         has_compiler_ids,
+        has_trace_points: body.has_trace_points,
         references: Vec::new(),
         calls: Vec::new(),
         tables: Vec::new(),
@@ -60,7 +61,6 @@ pub(super) fn recover<'data>(
         // Such code can only be the target of a label plus a constant.
         return Err(Skip::LabelArithmetic);
     }
-    leave_probes_behind(program, &mut graph)?;
     Ok(Graph {
         references: body.references,
         calls: body.calls,
@@ -72,32 +72,6 @@ pub(super) fn recover<'data>(
         label_operands: indirect.label_operands,
         ..graph
     })
-}
-
-/// Turns each block that holds a probe into a jump to its old self, where tracers look for it.
-fn leave_probes_behind(program: &Program<'_>, graph: &mut Graph<'_>) -> Result<(), Skip> {
-    let sites = graph
-        .ranges
-        .iter()
-        .flat_map(|range| range.select(&program.probes, |&site| site));
-    let probed: Vec<_> = sites.map(|&site| graph.block_at(site)).collect();
-    for index in probed {
-        let block = &mut graph.blocks[index.ok_or(Skip::PROBED)?];
-        if !block.inner_targets.is_empty() {
-            return Err(Skip::PROBED);
-        }
-        *block = Block {
-            id: block.id,
-            span: Span::sized(block.span.start, 0),
-            range: block.range,
-            continuation: Continuation::Guard(Target::Outside(block.span.start)),
-            is_landing_pad: block.is_landing_pad,
-            is_label: block.is_label,
-            leaves: true,
-            ..Block::default()
-        };
-    }
-    Ok(())
 }
 
 fn first_landing(body: &Body<'_>, indirect: &Indirect) -> Option<Addr> {

@@ -43,6 +43,7 @@ pub(super) struct Body<'data> {
     pub(super) record: Option<Record>,
     /// For each instruction, whether a range starts there or a branch or exception leads there.
     pub(super) is_target: Vec<bool>,
+    pub(super) has_trace_points: bool,
 }
 
 impl<'data> Body<'data> {
@@ -101,8 +102,10 @@ impl<'data> Body<'data> {
             calls,
             jumps,
             record: None,
+            has_trace_points: false,
         };
         body.mark_targets(&targets)?;
+        body.mark_trace_points(program)?;
         body.record = (function
             .record
             .map(|record| program.records[record].decode()))
@@ -126,6 +129,18 @@ impl<'data> Body<'data> {
         }
         for &pad in self.frame.iter().flat_map(|frame| &frame.pads) {
             self.is_target[self.starts.index_of(pad).ok_or(Skip::ExceptionTables)?] = true;
+        }
+        Ok(())
+    }
+
+    /// Their no-ops are not padding, and must be copied.
+    fn mark_trace_points(&mut self, program: &Program<'_>) -> Result<(), Skip> {
+        for &site in (self.ranges.iter()).flat_map(|&range| program.trace_points_in(range)) {
+            let step = &mut self.instructions[self.starts.index_of(site).ok_or(Skip::PROBED)?];
+            if !matches!(step.flow, Flow::Nop | Flow::Next) {
+                return Err(Skip::PROBED);
+            }
+            (step.flow, self.has_trace_points) = (Flow::Next, true);
         }
         Ok(())
     }

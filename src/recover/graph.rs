@@ -25,6 +25,7 @@ pub(crate) struct Graph<'data> {
     pub(crate) record: Option<Record>,
     /// Whether block ids are the compiler's, rather than byte offsets.
     pub(crate) has_compiler_ids: bool,
+    pub(crate) has_trace_points: bool,
     /// Direct calls and address operands, by address.
     pub(crate) references: Vec<Reference>,
     /// By address.

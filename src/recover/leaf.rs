@@ -36,6 +36,7 @@ pub(super) fn recover<'data>(
         .next()
         .is_some_and(|first| first.flow == x86::Flow::Next);
     let returns = graph.blocks.iter().any(|block| block.leaves);
-    (has_plain_frame && stays_inside && starts_with_work && returns && graph.labels.is_empty())
-        .then_some(graph)
+    // A trace point's arguments may count from the stack pointer.
+    let is_unmarked = graph.labels.is_empty() && !graph.has_trace_points;
+    (has_plain_frame && stays_inside && starts_with_work && returns && is_unmarked).then_some(graph)
 }

@@ -40,10 +40,10 @@ pub(crate) use skip::Skip;
 pub(crate) use survey::{Reference, Role, Scan, Survey};
 
 use self::fragments::Group;
-use crate::elf::Elf;
 use crate::elf::addr_map::{self, RawRecord};
 use crate::elf::dwarf::DebugSections;
 use crate::elf::symbols::{address_in_name, name_by_address};
+use crate::elf::{Elf, trace_points};
 use crate::error::Result;
 use crate::ids::{Addr, Span, find_containing, index_type};
 use crate::profile::normalise_unit;
@@ -80,8 +80,8 @@ pub(crate) struct Program<'data> {
     /// Whether to set aside records whose blocks hold inlined code, as in an output of ours.
     splits_inlined_code: bool,
     landings: Vec<Addr>,
-    /// The sites of USDT probes, sorted.
-    probes: Vec<Addr>,
+    /// Those that can move, sorted.
+    trace_points: Vec<Addr>,
     dead_ends: FxHashSet<Addr>,
     /// The hash of each name with its function, sorted.
     by_name: Vec<(u64, FunctionIndex)>,
@@ -155,7 +155,7 @@ impl<'data> Program<'data> {
         Self {
             plt_slots: callees::plt_slots(&image),
             splits_inlined_code: image.file.is_rewritten(),
-            probes: runtimes::probe_sites(image.file),
+            trace_points: trace_points::sites(image.file).0,
             image,
             records,
             ranges,
@@ -290,6 +290,10 @@ impl<'data> Program<'data> {
     /// Whether anything other than a branch within its own range may lead into `span`.
     pub(crate) fn has_landing_in(&self, span: Span) -> bool {
         !span.select(&self.landings, |&landing| landing).is_empty()
+    }
+
+    pub(crate) fn trace_points_in(&self, span: Span) -> &[Addr] {
+        span.select(&self.trace_points, |&site| site)
     }
 
     /// The padding behind a range, if nothing can run or use it.

@@ -46,17 +46,6 @@ fn obstacles(
             found.push((program.owners[next], reason));
         }
     }
-    // A probe in a cold fragment keeps only its own block from moving.
-    for range in program
-        .probes
-        .iter()
-        .filter_map(|&site| program.range_at(site))
-    {
-        let function = program.owners[range];
-        if program.functions[function].ranges[0] == range {
-            found.push((function, Skip::PROBED));
-        }
-    }
     for section in &image.code_sections {
         let relocated = section
             .span

@@ -1,8 +1,8 @@
 //! Runtimes and tools that keep tables of code addresses, which a move would leave stale.
 
 use super::Skip;
-use crate::elf::Elf;
 use crate::elf::symbols::Symbol;
+use crate::elf::{Elf, trace_points};
 use crate::error::{Error, Result};
 use crate::ids::Addr;
 
@@ -68,7 +68,8 @@ pub(super) fn listed_addresses(
         ("__jump_table", 4),
         ("__ex_table", 4),
     ];
-    let mut listed = Vec::new();
+    let (_, fixed_sites) = trace_points::sites(file);
+    let mut listed = Vec::from_iter(fixed_sites.into_iter().map(|site| (site, Skip::PROBED)));
     for section in &file.sections {
         let locations = |stride| (0..section.bytes.len()).step_by(stride);
         if let Some(name) = ABSOLUTE.iter().find(|name| name.as_bytes() == section.name) {
@@ -87,13 +88,4 @@ pub(super) fn listed_addresses(
         }
     }
     listed
-}
-
-/// The instructions that a tracer replaces to switch a USDT probe on.
-pub(super) fn probe_sites(file: &Elf<'_>) -> Vec<Addr> {
-    let probes = file.notes().filter(|(owner, ..)| *owner == b"stapsdt");
-    let sites = probes.filter_map(|(.., probe)| probe.first_chunk());
-    let mut sites: Vec<Addr> = sites.map(|pc| Addr(u64::from_le_bytes(*pc))).collect();
-    sites.sort_unstable();
-    sites
 }

@@ -1,5 +1,4 @@
 // Tables that name instructions for a tracer or the kernel: a USDT probe and a restartable sequence.
-//! skipped: with_probe because probe
 //! skipped: with_sequence because rseq
 #include "common.h"
 

@@ -105,7 +105,7 @@ pub fn trials() -> Vec<Trial> {
 }
 
 /// Clones every block that can be, once for each way into it, and gives each block a part.
-fn every_block_apart(dump: &Dump) -> String {
+pub fn every_block_apart(dump: &Dump) -> String {
     let mut profile = "v1\n".to_owned();
     for function in dump
         .functions

@@ -4,6 +4,7 @@ mod debugger;
 mod files;
 mod inlined;
 mod symbolizer;
+mod trace_points;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -161,6 +162,7 @@ pub fn trials() -> Vec<Trial> {
     trials.extend(debugger::trials());
     trials.extend(files::trials());
     trials.extend(inlined::trials());
+    trials.extend(trace_points::trials());
     trials
 }
 
