@@ -1,7 +1,7 @@
 //! What lies behind a call: a linker stub, or a function that never returns.
 //!
-//! Believing wrongly that a call never returns costs accuracy, never correctness: the emitter
-//! keeps the way on behind it.
+//! Believing wrongly that a call never returns costs accuracy: the emitter keeps the way on behind
+//! it. Only the search for arithmetic on labels relies on it, and only if it would else find some.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gimli::X86_64;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::body::Body;
@@ -72,11 +72,13 @@ pub(super) struct Findings {
     pub(super) computed_with: BTreeSet<usize>,
 }
 
-/// `sources` must be sorted by instruction.
+/// `sources` must be sorted by instruction. Calls to `dead_ends` are taken not to return, where a
+/// branch accounts for the code behind them.
 pub(super) fn follow(
     body: &Body<'_>,
     effects: &mut BodyEffects<'_>,
     sources: &[Source],
+    dead_ends: &FxHashSet<Addr>,
 ) -> Findings {
     if sources.is_empty() {
         return Findings::default();
@@ -98,6 +100,7 @@ pub(super) fn follow(
         body,
         effects,
         sources,
+        dead_ends,
         // Facts arise only at sources, so no other code needs a first visit.
         pending: sources
             .iter()
@@ -161,6 +164,7 @@ struct Follower<'a, 'data, 'code> {
     body: &'a Body<'data>,
     effects: &'a mut BodyEffects<'code>,
     sources: &'a [Source],
+    dead_ends: &'a FxHashSet<Addr>,
     is_leader: Vec<bool>,
     states: FxHashMap<usize, State>,
     pending: BTreeSet<usize>,
@@ -202,7 +206,9 @@ impl Follower<'_, '_, '_> {
             if let Some(target) = other_way.and_then(|address| self.body.index_of(address)) {
                 self.reach(target, &state);
             }
-            if instruction.flow.is_barrier() || self.body.is_end(instruction.end()) {
+            let stops = matches!(instruction.flow, Flow::Call(callee) if self.dead_ends.contains(&callee))
+                && self.is_leader.get(index + 1) == Some(&true);
+            if stops || instruction.flow.is_barrier() || self.body.is_end(instruction.end()) {
                 return;
             }
         }

@@ -78,7 +78,11 @@ pub(super) fn resolve(program: &Program<'_>, body: &Body<'_>) -> Result<Indirect
         return Ok(Indirect::default());
     }
     let effects = &mut BodyEffects::new(&program.image, body);
-    let findings = values::follow(body, effects, &resolver.sources);
+    let mut findings = values::follow(body, effects, &resolver.sources, &Default::default());
+    if !findings.computed_with.is_empty() {
+        // A table left in a register at `call __stack_chk_fail` is not what the next block reads.
+        findings = values::follow(body, effects, &resolver.sources, &program.dead_ends);
+    }
 
     let mut result = Indirect::default();
     resolver.add_relative_tables(&findings, &mut result)?;
