@@ -214,10 +214,19 @@ impl Joiner<'_, '_> {
 
     fn follow_jumps_to_fragments(&mut self) {
         for to in (0..self.ranges.len()).map(RangeIndex::new) {
-            if self.is_fragment[to] {
-                for (from, _) in self.arrivals[to].jumps.clone() {
-                    self.join(from, to);
-                }
+            if !self.is_fragment[to] {
+                continue;
+            }
+            // GCC jumps to the end of its own fragment for what it holds unreachable.
+            let previous = (to.index().checked_sub(1).map(RangeIndex::new))
+                .filter(|&it| self.is_fragment[it] && self.span(it).end == self.span(to).start)
+                .map(|it| self.leader(it));
+            let mut jumps = self.arrivals[to].jumps.clone();
+            let has_other_owner = (jumps.iter())
+                .any(|&(from, _)| !self.is_fragment[from] && Some(self.leader(from)) != previous);
+            jumps.retain(|&(from, _)| !has_other_owner || Some(self.leader(from)) != previous);
+            for (from, _) in jumps {
+                self.join(from, to);
             }
         }
     }

@@ -109,9 +109,16 @@ fn intrusion(
         Role::Operand(Usage::Indexed) if to == from => Skip::ReadAsData,
         Role::Call if to == from => Skip::CallsItsOwnMiddle,
         _ if to == from || reference.is_absolute() => return None,
+        // Compilers jump to the end of a range for what cannot happen.
+        _ if reference.is_jump() && ends_range_of(program, from, reference.target) => return None,
         _ => Skip::SeveralEntries,
     };
     Some((to, reason))
+}
+
+fn ends_range_of(program: &Program<'_>, function: FunctionIndex, address: Addr) -> bool {
+    (program.range_at(address - 1))
+        .is_some_and(|it| program.owners[it] == function && program.ranges[it].span.end == address)
 }
 
 fn own_obstacle(program: &Program<'_>, function: &Function) -> Option<Skip> {
