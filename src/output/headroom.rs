@@ -213,12 +213,11 @@ impl Headroom {
                 ..segment
             };
         }
-        if self.place(segment.offset) == segment.offset
-            || segment.memory_size == 0 && segment.offset.0 == 0
-        {
+        let distance = self.place(segment.offset) - segment.offset;
+        if distance == 0 || segment.memory_size == 0 && segment.offset.0 == 0 {
             return segment;
         }
-        if segment.kind == elf::PT_LOAD {
+        if segment.kind == elf::PT_LOAD && !segment.keeps_alignment(distance) {
             // Offsets and addresses now agree only within a page.
             segment.alignment = segment.alignment.min(PAGE);
         }

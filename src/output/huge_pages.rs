@@ -44,7 +44,11 @@ impl Gap {
         let (at, shifted) = (code.offset, code.offset.0 + shift);
         let size = next_alike(shifted, code.address.0) - shifted;
         let is_cut = |it: &Segment| it.offset < at && at - it.offset < it.file_size;
-        let fits = size <= LARGEST_GAP && size.is_multiple_of(PAGE);
+        // Where the loader chooses the address, it goes by the segments' alignments.
+        let stays_aligned = |it: &Segment| it.offset < at || it.keeps_alignment(size);
+        let fits = size <= LARGEST_GAP
+            && size.is_multiple_of(PAGE)
+            && (file.is_fixed_address() || file.loads().iter().all(stays_aligned));
         (fits && at.0 > 0 && !file.segments.iter().any(is_cut)).then_some(Self { at, size })
     }
 }

@@ -172,6 +172,8 @@ fn check_kept_loads<'file>(input: &Elf<'_>, output: &'file Elf<'_>) -> Check<&'f
         .ok_or_else(|| Mismatch::general("the output has fewer segments than the input"))?;
     for (index, (old, new)) in std::iter::zip(input.loads(), kept).enumerate() {
         let may_start_lower = index == 0 && input.is_fixed_address();
+        // An alignment only guides the choice of a load address.
+        let is_aligned = input.is_fixed_address() || new.alignment == old.alignment;
         let what = if new.flags != old.flags {
             "the segment's permissions differ"
         } else if new.in_memory().end != old.in_memory().end
@@ -179,7 +181,7 @@ fn check_kept_loads<'file>(input: &Elf<'_>, output: &'file Elf<'_>) -> Check<&'f
             || !(new.address == old.address || may_start_lower && new.address < old.address)
         {
             "the segment's bounds differ"
-        } else if !is_mappable(new) || !(may_start_lower || new.alignment == old.alignment) {
+        } else if !is_mappable(new) || !is_aligned {
             "the segment's alignment differs"
         } else {
             continue;

@@ -54,6 +54,10 @@ pub fn trials() -> Vec<Trial> {
         let name = format!("output_shape::huge_pages::{linker}-{mode}");
         trials.push(trial(name, move |dir| other_tools(dir, linker, mode, true)));
     }
+    for (linker, mode) in [("bfd", "static"), ("lld", "fixed"), ("lld", "pie")] {
+        let name = format!("output_shape::aligned_segments::{linker}-{mode}");
+        trials.push(trial(name, move |dir| aligned_segments(dir, linker, mode)));
+    }
     for (linker, mode) in [
         ("bfd", "pie"),
         ("lld", "fixed"),
@@ -151,6 +155,34 @@ fn assert_code_suits_huge_pages(output: &Path) {
             it.p_vaddr(endian) % HUGE_PAGE,
             it.p_offset(endian) % HUGE_PAGE
         );
+    }
+}
+
+/// Room for headers and the gap for huge pages both move the input's segments in the file.
+fn aligned_segments(dir: &Path, linker: &str, mode: &str) {
+    let source = dir.join("aligned.c");
+    let text = "#include <stdio.h>\n\
+                _Alignas(1 << 24) char data[1];\n\
+                char *volatile pointer = data;\n\
+                int main(void) { printf(\"%lx\", (long)pointer % (1 << 24)); }\n";
+    fs::write(&source, text).unwrap();
+    let (model, mode) = model_and_mode(mode);
+    let link_flags = format!("{} {mode}", linker_option(linker));
+    let input = compile(dir, source, &format!("gcc -O2 {model}"), &link_flags);
+    let (output, stripped) = (dir.join("out"), dir.join("stripped"));
+    for extension in ["", "@align.1 huge-pages\n"] {
+        rewrite(
+            &input,
+            format!("v1\nf main\nc 0\n{extension}"),
+            &output,
+            &[],
+        );
+        cmd!["strip", output, "-o", stripped].text();
+        // A load address may be aligned by chance.
+        for _ in 0..4 {
+            assert_same_run(&input, &output, &[]);
+            assert_same_run(&input, &stripped, &[]);
+        }
     }
 }
 
