@@ -5,7 +5,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use gimli::{AttributeValue, LineProgramHeader, constants};
 use rustc_hash::FxHashMap;
@@ -106,9 +106,25 @@ pub(super) fn write<'a>(
             file.directory_index(),
         );
     }
+    let base = OsStr::from_bytes(unit.comp_dir.map_or(&[], |it| it.slice()));
     for path in added {
-        write_file(path.as_os_str().as_bytes(), 0);
+        write_file(seen_from(base.as_ref(), path).as_os_str().as_bytes(), 0);
     }
     out.bytes.extend((!is_counted).then_some(0));
     Ok(())
+}
+
+/// Readers put a unit's directory in front of a relative path. With `-ffile-prefix-map=$PWD=.` both
+/// are relative to the same place, so the path must first lead out of that directory.
+fn seen_from(directory: &Path, path: &Path) -> PathBuf {
+    if directory.is_absolute() || path.is_absolute() {
+        return path.into();
+    }
+    let [from, to] = [directory, path].map(|it| {
+        let steps = it.components().filter(|&step| step != Component::CurDir);
+        steps.collect::<Vec<_>>()
+    });
+    let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
+    let up = from[shared..].iter().map(|_| &Component::ParentDir);
+    up.chain(&to[shared..]).collect()
 }

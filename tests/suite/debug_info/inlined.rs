@@ -1,6 +1,7 @@
 //! Inlined leaf functions keep their lines, in whichever unit they land.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::Path;
 
 use super::{BUILDS, assert_no_new_errors, can_be_verified, ledger};
@@ -16,7 +17,45 @@ pub fn trials() -> Vec<Trial> {
             lines_are_kept(dir, compiler, link_flags)
         })
     };
-    builds.map(one).collect()
+    let relative = [4, 5].map(|version| {
+        let name = format!("debug_info::inlined_lines::relative_paths::dwarf{version}");
+        trial(name, move |dir| relative_paths(dir, version))
+    });
+    builds.map(one).chain(relative).collect()
+}
+
+/// As distributions build: each unit in its own folder, named from the top of the sources.
+fn relative_paths(dir: &Path, version: u32) {
+    let sources = [
+        ("lib", "int leaf(int x) { return x * 3 + 1; }"),
+        (
+            "app",
+            "int leaf(int); int main(int n, char **v) { return leaf(leaf(n)) != 13; }",
+        ),
+    ];
+    let objects = sources.map(|(name, text)| {
+        let (folder, source) = (dir.join(name), format!("{name}.c"));
+        fs::create_dir(&folder).unwrap();
+        fs::write(folder.join(&source), text).unwrap();
+        let map = format!("-ffile-prefix-map={}=.", dir.display());
+        let debug = format!("-gdwarf-{version}");
+        let mut compiler = cmd!["gcc", "-O2", debug, map, "-c", source, "-o", "unit.o"];
+        compiler.current_dir(&folder).text();
+        folder.join("unit.o")
+    });
+    let (input, output) = (
+        link(&objects, "gcc", &dir.join("before")),
+        dir.join("after"),
+    );
+    rewrite(&input, "v1\nf main\nc 0\n@inline.1 0 leaf\n", &output, &[]);
+    cmd![output].text();
+
+    let named = positions(&output, "main").into_iter().map(|(_, position)| {
+        let file = dir.join(position.split(':').next().unwrap());
+        (file.canonicalize()).unwrap_or_else(|_| panic!("{position} names no file"))
+    });
+    let expected = ["app/app.c", "lib/lib.c"].map(|it| dir.join(it).canonicalize().unwrap());
+    assert_eq!(named.collect::<BTreeSet<_>>(), expected.into());
 }
 
 fn lines_are_kept(dir: &Path, compiler: &str, link_flags: &str) {
