@@ -189,6 +189,13 @@ impl<'a> CountsFile<'a> {
                  instrumented file again"
             )));
         }
+        // A file ends with a whole lane, so the next one's header would be read as counters.
+        let mut lanes = file.lanes.chunks(file.shape.size() as usize);
+        if lanes.any(recognises) {
+            return Err(Error::Malformed(format!(
+                "{name} is several counts files joined into one; name each of them instead"
+            )));
+        }
         // Part of a later lane is no damage: a process may be adding that lane right now.
         match (file.lanes.len() as u64) < file.shape.size() {
             true => Err(cut_short()),

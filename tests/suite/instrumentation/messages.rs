@@ -45,6 +45,7 @@ fn wrong_counts(dir: &Path) {
             "holds no run",
         ),
         (&sample, changed(|bytes| bytes.truncate(5000)), "cut short"),
+        (&sample, good.repeat(2), "joined into one"),
         (&sample, changed(|bytes| bytes[16] = 9), "version 9"),
         (&sample, changed(|bytes| bytes[70] ^= 1), "damaged preamble"),
     ] {
