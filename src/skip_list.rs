@@ -17,6 +17,12 @@ impl SkipList {
         !self.0.is_empty() && matches(&self.0, program, function)
     }
 
+    /// The functions that it does not name.
+    pub(crate) fn others(&self, program: &Program<'_>) -> Vec<FunctionIndex> {
+        let all = program.function_indices();
+        all.filter(|&it| !self.has(program, it)).collect()
+    }
+
     /// A warning for each pattern that protects nothing.
     pub(crate) fn idle_patterns(&self, program: &Program<'_>) -> impl Iterator<Item = String> {
         let is_idle = |pattern: &&WildMatch| {

@@ -34,6 +34,9 @@ pub(super) struct Args {
     /// Count exactly when threads run the same code at once; slower
     #[arg(long)]
     atomic: bool,
+    /// Leave functions alone whose name (mangled or demangled) matches, with * and ?; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    skip: Vec<String>,
 }
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
@@ -41,6 +44,7 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     refuse_to_overwrite(&args.output, [&args.input])?;
     let options = InstrumentOptions {
         atomic: args.atomic,
+        skip: args.skip.clone(),
     };
     let summary = instrument_timed(&args.input, &args.output, &options, &mut console.timings)?;
     console.warn(&summary.warnings);

@@ -26,6 +26,7 @@ use crate::output::{self, Additions, Contents, SectionStyle, Staged};
 use crate::recover::{FunctionIndex, Program};
 use crate::redirect::Patch;
 use crate::report::InstrumentSummary;
+use crate::skip_list::SkipList;
 use crate::timings::Timings;
 use crate::unwind::{Placed, Unwinding};
 
@@ -40,6 +41,8 @@ const ROOM_BESIDES: u64 = 32 << 20;
 pub struct InstrumentOptions {
     /// Count exactly when threads run the same code at once, at several times the cost.
     pub atomic: bool,
+    /// Patterns, with `*` and `?`, for the mangled or demangled names of functions to leave alone.
+    pub skip: Vec<String>,
 }
 
 /// Writes to `output` a copy of the binary at `input`, each run of which adds to a counts file.
@@ -64,14 +67,17 @@ pub(crate) fn instrument_timed(
     let program = timings.phase("load", || Program::load(&file))?;
     let mut counts = std::path::absolute(output).map_err(Error::io("write", output))?;
     counts.as_mut_os_string().push(".counts");
+    let skips = SkipList::new(&options.skip);
     let job = Job {
-        functions: program.function_indices().collect(),
+        functions: skips.others(&program),
         output,
         permissions: mapped.permissions.clone(),
         counts,
         atomic: options.atomic,
     };
-    job.run(&program, timings)
+    let mut summary = job.run(&program, timings)?;
+    summary.warnings.extend(skips.idle_patterns(&program));
+    Ok(summary)
 }
 
 pub(crate) struct Job<'a> {

@@ -17,7 +17,7 @@ use crate::instrument::Job;
 use crate::layout::ProfileOptions;
 use crate::make_profile::{profile_program, save_profile};
 use crate::output::Staged;
-use crate::recover::{FunctionIndex, Program};
+use crate::recover::Program;
 use crate::report::OptimizeSummary;
 use crate::rewrite::{RewriteOptions, rewrite_program};
 use crate::skip_list::SkipList;
@@ -51,10 +51,8 @@ pub(crate) fn optimize(
     let mut program = timings.phase("load", || Program::load(&file))?;
 
     let stand_in = StandIn::prepare(request.input, file.soname())?;
-    let skips = SkipList::new(&request.options.skip);
-    let is_wanted = |&function: &FunctionIndex| !skips.has(&program, function);
     let job = Job {
-        functions: program.function_indices().filter(is_wanted).collect(),
+        functions: SkipList::new(&request.options.skip).others(&program),
         output: &stand_in.file,
         permissions: stand_in::permissions(),
         counts: stand_in.counts(),

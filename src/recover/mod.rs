@@ -80,6 +80,8 @@ pub(crate) struct Program<'data> {
     /// Whether to set aside records whose blocks hold inlined code, as in an output of ours.
     splits_inlined_code: bool,
     landings: Vec<Addr>,
+    /// The constants in code that equal an address inside some other function, sorted.
+    stray_numbers: Vec<Addr>,
     /// Those that can move, sorted.
     trace_points: Vec<Addr>,
     dead_ends: FxHashSet<Addr>,
@@ -112,14 +114,15 @@ impl<'data> Program<'data> {
         let survey = Survey::take(&image, &ranges);
         let groups = fragments::group(&image, &ranges, &survey, &pointers, &records);
         let mut program = Self::new(image, records, ranges, survey, pointers, groups);
-        let ((obstacles, landings), (by_name, dead_ends)) = rayon::join(
+        let (found, (by_name, dead_ends)) = rayon::join(
             || obstacles::find(&program),
             || (program.index_names(), callees::dead_ends(&program)),
         );
-        for (function, reason) in obstacles {
+        for (function, reason) in found.obstacles {
             program.functions[function].obstacle.get_or_insert(reason);
         }
-        (program.by_name, program.landings, program.dead_ends) = (by_name, landings, dead_ends);
+        (program.landings, program.stray_numbers) = (found.landings, found.stray_numbers);
+        (program.by_name, program.dead_ends) = (by_name, dead_ends);
         Ok(program)
     }
 
@@ -165,6 +168,7 @@ impl<'data> Program<'data> {
             owners,
             entries,
             landings: Vec::new(),
+            stray_numbers: Vec::new(),
             dead_ends: FxHashSet::default(),
             by_name: Vec::new(),
         }

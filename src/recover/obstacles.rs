@@ -8,8 +8,13 @@ use crate::elf::symbols::OLD_BODY_SUFFIX;
 use crate::ids::{Addr, Span};
 use crate::x86::{self, Flow, Usage};
 
-/// The obstacles, and the landings.
-pub(super) fn find(program: &Program<'_>) -> (Vec<(FunctionIndex, Skip)>, Vec<Addr>) {
+pub(super) struct Found {
+    pub(super) obstacles: Vec<(FunctionIndex, Skip)>,
+    pub(super) landings: Vec<Addr>,
+    pub(super) stray_numbers: Vec<Addr>,
+}
+
+pub(super) fn find(program: &Program<'_>) -> Found {
     // Nearly all references are calls to entries, which bear on neither.
     let is_unusual = |reference: &&Reference| {
         is_read(reference) || program.function_with_entry(reference.target).is_none()
@@ -21,10 +26,26 @@ pub(super) fn find(program: &Program<'_>) -> (Vec<(FunctionIndex, Skip)>, Vec<Ad
             references.map(move |reference| (from, reference))
         })
         .collect();
-    rayon::join(
+    let (obstacles, landings) = rayon::join(
         || obstacles(program, &unusual),
         || landings(program, &unusual),
-    )
+    );
+    Found {
+        obstacles,
+        landings,
+        stray_numbers: stray_numbers(program, &unusual),
+    }
+}
+
+fn stray_numbers(program: &Program<'_>, unusual: &[(FunctionIndex, &Reference)]) -> Vec<Addr> {
+    let in_functions = unusual.iter().map(|&(from, it)| (Some(from), it));
+    let in_gaps = (program.survey.gaps.iter()).flat_map(|(_, scan)| &scan.references);
+    let mut numbers: Vec<Addr> = (in_functions.chain(in_gaps.map(|it| (None, it))))
+        .filter(|(from, it)| it.is_absolute() && program.function_at(it.target) != *from)
+        .map(|(_, it)| it.target)
+        .collect();
+    numbers.sort_unstable();
+    numbers
 }
 
 fn is_read(reference: &Reference) -> bool {
@@ -82,6 +103,9 @@ fn obstacles(
             found.extend(owners.map(|function| (function, Skip::BoundedSection)));
         }
     }
+    let symbols = [&image.symbols[..], &image.dynamic_symbols];
+    let builtins = runtimes::v8_builtins(symbols).filter_map(|at| program.function_at(at));
+    found.extend(builtins.map(|function| (function, Skip::V8Builtin)));
     let intrusions = unusual.par_iter();
     found.par_extend(
         intrusions.filter_map(|&(from, reference)| intrusion(program, from, reference)),

@@ -50,6 +50,17 @@ pub(super) fn refuse_foreign_runtime(file: &Elf<'_>, symbols: [&[Symbol<'_>]; 2]
     Ok(())
 }
 
+/// V8 copies these functions as one piece, to lie near the code that it compiles. A jump out of that
+/// piece would then go astray.
+pub(super) fn v8_builtins<'a>(symbols: [&'a [Symbol<'a>]; 2]) -> impl Iterator<Item = Addr> {
+    let starting_with = move |prefix: &'static [u8]| {
+        (symbols.into_iter().flatten())
+            .filter(move |it| it.is_defined() && it.name.starts_with(prefix))
+    };
+    let blob = starting_with(b"v8_Default_embedded_blob_").next();
+    (blob.into_iter()).flat_map(move |_| starting_with(b"Builtins_").map(|it| it.address))
+}
+
 /// Code addresses that something reads or patches at run time, each with the reason.
 pub(super) fn listed_addresses(
     file: &Elf<'_>,

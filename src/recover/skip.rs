@@ -27,6 +27,8 @@ pub(crate) enum Skip {
     JumpTableEntry,
     #[error("it is the old body of a function that was moved")]
     OldBody,
+    #[error("it is a built-in of V8, which copies those as it runs")]
+    V8Builtin,
     #[error("it uses split stacks")]
     SplitStack,
     #[error("an indirect jump in it is not understood")]

@@ -152,7 +152,11 @@ impl Resolver<'_, '_> {
             .iter()
             .flat_map(|&source| self.targets_of(source))
             .collect();
-        if has_local_jump && strays.iter().any(|(word, _)| labels.contains(&word.target)) {
+        // A number elsewhere that equals a label can neither change with it nor be left behind.
+        let is_in_other_code = |label| self.program.stray_numbers.binary_search(label).is_ok();
+        if strays.iter().any(|(word, _)| labels.contains(&word.target))
+            || labels.iter().any(is_in_other_code)
+        {
             return Err(Skip::LabelSources);
         }
         Ok((accepted, words.into_iter().map(|(word, _)| *word).collect()))

@@ -12,6 +12,7 @@ pub fn trials() -> Vec<Trial> {
         trial("instrumentation::damaged_counts", damaged_counts),
         trial("instrumentation::failed_training", failed_training),
         trial("instrumentation::instrumented_input", instrumented_input),
+        trial("instrumentation::skipped_functions", skipped_functions),
     ]
 }
 
@@ -159,4 +160,23 @@ fn instrumented_input(dir: &Path) {
         .assert_exit(2)
         .assert_stderr_has("is a binary, not what its runs counted");
     assert!(!output.exists());
+}
+
+/// The program prints the first bytes of a function, which an entry's jump would change.
+fn skipped_functions(dir: &Path) {
+    let (source, output) = (dir.join("reader.c"), dir.join("counting"));
+    let text = "#include <stdio.h>\n\
+                int read_me(int n) { return printf(\"%d\", n); }\n\
+                int (*volatile pointer)(int) = read_me;\n\
+                int main(void) { printf(\"%lx\", *(long *)pointer); }\n";
+    fs::write(&source, text).unwrap();
+    let input = compile(dir, source, "gcc -O2", "");
+    restitch!["instrument", input, "-o", output].text();
+    assert_ne!(cmd![output].text(), cmd![input].text());
+
+    fs::remove_file(output.with_added_extension("counts")).unwrap();
+    let mut command = restitch!["instrument", input, "-o", output];
+    let outcome = command.args(["--skip=read_*", "--skip=absent"]).outcome();
+    (outcome.assert_exit(0)).assert_stderr_has("absent matches no function");
+    assert_same_run(&input, &output, &[]);
 }
