@@ -86,7 +86,8 @@ impl<'data> Image<'data> {
     }
 
     pub(super) fn list(&self, span: Span, listing: &mut Listing<'data>) {
-        listing.read(self.bytes(span), span.start, self.absolute);
+        let bytes = self.file.bytes_from(span.start);
+        listing.read(bytes, span.size() as usize, span.start, self.absolute);
     }
 
     pub(crate) fn relocation_at(&self, location: Addr) -> Option<&Relocation> {

@@ -13,6 +13,8 @@ use crate::ids::{Addr, Span};
 #[derive(Default)]
 pub(crate) struct Listing<'code> {
     code: &'code [u8],
+    /// The same, and whatever can be read behind it.
+    with_tail: &'code [u8],
     start: Addr,
     /// The absolute values that count as addresses; empty in position-independent code.
     absolute: Span,
@@ -22,16 +24,17 @@ pub(crate) struct Listing<'code> {
 }
 
 impl<'code> Listing<'code> {
-    /// Finds the same instructions as a [`Decoder`](super::Decoder) would.
-    pub(crate) fn read(&mut self, code: &'code [u8], start: Addr, absolute: Span) {
-        (self.code, self.start, self.absolute) = (code, start, absolute);
+    /// Finds the same instructions as a [`Decoder`](super::Decoder) would in the first `size` bytes.
+    pub(crate) fn read(&mut self, bytes: &'code [u8], size: usize, start: Addr, absolute: Span) {
+        (self.code, self.with_tail) = (bytes.get(..size).unwrap_or_default(), bytes);
+        (self.start, self.absolute) = (start, absolute);
         self.find_instructions();
     }
 
     /// Each length has to wait for the one before it, so two halves are read side by side. The
     /// second may begin inside an instruction, but soon falls into step, and counts from there on.
     fn find_instructions(&mut self) {
-        let (code, middle) = (self.code, self.code.len() / 2);
+        let (code, with_tail, middle) = (self.code, self.with_tail, self.code.len() / 2);
         let (mut all, mut second_half) = (take(&mut self.all), take(&mut self.second_half));
         for list in [&mut all, &mut second_half] {
             list.clear();
@@ -39,8 +42,8 @@ impl<'code> Listing<'code> {
         }
         let (mut first, mut second) = (0, middle);
         while first < middle && second < code.len() {
-            first = advance(code, first, &mut all);
-            second = advance(code, second, &mut second_half);
+            first = advance(code, with_tail, first, &mut all);
+            second = advance(code, with_tail, second, &mut second_half);
         }
         let mut guessed = &second_half[..];
         while first < code.len() {
@@ -50,7 +53,7 @@ impl<'code> Listing<'code> {
                     all.extend_from_slice(take(&mut guessed));
                     first = second;
                 }
-                _ => first = advance(code, first, &mut all),
+                _ => first = advance(code, with_tail, first, &mut all),
             }
         }
         (self.all, self.second_half) = (all, second_half);
@@ -103,11 +106,20 @@ impl<'code> Listing<'code> {
 
 /// Lists the instruction at `offset`, and returns the offset of the next.
 #[inline(always)]
-fn advance(code: &[u8], offset: usize, list: &mut Vec<(usize, Template)>) -> usize {
+fn advance(
+    code: &[u8],
+    with_tail: &[u8],
+    offset: usize,
+    list: &mut Vec<(usize, Template)>,
+) -> usize {
     // No instruction is longer, and with a fixed size the checks for the end fall away.
-    let template = match code.get(offset..offset + 16) {
-        Some(enough) => Template::of(enough),
-        None => at_the_end(&code[offset..]),
+    let template = if let Some(enough) = with_tail.get(offset..offset + 16)
+        && let template = Template::of(enough)
+        && offset + template.length() <= code.len()
+    {
+        template
+    } else {
+        at_the_end(&code[offset..])
     };
     list.push((offset, template));
     offset + template.length()
@@ -136,9 +148,10 @@ mod tests {
             };
             let code: Vec<u8> = (0..round % 101).map(byte).collect();
             let (start, absolute) = (Addr(0x1000), Span::new(Addr(0), Addr((round % 2) << 40)));
+            let with_tail = [&code[..], &[kinds[1]; 20][..round as usize % 21]].concat();
             let mut listing = Listing::default();
-            listing.read(&[0xc3; 9], Addr(0), absolute);
-            listing.read(&code, start, absolute);
+            listing.read(&[0xc3; 9], 9, Addr(0), absolute);
+            listing.read(&with_tail, code.len(), start, absolute);
 
             let expected: Vec<_> = Decoder::new(&code, start, absolute).collect();
             let extents = expected.iter().map(|it| (it.address, it.length));
