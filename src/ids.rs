@@ -149,6 +149,19 @@ impl Span {
     }
 }
 
+/// Like `partition_point`, but with no search if the answer is `guess`.
+pub(crate) fn partition_point_near<T>(
+    sorted: &[T],
+    guess: usize,
+    is_before: impl Fn(&T) -> bool,
+) -> usize {
+    let (passed, rest) = sorted.split_at(guess);
+    match passed.last().is_none_or(&is_before) && !rest.first().is_some_and(&is_before) {
+        true => guess,
+        false => sorted.partition_point(is_before),
+    }
+}
+
 /// Finds the item that holds `address` among disjoint items sorted by address.
 pub(crate) fn find_containing<T>(
     sorted: &[T],

@@ -54,11 +54,15 @@ pub(crate) fn dynamic(file: &Elf<'_>) -> Result<Vec<Relocation>> {
         rela_tables.extend(file.sections.iter().filter(applied).map(|table| table.span));
     }
 
-    let entries = |span| bytes(span).map(whole_records::<elf::Rela64<LittleEndian>>);
-    let sizes = rela_tables.iter().map(|&span| Ok(entries(span)?.len()));
-    let mut relocations = Vec::with_capacity(sizes.sum::<Result<_>>()?);
-    for span in rela_tables {
-        let entries = entries(span)?;
+    let read = |span| {
+        Ok((
+            span,
+            whole_records::<elf::Rela64<LittleEndian>>(bytes(span)?),
+        ))
+    };
+    let tables: Vec<_> = rela_tables.into_iter().map(read).collect::<Result<_>>()?;
+    let mut relocations = Vec::with_capacity(tables.iter().map(|(_, entries)| entries.len()).sum());
+    for (span, entries) in tables {
         relocations.extend(entries.iter().zip(0..).map(|(entry, index)| Relocation {
             location: Addr(entry.r_offset.get(LE)),
             kind: entry.r_type(LE, false),

@@ -1,12 +1,12 @@
 //! A part's bytes as far as they depend on no address, and the fields that do.
 //!
-//! A draft is a third the size of the pieces and references that it is made from, and is made while
+//! A draft is smaller than the pieces and references that it is made from, and is made while
 //! those are still in the cache.
 
 use rustc_hash::FxHashSet;
 
 use super::{FunctionCode, PieceKind, Spot};
-use crate::ids::{Addr, Span};
+use crate::ids::{Addr, Span, partition_point_near};
 use crate::plan::FunctionPlan;
 use crate::recover::{Image, Reference, TableKind};
 use crate::x86::{self, FieldKind, encode};
@@ -115,11 +115,8 @@ impl Drafter<'_, '_> {
     /// For the code from `old`, which now starts at `offset`.
     fn note_references(&mut self, old: Span, offset: u32) {
         // As a rule a piece takes up where the one before it ended.
-        let (passed, rest) = self.references.split_at(self.next_reference);
         let is_before = |reference: &Reference| reference.instruction < old.start;
-        if !passed.last().is_none_or(is_before) || rest.first().is_some_and(is_before) {
-            self.next_reference = self.references.partition_point(is_before);
-        }
+        self.next_reference = partition_point_near(self.references, self.next_reference, is_before);
         let rest = &self.references[self.next_reference..];
         for reference in rest.iter().take_while(|it| it.instruction < old.end) {
             self.next_reference += 1;

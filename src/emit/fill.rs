@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::draft::Link;
-use super::{Code, FunctionCode, Label, PartCode, PieceKind, copied_entries};
+use super::{Code, FunctionCode, Label, PartCode, PieceKind, Spot, copied_entries};
 use crate::error::{Error, Result};
 use crate::ids::{Addr, OutAddr};
 use crate::plan::{FunctionPlan, Plan};
@@ -100,8 +100,7 @@ impl Filler<'_, '_> {
         for &link in &part.draft.links {
             let (end, rest, target) = match link {
                 Link::Branch { end, part, offset } => {
-                    let start = self.function.parts[part as usize].address;
-                    (end, 0, start + offset.into())
+                    (end, 0, self.function.address_at(Spot::Own { part, offset }))
                 }
                 Link::Transfer { end, old } => (end, 0, self.code.transfer_target(old)),
                 Link::Data { end, rest, address } => (end, rest, address.unmoved()),

@@ -209,7 +209,7 @@ impl<'data> FunctionPlan<'data> {
     /// Frees all but what entry patches, symbols and section headers need.
     pub(crate) fn keep_outline(&mut self) {
         self.shed_blocks();
-        self.graph.keep_outline();
+        self.graph.shed_tables();
         self.probes = Probes::default();
     }
 

@@ -2,6 +2,8 @@
 
 use std::cmp::Ordering;
 
+use crate::ids::partition_point_near;
+
 /// A map as a sorted list: a large profile has a million counts, which are read and never changed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Counts<K>(Vec<(K, u64)>);
@@ -37,13 +39,7 @@ impl<K: Copy + Ord> Counts<K> {
     /// The counts of the keys for which `order` says `Equal`. `next` is where the last search ended,
     /// and as a rule where this one begins.
     pub(crate) fn run(&self, next: &mut usize, order: impl Fn(K) -> Ordering) -> &[(K, u64)] {
-        let is_before = |&(key, _): &(K, u64)| order(key).is_lt();
-        let (passed, rest) = self.0.split_at(*next);
-        let start =
-            match passed.last().is_none_or(is_before) && !rest.first().is_some_and(is_before) {
-                true => *next,
-                false => self.0.partition_point(is_before),
-            };
+        let start = partition_point_near(&self.0, *next, |&(key, _)| order(key).is_lt());
         let own = self.0[start..].iter().take_while(|it| order(it.0).is_eq());
         *next = start + own.count();
         &self.0[start..*next]

@@ -39,7 +39,7 @@ pub(super) fn recover<'data>(
         blocks,
         record: None,
         has_compiler_ids,
-        has_trace_points: body.has_trace_points,
+        has_trace_points: (body.ranges.iter()).any(|&it| !program.trace_points_in(it).is_empty()),
         references: Vec::new(),
         calls: Vec::new(),
         tables: Vec::new(),

@@ -43,7 +43,6 @@ pub(super) struct Body<'data> {
     pub(super) record: Option<Record>,
     /// For each instruction, whether a range starts there or a branch or exception leads there.
     pub(super) is_target: Vec<bool>,
-    pub(super) has_trace_points: bool,
 }
 
 impl<'data> Body<'data> {
@@ -102,7 +101,6 @@ impl<'data> Body<'data> {
             calls,
             jumps,
             record: None,
-            has_trace_points: false,
         };
         body.mark_targets(&targets)?;
         body.mark_trace_points(program)?;
@@ -140,7 +138,7 @@ impl<'data> Body<'data> {
             if !matches!(step.flow, Flow::Nop | Flow::Next) {
                 return Err(Skip::PROBED);
             }
-            (step.flow, self.has_trace_points) = (Flow::Next, true);
+            step.flow = Flow::Next;
         }
         Ok(())
     }

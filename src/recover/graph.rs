@@ -241,9 +241,8 @@ impl Graph<'_> {
         (self.frame, self.calls, self.references) = Default::default();
     }
 
-    /// Frees all but the ranges, and what says whether the entry can be patched.
-    pub(crate) fn keep_outline(&mut self) {
-        self.shed_blocks();
+    /// Frees its tables and labels, once the new code is written.
+    pub(crate) fn shed_tables(&mut self) {
         self.tables = Vec::new();
         (self.labels, self.label_words, self.label_operands) = Default::default();
     }

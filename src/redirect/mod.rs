@@ -31,7 +31,7 @@ const RANGES_PER_TASK: usize = 2048;
 
 #[derive(Default)]
 pub(crate) struct Redirects {
-    /// These come before `patches`. A large program has half a million, so their lists are not joined.
+    /// These come before `patches`. A large program has very many, so their lists are not joined.
     pub(crate) calls: Vec<Vec<CallPatch>>,
     /// Where two overlap, the later one counts.
     pub(crate) patches: Vec<Patch>,
