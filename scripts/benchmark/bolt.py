@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from .machine import needs_aligned_branches
 from .process import BenchError, Cost, llvm_tool, measure, say
 from .programs import Program, cache_entry, cached
 from .timing import ratio, run_once, time_variants
@@ -33,6 +34,12 @@ FLAG_SETS = {
     "strict-extra": (*USUAL, *EXTRA, "-strict"),
     "strict-cdsplit": (*USUAL, "-split-strategy=cdsplit", "-strict"),
 }
+# Where the processor calls for it, the best set is also tried with each of these, as SET+NAME.
+BRANCH_ALIGNMENTS = {
+    "jumps": ("-x86-branches-within-32B-boundaries",),
+    "jumps-by-prefixes": ("-x86-branches-within-32B-boundaries", "-x86-pad-max-prefix-size=5"),
+    "transfers": ("-x86-align-branch-boundary=32", "-x86-align-branch=fused+jcc+jmp+call+ret+indirect"),
+}
 # -strict needs an instrumented run of its own, which is long for clang, and clang has no such loop.
 NEVER_STRICT = ("clang",)
 # BOLT refuses -plt for a lazily bound program whose dynamic section has no flags to set.
@@ -47,7 +54,9 @@ class Product:
 
 
 def flags_of(program: Program, flag_set: str) -> tuple[str, ...]:
-    return tuple(flag for flag in FLAG_SETS[flag_set] if not (flag.startswith("-plt") and program.name in NEVER_PLT))
+    base, _, alignment = flag_set.partition("+")
+    flags = FLAG_SETS[base] + BRANCH_ALIGNMENTS.get(alignment, ())
+    return tuple(flag for flag in flags if not (flag.startswith("-plt") and program.name in NEVER_PLT))
 
 
 def instrument(program: Program, *, strict: bool, again: bool) -> Product:
@@ -87,23 +96,31 @@ def rank_flag_sets(program: Program, work: Path, *, again: bool) -> dict[str, fl
 
     The ranking has rounds of its own, so that a lucky series cannot both win and be reported.
     """
-    record = cache_entry(program, "bolt-ranking", (FLAG_SETS, program.timing.read_bytes()))
+    alignments = BRANCH_ALIGNMENTS if needs_aligned_branches() else {}
+    record = cache_entry(program, "bolt-ranking", (FLAG_SETS, alignments, program.timing.read_bytes()))
     if again or not record.exists():
         names = [
             name for name, flags in FLAG_SETS.items() if "-strict" not in flags or program.name not in NEVER_STRICT
         ]
-        variants = {"input": program.binary}
-        for name in names:
-            try:
-                variants[name] = optimise(program, name, again=False).binary
-            except BenchError as error:
-                say(f"{program.name}: BOLT fails with the flag set '{name}': {error}")
-        say(f"{program.name}: ranking BOLT's flag sets")
-        seconds = time_variants(program, variants, CHOOSING_ROUNDS, work, together=True)
-        ratios = {name: ratio((series, seconds["input"])).median for name, series in seconds.items()}
-        record.write_text(json.dumps({name: ratios.get(name) for name in names}))
+        times = race(program, names, work)
+        if alignments:
+            times = race(program, [*names, *(f"{best(times)}+{name}" for name in alignments)], work)
+        record.write_text(json.dumps(times))
     ranking: dict[str, float | None] = json.loads(record.read_text())
     return ranking
+
+
+def race(program: Program, flag_sets: list[str], work: Path) -> dict[str, float | None]:
+    variants = {"input": program.binary}
+    for name in flag_sets:
+        try:
+            variants[name] = optimise(program, name, again=False).binary
+        except BenchError as error:
+            say(f"{program.name}: BOLT fails with the flag set '{name}': {error}")
+    say(f"{program.name}: ranking BOLT's flag sets")
+    seconds = time_variants(program, variants, CHOOSING_ROUNDS, work, together=True)
+    ratios = {name: ratio((series, seconds["input"])).median for name, series in seconds.items()}
+    return {name: ratios.get(name) for name in flag_sets}
 
 
 def best(ranking: dict[str, float | None]) -> str:

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from .machine import needs_aligned_branches
 from .process import Command, Cost, measure, run
 from .programs import CORPUS_SCRIPT, ENVIRONMENT, Program, cache_entry, cached, corpus
 
-BEST_FLAGS = ("--inline", "--huge-pages", "--keep-callbacks")
+BEST_FLAGS = ("--inline", "--huge-pages", "--keep-callbacks", *(["--align-branches"] if needs_aligned_branches() else []))
 SAMPLES = 10_000
 SAMPLE_NANOSECONDS = 100_000
 CLONE_ID = re.compile(r"\b(\d+)\.\d+\b")

@@ -1,13 +1,12 @@
 """What was measured, as Markdown tables and as JSON."""
 
 import os
-import re
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 
 from .callgrind import Counts
+from .machine import processor
 from .process import Cost
 from .timing import Ratio, ratio
 
@@ -38,7 +37,7 @@ Scaling = dict[int, dict[str, Cost]]
 
 
 def hardware() -> str:
-    model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    model = processor("model name")
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     return f"{model}, {len(os.sched_getaffinity(0))} cores, {memory:.0f} GiB, load average {os.getloadavg()[1]:.1f}"
 

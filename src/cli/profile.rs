@@ -42,6 +42,9 @@ pub(super) struct LayoutArgs {
     /// In a fixed-address file, leave short functions in place if pointers call them
     #[arg(long)]
     keep_callbacks: bool,
+    /// Keep hot branches off 32-byte boundaries, which slow Intel's Skylake to Comet Lake
+    #[arg(long)]
+    align_branches: bool,
 }
 
 impl LayoutArgs {
@@ -50,6 +53,7 @@ impl LayoutArgs {
             inline: self.inline,
             huge_pages: self.huge_pages,
             keep_callbacks: self.keep_callbacks,
+            align_branches: self.align_branches,
         }
     }
 }

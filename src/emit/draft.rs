@@ -99,7 +99,9 @@ impl Drafter<'_, '_> {
                     }
                     encode::write_branch(out, condition, near, distance);
                 }
-                PieceKind::Alignment { .. } | PieceKind::Nop => encode::write_nops(out),
+                PieceKind::Alignment { .. } | PieceKind::Padding | PieceKind::Nop => {
+                    encode::write_nops(out)
+                }
                 PieceKind::Trap => out.fill(x86::INT3),
                 PieceKind::Probe(_) => {}
             }

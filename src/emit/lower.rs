@@ -19,9 +19,11 @@ pub(super) fn lower(plan: &FunctionPlan<'_>) -> FunctionCode {
         plan,
         pieces: Vec::with_capacity(plan.copies.len() * 3 + plan.probes.list.len()),
         probes: 0..0,
+        fits_windows: false,
     };
     for (number, part) in plan.parts.iter().enumerate() {
         lowering.pieces.clear();
+        lowering.fits_windows = part.window_price.is_some();
         let mut alignment = 1;
         let mut live = part
             .copies
@@ -73,6 +75,8 @@ struct Lowering<'a, 'data> {
     pieces: Vec<Piece>,
     /// The probes of the current copy that are still to be added.
     probes: std::ops::Range<usize>,
+    /// Whether the current part's padding is chosen for its branches, in place of any other.
+    fits_windows: bool,
 }
 
 /// One way out of a block.
@@ -104,7 +108,9 @@ impl Lowering<'_, '_> {
             0 => (placed.alignment, placed.alignment),
             room => (LINE, room.into()),
         };
-        if to > 1 && !self.pieces.is_empty() {
+        if self.fits_windows && !self.pieces.is_empty() {
+            self.push(PieceKind::Padding, 0, start, start);
+        } else if to > 1 && !self.pieces.is_empty() {
             self.push(PieceKind::Alignment { to, room }, 0, start, start);
         }
         // An exception table reads a pad at offset 0 as no pad.

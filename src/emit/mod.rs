@@ -8,6 +8,7 @@ mod draft;
 mod fill;
 mod lower;
 mod relax;
+mod windows;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -16,7 +17,7 @@ pub(crate) use fill::{distance, fill_tables, fill_text, write_field};
 use self::draft::Draft;
 use crate::elf::PAGE;
 use crate::ids::{Addr, OutAddr, Span};
-use crate::plan::{CopyIndex, FunctionPlan, PartRef, Plan};
+use crate::plan::{CopyIndex, FunctionPlan, LINE, PartRef, Plan};
 use crate::recover::{Image, JumpTable, TableKind, Target};
 use crate::x86::Condition;
 
@@ -48,6 +49,8 @@ pub(crate) struct PartCode {
     pub(crate) address: OutAddr,
     pub(crate) size: u32,
     pub(crate) alignment: u32,
+    /// Where in a cache line it must start, if its padding counts on that.
+    line_offset: Option<u32>,
     /// In address order, with no holes.
     pub(crate) pieces: Vec<Piece>,
     draft: Draft,
@@ -84,6 +87,8 @@ pub(crate) enum PieceKind {
     },
     /// No-ops up to a multiple of `to`, if that is fewer than `room` bytes away.
     Alignment { to: u32, room: u32 },
+    /// No-ops, as many as keep the branches behind them inside their windows.
+    Padding,
     /// A byte that gives a landing pad or label an address of its own.
     Nop,
     /// A byte for a part that has no code.
@@ -118,6 +123,10 @@ impl Code {
         for &PartRef { function, part } in &plan.order {
             let part = &mut functions[function].parts[part];
             part.address = end.align_up(part.alignment.into());
+            if let Some(offset) = part.line_offset {
+                part.address =
+                    part.address + u64::from(offset).wrapping_sub(part.address.0) % u64::from(LINE);
+            }
             end = part.end();
         }
         let (text_size, tables_start) = (end - text_start, end.align_up(PAGE));
@@ -199,7 +208,7 @@ impl FunctionCode {
     /// The function's pieces with their sizes, and all of its bytes that depend on no address.
     pub(crate) fn drafted(image: &Image<'_>, plan: &FunctionPlan<'_>) -> Self {
         let mut code = lower::lower(plan);
-        relax::relax(&mut code);
+        relax::relax(image, plan, &mut code);
         for table in &plan.graph.tables {
             for old in copied_entries(table) {
                 let label = Label::through_table(plan, Some(table.address), old);

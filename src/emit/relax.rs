@@ -2,21 +2,25 @@
 //!
 //! A branch that leaves its part is always long, so a part's size does not depend on its address.
 
+use super::windows::Windows;
 use super::{FunctionCode, PartCode, Piece, PieceKind};
+use crate::plan::FunctionPlan;
+use crate::recover::Image;
 use crate::x86::{Condition, encode};
 
 /// Each round may grow only one branch. Past this many, all that are left grow at once, which
 /// keeps the time linear.
 const MAX_ROUNDS: usize = 48;
+/// Padding makes branches grow, which calls for other padding. Past this many turns it stays as it is.
+const MAX_FITTINGS: usize = 12;
 
-pub(super) fn relax(code: &mut FunctionCode) {
-    for number in 0..code.parts.len() {
+pub(super) fn relax(image: &Image<'_>, plan: &FunctionPlan<'_>, code: &mut FunctionCode) {
+    for (number, part) in plan.parts.iter().enumerate() {
         let mut sizing = Sizing::new(code, number);
-        for round in 0.. {
-            sizing.assign_offsets();
-            if !sizing.grow_branches(round >= MAX_ROUNDS) {
-                break;
-            }
+        sizing.settle();
+        if let Some(price) = part.window_price {
+            let windows = Windows::new(image, plan, code, number, price);
+            code.parts[number].line_offset = Some(sizing.fit(&windows));
         }
         sizing.apply(&mut code.parts[number]);
     }
@@ -36,6 +40,7 @@ struct Sizing {
 struct ShortBranch {
     piece: u32,
     target: u32,
+    short_size: u32,
     near_size: u32,
 }
 
@@ -53,6 +58,7 @@ impl Sizing {
                     short.push(ShortBranch {
                         piece: index as u32,
                         target: target as u32,
+                        short_size: encode::branch_size(condition, false),
                         near_size: encode::branch_size(condition, true),
                     });
                     encode::branch_size(condition, false)
@@ -71,6 +77,35 @@ impl Sizing {
             alignments,
             short,
         }
+    }
+
+    /// Grows branches until all reach. Returns whether any grew.
+    fn settle(&mut self) -> bool {
+        let mut round = 0;
+        loop {
+            self.assign_offsets();
+            if !self.grow_branches(round >= MAX_ROUNDS) {
+                return round > 0;
+            }
+            round += 1;
+        }
+    }
+
+    /// Returns the offset in a cache line at which the part must start.
+    fn fit(&mut self, windows: &Windows) -> u32 {
+        let mut line_offset = 0;
+        for _ in 0..MAX_FITTINGS {
+            let mut long_sizes = vec![0; self.sizes.len()];
+            for branch in &self.short {
+                self.sizes[branch.piece as usize] = branch.short_size;
+                long_sizes[branch.piece as usize] = branch.near_size;
+            }
+            line_offset = windows.fit(&mut self.sizes, &long_sizes);
+            if !self.settle() {
+                break;
+            }
+        }
+        line_offset
     }
 
     fn assign_offsets(&mut self) {
@@ -92,7 +127,8 @@ impl Sizing {
         self.short.retain(|branch| {
             let [from, to] = [branch.piece + 1, branch.target]
                 .map(|piece| i64::from(self.offsets[piece as usize]));
-            let stays = !all && i8::try_from(to - from).is_ok();
+            let is_long_by_choice = self.sizes[branch.piece as usize] == branch.near_size;
+            let stays = is_long_by_choice || !all && i8::try_from(to - from).is_ok();
             if !stays {
                 self.sizes[branch.piece as usize] = branch.near_size;
             }

@@ -65,6 +65,7 @@ pub(super) fn plan<'data>(
         parts: vec![Part {
             kind: PartKind::Entry,
             copies: order,
+            window_price: None,
         }],
         probes,
     })

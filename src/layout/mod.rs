@@ -60,6 +60,8 @@ pub struct ProfileOptions {
     pub huge_pages: bool,
     /// In a fixed-address file, leave short functions in place if pointers call them.
     pub keep_callbacks: bool,
+    /// Keep hot branches off 32-byte boundaries, which slow Intel's Skylake to Comet Lake.
+    pub align_branches: bool,
 }
 
 pub(crate) struct Layout {
@@ -145,6 +147,7 @@ pub(crate) fn lay_out(
             build_id: (program.image.file.build_id_text()).filter(|id| !id.is_empty()),
             alignments: Alignments {
                 cache_lines: true,
+                branches: options.align_branches,
                 huge_pages: options.huge_pages && can_fill_a_huge_page(program),
             },
             ..Profile::default()

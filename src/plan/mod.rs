@@ -17,7 +17,7 @@ mod warnings;
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
-pub(crate) use lines::LINE;
+pub(crate) use lines::{LINE, falling_on};
 pub(crate) use matching::match_functions;
 pub(crate) use probes::{Probe, Probes};
 pub(crate) use warnings::Warnings;
@@ -64,6 +64,8 @@ pub(crate) struct Edge {
 pub(crate) struct Part {
     pub(crate) kind: PartKind,
     pub(crate) copies: Vec<CopyIndex>,
+    /// If its branches are to be kept inside their windows, what a byte of padding must save.
+    pub(crate) window_price: Option<u64>,
 }
 
 /// In the order that a function's parts have.
@@ -260,8 +262,7 @@ impl<'data> Plan<'data> {
 
         let leaves = inlining::find_leaves(program, &matches, is_excluded);
         let weights = matches.iter().map(|(entry, _)| weight(entry));
-        let line_price = (profile.alignments.cache_lines)
-            .then(|| lines::byte_price(weights.fold(0, u64::saturating_add)));
+        let price = lines::byte_price(weights.fold(0, u64::saturating_add));
         let growth = limits::Growth::default();
         let plan_one = |&(entry, function): &(&FunctionProfile, _)| {
             let mut warnings = Warnings::default();
@@ -273,7 +274,10 @@ impl<'data> Plan<'data> {
             });
             let plan = admitted.map(|graph| {
                 let mut plan = FunctionPlan::new(program, graph, entry, &leaves, &mut warnings);
-                if let Some(price) = line_price {
+                if profile.alignments.branches {
+                    lines::choose_for_windows(&plan.copies, &mut plan.parts, price);
+                }
+                if profile.alignments.cache_lines {
                     lines::fit(&plan.graph, &mut plan.copies, &plan.parts, price);
                 }
                 (follow_up(&mut plan), plan)

@@ -71,6 +71,7 @@ pub(super) fn place(
     let part = |run: &[(PartKind, bool, usize, CopyIndex)]| Part {
         kind: run[0].0,
         copies: run.iter().map(|place| place.3).collect(),
+        window_price: None,
     };
     order.chunk_by(|a, b| a.0 == b.0).map(part).collect()
 }

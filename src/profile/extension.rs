@@ -85,9 +85,10 @@ fn write_calls(function: &FunctionProfile) -> Vec<String> {
 }
 
 fn read_align<'a>(profile: &mut Profile, line: &Line<'a>, text: &'a str) -> Result<()> {
-    const WHAT: &str = "`cache-lines` or `huge-pages`";
+    const WHAT: &str = "`cache-lines`, `branches` or `huge-pages`";
     match line.fields(text, WHAT)? {
         ["cache-lines"] => profile.alignments.cache_lines = true,
+        ["branches"] => profile.alignments.branches = true,
         ["huge-pages"] => profile.alignments.huge_pages = true,
         [other] => return Err(line.expected(other, WHAT)),
     }
@@ -97,7 +98,12 @@ fn read_align<'a>(profile: &mut Profile, line: &Line<'a>, text: &'a str) -> Resu
 fn write_align(profile: &Profile) -> Vec<String> {
     let lines = profile.alignments.cache_lines.then_some("cache-lines");
     let pages = profile.alignments.huge_pages.then_some("huge-pages");
-    lines.into_iter().chain(pages).map(String::from).collect()
+    let branches = profile.alignments.branches.then_some("branches");
+    [lines, branches, pages]
+        .into_iter()
+        .flatten()
+        .map(String::from)
+        .collect()
 }
 
 fn read_inline<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a str) -> Result<()> {

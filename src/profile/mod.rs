@@ -111,6 +111,8 @@ pub(crate) struct HashedBlock {
 pub(crate) struct Alignments {
     /// Hot branch targets are to be fitted into cache lines.
     pub(crate) cache_lines: bool,
+    /// Hot branches are to be kept inside 32-byte windows.
+    pub(crate) branches: bool,
     /// The file is to be such that its code can be mapped with huge pages.
     pub(crate) huge_pages: bool,
 }

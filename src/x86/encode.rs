@@ -4,6 +4,7 @@ use super::Condition;
 
 pub(crate) const SHORT_JUMP_SIZE: u64 = 2;
 pub(crate) const NEAR_JUMP_SIZE: u64 = 5;
+pub(crate) const LONGEST_NOP: usize = 10;
 
 /// The size of a branch whose displacement has 32 bits (`near`) or 8.
 pub(crate) fn branch_size(condition: Option<Condition>, near: bool) -> u32 {
@@ -45,7 +46,7 @@ pub(crate) fn write_branch(
 
 /// Fills `out` with as few no-ops as every processor decodes quickly.
 pub(crate) fn write_nops(out: &mut [u8]) {
-    const NOPS: [&[u8]; 10] = [
+    const NOPS: [&[u8]; LONGEST_NOP] = [
         &[0x90],
         &[0x66, 0x90],
         &[0x0f, 0x1f, 0x00],

@@ -12,6 +12,7 @@ mod memo;
 pub(crate) mod probe;
 mod template;
 mod text;
+pub(crate) mod transfers;
 
 pub(crate) use decode::{Condition, Decoder, Field, FieldKind, Flow, Instruction, Usage};
 pub(crate) use listing::Listing;

@@ -1,6 +1,7 @@
 v1
 @build-id.1 5f0c9a7e
 @align.1 cache-lines
+@align.1 branches
 @align.1 huge-pages
 m lib/io.c
 f fill fill_alias

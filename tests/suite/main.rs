@@ -6,6 +6,7 @@
 mod support;
 
 mod address_maps;
+mod alignment;
 mod architecture;
 mod command_line;
 mod comparing;
@@ -44,6 +45,7 @@ fn main() -> std::process::ExitCode {
         oracle::trials(),
         address_maps::trials(),
         output_shape::trials(),
+        alignment::trials(),
         command_line::trials(),
         architecture::trials(),
         refusals::trials(),

@@ -27,10 +27,6 @@ pub fn trials() -> Vec<Trial> {
         trial("output_shape::symbols_and_sections", symbols_and_sections),
         trial("output_shape::sframe_is_mentioned", sframe_is_mentioned),
         trial(
-            "output_shape::hot_targets_start_lines",
-            hot_targets_start_lines,
-        ),
-        trial(
             "output_shape::poison_catches_old_code",
             poison_catches_old_code,
         ),
@@ -413,33 +409,6 @@ fn poison_catches_old_code(dir: &Path) {
         cmd![output.poisoned()].outcome().status.signal(),
         Some(SIGTRAP)
     );
-}
-
-/// The last block is branched to a million times, and would start late in a line behind the others.
-fn hot_targets_start_lines(dir: &Path) {
-    let source = dir.join("late.s");
-    let code = ".globl main; .type main,@function; .p2align 4
-        main: .cfi_startproc; test %edi,%edi; jnz 1f; .fill 55,1,0xf8; ret
-        1: .fill 20,1,0xf8; xor %eax,%eax; ret; .cfi_endproc; .size main,.-main
-        .section .note.GNU-stack,\"\",@progbits\n";
-    fs::write(&source, code).unwrap();
-    let (input, output) = (link(&[source], "gcc", &dir.join("late")), dir.join("out"));
-    let profile = "v1\nf main\nc 0 4 60\ng 0:1000000,60:1000000 60:1000000\n";
-    let size_and_place = |request: &str| {
-        rewrite(
-            &input,
-            format!("{profile}{request}"),
-            &output,
-            &["--verify"],
-        );
-        cmd![&output].outcome().assert_exit(0);
-        let bytes = fs::read(&output).unwrap();
-        let file = object::File::parse(&*bytes).unwrap();
-        let section = file.section_by_name(".text.hot.main").unwrap();
-        (section.size(), section.address() % 64)
-    };
-    assert_eq!(size_and_place(""), (60 + 23, 0));
-    assert_eq!(size_and_place("@align.1 cache-lines\n"), (64 + 23, 0));
 }
 
 fn sframe_is_mentioned(dir: &Path) {

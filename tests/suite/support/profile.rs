@@ -54,8 +54,10 @@ fn generate(
     rng.shuffle(&mut functions);
 
     let mut lines = vec!["v1".to_owned()];
-    if is_extended && rng.bool() {
-        lines.push("@align.1 cache-lines".to_owned());
+    for what in ["cache-lines", "branches"] {
+        if is_extended && rng.bool() {
+            lines.push(format!("@align.1 {what}"));
+        }
     }
     let mut ambiguous = BTreeSet::new();
     for function in functions {
