@@ -61,8 +61,9 @@ struct Step {
 
 #[derive(Clone, Default)]
 enum Shape {
+    /// It runs too seldom to matter, and keeps its size.
     #[default]
-    Plain,
+    Free,
     Padding,
     /// With the size of what fuses with it.
     Branch(usize),
@@ -84,17 +85,24 @@ impl Windows {
         let mut steps = vec![Step::default(); pieces.len()];
         let mut live = plan.parts[number].copies.clone();
         live.retain(|&copy| plan.copies[copy].pruned_to.is_none());
+        let falling_from = |rank| weigh(falling_on(&plan.graph, &plan.copies, &live[rank..]));
         for (rank, &copy) in live.iter().enumerate() {
+            let Some(weight) = plan.copies[copy].count_worth_padding(price).map(weigh) else {
+                continue;
+            };
             let place = code.places[copy];
             let own = place.first_piece as usize..place.end_piece as usize;
-            let weight = weigh(plan.copies[copy].count.unwrap_or(0));
-            let falling = weigh(falling_on(&plan.graph, &plan.copies, &live[rank..]));
+            if let (Some(previous), Some(gap)) = (rank.checked_sub(1), own.start.checked_sub(1))
+                && pieces[gap].kind == PieceKind::Padding
+            {
+                (steps[gap].weight, steps[gap].shape) = (falling_from(previous), Shape::Padding);
+            }
             let mut before = None;
             for (piece, step) in pieces[own.clone()].iter().zip(&mut steps[own.clone()]) {
                 (step.weight, step.weight_on) = (weight, weight);
                 let before_this = before.take();
                 match piece.kind {
-                    PieceKind::Copied if weight * AT_THE_EDGE > 1.0 => {
+                    PieceKind::Copied => {
                         let old = Span::sized(piece.origin, piece.size.into());
                         let found = before.insert(Transfers::of(image.bytes(old)));
                         step.shape = Shape::Copied(std::mem::take(&mut found.offsets));
@@ -112,11 +120,8 @@ impl Windows {
                     _ => {}
                 }
             }
-            if let Some(last) = steps[own.clone()].last_mut() {
-                last.weight_on = falling;
-            }
-            if (pieces.get(own.end)).is_some_and(|it| it.kind == PieceKind::Padding) {
-                (steps[own.end].weight, steps[own.end].shape) = (falling, Shape::Padding);
+            if let Some(last) = steps[own].last_mut() {
+                last.weight_on = falling_from(rank);
             }
         }
         Self {
@@ -128,35 +133,49 @@ impl Windows {
     /// Sets the sizes of padding, and those of some branches to their `long_sizes`, which are 0 where
     /// there is no choice. Returns the offset in a line at which the part must start.
     pub(super) fn fit(&self, sizes: &mut [u32], long_sizes: &[u32]) -> u32 {
-        let mut ahead = [0.0; OFFSETS];
+        // The costs of what lies ahead count from `skipped` bytes further on.
+        let (mut ahead, mut skipped) = ([0.0; OFFSETS], 0);
         // What lies ahead of each padding, and the offsets at which each branch is better long.
         let (mut behind_padding, mut better_long) = (Vec::new(), Vec::new());
         for (index, step) in self.steps.iter().enumerate().rev() {
-            let costs = if let Shape::Padding = step.shape {
-                behind_padding.push(ahead);
-                step.least_with_padding(&ahead)
-            } else if long_sizes[index] > 0 {
-                let [short, long] =
-                    [sizes[index], long_sizes[index]].map(|size| step.costs(size as usize, &ahead));
-                better_long.push(from_fn::<_, OFFSETS, _>(|at| long[at] < short[at]));
-                from_fn(|at| lesser(short[at], long[at]))
-            } else {
-                step.costs(sizes[index] as usize, &ahead)
+            let size = sizes[index] as usize;
+            let costs = match step.shape {
+                Shape::Free => {
+                    skipped += size;
+                    continue;
+                }
+                Shape::Padding => {
+                    let ahead = shifted(&ahead, skipped);
+                    behind_padding.push(ahead);
+                    step.least_with_padding(&ahead)
+                }
+                _ if long_sizes[index] > 0 => {
+                    let [short, long] = [size, long_sizes[index] as usize]
+                        .map(|size| step.costs(size, &shifted(&ahead, size + skipped)));
+                    better_long.push(from_fn::<_, OFFSETS, _>(|at| long[at] < short[at]));
+                    from_fn(|at| lesser(short[at], long[at]))
+                }
+                _ => step.costs(size, &shifted(&ahead, size + skipped)),
             };
             // Only differences matter, and small numbers keep them exact.
-            ahead = from_fn(|at| costs[at] - costs[0]);
+            (ahead, skipped) = (from_fn(|at| costs[at] - costs[0]), 0);
         }
 
-        let start = cheapest((0..OFFSETS).step_by(self.alignment), |at| ahead[at]);
+        let starts = (0..OFFSETS).step_by(self.alignment);
+        let start = cheapest(starts, |at| ahead[(at + skipped) % OFFSETS]);
         let mut offset = start;
         for (index, step) in self.steps.iter().enumerate() {
-            if let Shape::Padding = step.shape
-                && let Some(ahead) = behind_padding.pop()
-            {
-                let cost = |size| step.of_nops(size) + step.of_arriving(offset + size, &ahead);
-                sizes[index] = cheapest(0..WINDOW, cost) as u32;
-            } else if long_sizes[index] > 0 && better_long.pop().is_some_and(|at| at[offset]) {
-                sizes[index] = long_sizes[index];
+            match step.shape {
+                Shape::Free => {}
+                Shape::Padding => {
+                    let ahead = behind_padding.pop().expect("the first pass met it too");
+                    let cost = |size| step.of_nops(size) + step.of_arriving(offset + size, &ahead);
+                    sizes[index] = cheapest(0..WINDOW, cost) as u32;
+                }
+                _ if long_sizes[index] > 0 && better_long.pop().is_some_and(|at| at[offset]) => {
+                    sizes[index] = long_sizes[index];
+                }
+                _ => {}
             }
             offset = (offset + sizes[index] as usize) % OFFSETS;
         }
@@ -165,12 +184,11 @@ impl Windows {
 }
 
 impl Step {
-    /// Those of the piece and of all that lies `ahead` of it, less what is the same at every offset.
+    /// Those of the piece and of all that lies `ahead` of it, both by the offset of its start. What is
+    /// the same at every offset is left out.
     fn costs(&self, size: usize, ahead: &Costs) -> Costs {
         let last = size.saturating_sub(1) % OFFSETS;
         let (to_last, to_end) = (&FETCHES[last..][..OFFSETS], &FETCHES[last + 1..][..OFFSETS]);
-        let twice = [*ahead; 2];
-        let ahead = &twice.as_flattened()[size % OFFSETS..][..OFFSETS];
         let mut costs = from_fn(|at| {
             let own = self.weight * (to_last[at] - FETCHES[at])
                 + self.weight_on * (to_end[at] - to_last[at]);
@@ -187,7 +205,7 @@ impl Step {
             Shape::Copied(transfers) => {
                 (transfers.iter()).for_each(|it| charge_edges(it.end as usize, it.len()));
             }
-            Shape::Plain | Shape::Padding => {}
+            Shape::Free | Shape::Padding => {}
         }
         costs
     }
@@ -212,6 +230,13 @@ impl Step {
     fn of_arriving(&self, end: usize, ahead: &Costs) -> f32 {
         self.weight * FETCHES[end] + ahead[end % OFFSETS]
     }
+}
+
+/// The same costs, by the offset `distance` bytes earlier.
+fn shifted(costs: &Costs, distance: usize) -> Costs {
+    let twice = [*costs; 2];
+    let from = &twice.as_flattened()[distance % OFFSETS..][..OFFSETS];
+    from_fn(|at| from[at])
 }
 
 /// Unlike `f32::min`, this is one vector instruction.

@@ -16,25 +16,10 @@ const COST_OF_FALLING_IN: u64 = 4;
 const MARGIN: u64 = 12;
 const LONGEST_RUN: u64 = 256;
 const LIKELY_BRANCH_SIZE: u64 = 5;
-/// A part's blocks must together run often enough to pay for this many bytes...
-const BYTES_TO_FIX_A_PLACE: u64 = 16;
-/// ...not counting those that would have to run this many times as often to pay for one.
-const RAREST_WORTH_PADDING: u64 = 8;
 
 /// What a byte of padding must save, in a profile whose block counts add up to `weight`.
 pub(super) fn byte_price(weight: u64) -> u64 {
     (weight / BYTES_FOR_ALL_BLOCKS).max(1)
-}
-
-/// Marks the parts that run often enough to pay for a fixed place in a line.
-pub(super) fn choose_for_windows(copies: &[BlockCopy], parts: &mut [Part], price: u64) {
-    for part in parts.iter_mut().filter(|part| part.kind.is_hot()) {
-        let own = part.copies.iter().map(|copy| &copies[copy.index()]);
-        let counts = own.filter_map(|copy| copy.count.filter(|_| copy.pruned_to.is_none()));
-        let weight = (counts.filter(|&count| count > price / RAREST_WORTH_PADDING))
-            .fold(0, u64::saturating_add);
-        part.window_price = (weight / price >= BYTES_TO_FIX_A_PLACE).then_some(price);
-    }
 }
 
 pub(super) fn fit(graph: &Graph<'_>, copies: &mut [BlockCopy], parts: &[Part], price: u64) {

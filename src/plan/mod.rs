@@ -13,6 +13,7 @@ mod prune;
 #[cfg(test)]
 mod tests;
 mod warnings;
+mod windows;
 
 use rayon::prelude::*;
 use smallvec::SmallVec;
@@ -275,7 +276,7 @@ impl<'data> Plan<'data> {
             let plan = admitted.map(|graph| {
                 let mut plan = FunctionPlan::new(program, graph, entry, &leaves, &mut warnings);
                 if profile.alignments.branches {
-                    lines::choose_for_windows(&plan.copies, &mut plan.parts, price);
+                    windows::choose_parts(&plan.copies, &mut plan.parts, price);
                 }
                 if profile.alignments.cache_lines {
                     lines::fit(&plan.graph, &mut plan.copies, &plan.parts, price);
