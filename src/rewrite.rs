@@ -91,7 +91,7 @@ pub(crate) fn rewrite_program<'data>(
         let draft = |plan: &mut FunctionPlan<'_>| draft(program, plan, &coverage);
         Plan::from_profile(program, &profile, &options.symbol_order, is_skipped, draft)
     })?;
-    let (suits_huge_pages, warnings) = (profile.alignments.huge_pages, profile.warnings.clone());
+    let (suits_huge_pages, warnings) = (profile.requests.huge_pages, profile.warnings.clone());
     drop(profile);
     let split_up = || drafts.into_iter().collect::<(_, _, Vec<_>)>();
     let ((), (sized, frames, records)) = rayon::join(|| drop(given), split_up);

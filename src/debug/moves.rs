@@ -238,20 +238,18 @@ impl Collector {
                 new,
                 role: Role::Filler,
             };
-            let (fragment, state) = match (in_call, self.dropped.take()) {
-                (Some(call), Some((old, role))) if old.end == call.0 + 1 => {
-                    (Fragment { old, new, role }, in_call)
-                }
-                (Some(call), _) => (filler(call), None),
-                (None, _) => (
-                    replaced(block, piece).map_or(filler(piece.origin), |old| Fragment {
-                        old,
-                        new,
-                        role,
-                    }),
-                    (piece.state != piece.origin).then_some(piece.state),
-                ),
-            };
+            let (fragment, state) =
+                match (in_call, self.dropped.take()) {
+                    (Some(call), Some((old, role))) if old.end == call.0 + 1 => {
+                        (Fragment { old, new, role }, in_call)
+                    }
+                    (Some(call), _) => (filler(call), None),
+                    (None, _) => (
+                        replaced(graph, block, piece)
+                            .map_or(filler(piece.origin), |old| Fragment { old, new, role }),
+                        (piece.state != piece.origin).then_some(piece.state),
+                    ),
+                };
             self.add(fragment, state);
             if fragment.role != Role::Filler {
                 described = fragment.old.end;
@@ -317,7 +315,7 @@ fn inlined_code<'a>(
             .iter()
             .filter(|it| it.size > 0 && block.inlined_at.is_some());
         pieces.map(move |piece| Fragment {
-            old: replaced(block, piece).unwrap_or(byte_at(piece.origin.0)),
+            old: replaced(&plan.graph, block, piece).unwrap_or(byte_at(piece.origin.0)),
             new: new_range(part, piece),
             role: Role::Extra,
         })
@@ -339,7 +337,7 @@ fn append(fragments: &mut Vec<Fragment>, next: Fragment) {
 }
 
 /// The old instructions that a piece copies or replaces, if any.
-fn replaced(block: &Block, piece: &Piece) -> Option<Range> {
+fn replaced(graph: &Graph<'_>, block: &Block, piece: &Piece) -> Option<Range> {
     let span = match piece.kind {
         PieceKind::Copied => Span::sized(piece.origin, piece.size.into()),
         PieceKind::Branch { .. } => {
@@ -348,6 +346,7 @@ fn replaced(block: &Block, piece: &Piece) -> Option<Range> {
                 .first()?
                 .span
         }
+        PieceKind::SlotCall(_) => call_at(graph, piece.origin)?,
         _ => return None,
     };
     Some(range_of(span))

@@ -82,6 +82,14 @@ impl Drafter<'_, '_> {
                     out.copy_from_slice(self.image.bytes(old));
                     self.note_references(old, piece.offset);
                 }
+                PieceKind::SlotCall(address) => {
+                    out[..2].copy_from_slice(&encode::CALL_THROUGH_SLOT);
+                    self.links.push(Link::Data {
+                        end,
+                        rest: 0,
+                        address,
+                    });
+                }
                 PieceKind::Branch {
                     condition,
                     target,

@@ -10,7 +10,7 @@ use super::{FunctionCode, Label, PartCode, Piece, PieceKind, Place};
 use crate::ids::{Addr, Span};
 use crate::plan::{CopyIndex, FunctionPlan, LINE};
 use crate::recover::{Block, Branch, Continuation, Target};
-use crate::x86::Condition;
+use crate::x86::{Condition, encode};
 
 pub(super) fn lower(plan: &FunctionPlan<'_>) -> FunctionCode {
     let mut places = vec![Place::default(); plan.copies.len()];
@@ -212,14 +212,26 @@ impl Lowering<'_, '_> {
             .iter()
             .chain([&span.end])
         {
-            self.run(Span::new(at, end));
+            if end > at {
+                self.run(Span::new(at, end));
+            }
             at = end;
         }
     }
 
+    /// Copies `span`, but for its calls that are to go through the GOT.
     fn run(&mut self, span: Span) {
-        if !span.is_empty() {
-            self.push(PieceKind::Copied, span.size(), span.start, span.start);
+        let mut at = span.start;
+        for &(call, slot) in span.select(&self.plan.slot_calls, |(call, _)| call.start) {
+            if call.start > at {
+                self.push(PieceKind::Copied, call.start - at, at, at);
+            }
+            let size = encode::CALL_THROUGH_SLOT.len() as u64 + 4;
+            self.push(PieceKind::SlotCall(slot), size, call.start, call.start);
+            at = call.end;
+        }
+        if span.end > at {
+            self.push(PieceKind::Copied, span.end - at, at, at);
         }
     }
 

@@ -85,6 +85,8 @@ pub(crate) enum PieceKind {
         target: Label,
         near: bool,
     },
+    /// A call through this GOT slot, for one to its PLT stub.
+    SlotCall(Addr),
     /// No-ops up to a multiple of `to`, if that is fewer than `room` bytes away.
     Alignment { to: u32, room: u32 },
     /// No-ops, as many as keep the branches behind them inside their windows.

@@ -65,8 +65,8 @@ enum Shape {
     #[default]
     Free,
     Padding,
-    /// With the size of what fuses with it.
-    Branch(usize),
+    /// A branch or call that we write, with the size of what fuses with it.
+    Transfer(usize),
     /// With the offsets of its calls, returns and indirect jumps.
     Copied(SmallVec<[Range<u32>; 2]>),
 }
@@ -107,11 +107,12 @@ impl Windows {
                         let found = before.insert(Transfers::of(image.bytes(old)));
                         step.shape = Shape::Copied(std::mem::take(&mut found.offsets));
                     }
+                    PieceKind::SlotCall(_) => step.shape = Shape::Transfer(0),
                     PieceKind::Branch {
                         condition, target, ..
                     } => {
                         let fused_size = before_this.map_or(0, |it| it.fused_size(condition));
-                        step.shape = Shape::Branch(fused_size);
+                        step.shape = Shape::Transfer(fused_size);
                         if condition.is_none() {
                             step.weight = count_to(plan, copy, target).map_or(weight, weigh);
                             step.weight_on = 0.0;
@@ -201,7 +202,7 @@ impl Step {
             }
         };
         match &self.shape {
-            Shape::Branch(fused_size) => charge_edges(size, size + fused_size),
+            Shape::Transfer(fused_size) => charge_edges(size, size + fused_size),
             Shape::Copied(transfers) => {
                 (transfers.iter()).for_each(|it| charge_edges(it.end as usize, it.len()));
             }

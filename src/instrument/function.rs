@@ -58,6 +58,7 @@ pub(super) fn plan<'data>(
     Ok(FunctionPlan {
         first_inlined: usize::MAX,
         clones: 0,
+        slot_calls: Vec::new(),
         unreached: Vec::new(),
         name: program.name(graph.function).into_owned(),
         graph,

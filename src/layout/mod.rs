@@ -30,7 +30,7 @@ use self::function::{Arranged, CallKind, CallSite, Measured};
 use self::names::Namer;
 use crate::error::Result;
 use crate::measure::{Blend, Measurements, saturating_sum, weight};
-use crate::profile::{Alignments, FunctionProfile, Profile};
+use crate::profile::{FunctionProfile, Profile, Requests};
 use crate::recover::{FunctionIndex, Graph, Program};
 
 /// The hot blocks are the most frequent ones that together make up this share of all code fetched.
@@ -145,7 +145,8 @@ pub(crate) fn lay_out(
                 .map(|&index| std::mem::take(&mut entries[index]))
                 .collect(),
             build_id: (program.image.file.build_id_text()).filter(|id| !id.is_empty()),
-            alignments: Alignments {
+            requests: Requests {
+                bypasses_plt: true,
                 cache_lines: true,
                 branches: options.align_branches,
                 huge_pages: options.huge_pages && can_fill_a_huge_page(program),

@@ -24,7 +24,7 @@ pub(crate) use probes::{Probe, Probes};
 pub(crate) use warnings::Warnings;
 
 use crate::error::{Error, Result};
-use crate::ids::index_type;
+use crate::ids::{Addr, Span, index_type};
 use crate::profile::{BlockId, CopyId, FunctionProfile, Profile};
 use crate::recover::{BlockIndex, FunctionIndex, Graph, Program, Skip};
 use inlining::{Inliner, Leaves};
@@ -89,6 +89,8 @@ pub(crate) struct FunctionPlan<'data> {
     /// The copies from this place on are inlined code, and the rest of the blocks that called it.
     pub(crate) first_inlined: usize,
     pub(crate) clones: usize,
+    /// The calls that go through these GOT slots rather than through PLT stubs, by address.
+    pub(crate) slot_calls: Vec<(Span, Addr)>,
     /// The copies with code that no edge or exception leads to, as when all that led to a block
     /// now leads to its clones.
     pub(crate) unreached: Vec<CopyIndex>,
@@ -189,8 +191,17 @@ impl<'data> FunctionPlan<'data> {
             parts,
             first_inlined,
             clones,
+            slot_calls: Vec::new(),
             probes: Probes::default(),
         }
+    }
+
+    fn bypass_plt(&mut self, program: &Program<'_>) {
+        // A longer call is part of a TLS sequence, which tools recognise by its bytes.
+        let plain = self.graph.calls.iter().filter(|call| call.span.size() == 5);
+        self.slot_calls = plain
+            .filter_map(|call| Some((call.span, program.slot_behind(call.target?)?)))
+            .collect();
     }
 
     /// Whether labels, claims, trace points or an exception table will ask where its blocks went.
@@ -203,7 +214,7 @@ impl<'data> FunctionPlan<'data> {
     /// Frees the blocks and their copies, which are most of its memory.
     pub(crate) fn shed_blocks(&mut self) {
         self.graph.shed_blocks();
-        self.copies = Vec::new();
+        (self.copies, self.slot_calls) = Default::default();
         for part in &mut self.parts {
             part.copies = Vec::new();
         }
@@ -275,11 +286,14 @@ impl<'data> Plan<'data> {
             });
             let plan = admitted.map(|graph| {
                 let mut plan = FunctionPlan::new(program, graph, entry, &leaves, &mut warnings);
-                if profile.alignments.branches {
+                if profile.requests.branches {
                     windows::choose_parts(&plan.copies, &mut plan.parts, price);
                 }
-                if profile.alignments.cache_lines {
+                if profile.requests.cache_lines {
                     lines::fit(&plan.graph, &mut plan.copies, &plan.parts, price);
+                }
+                if profile.requests.bypasses_plt {
+                    plan.bypass_plt(program);
                 }
                 (follow_up(&mut plan), plan)
             });

@@ -29,6 +29,11 @@ pub(super) const FILE_KINDS: &[Kind<Profile>] = &[
         write: |profile| profile.build_id.iter().cloned().collect(),
     },
     Kind {
+        tag: "@bypass.1",
+        read: read_bypass,
+        write: |profile| Vec::from_iter(profile.requests.bypasses_plt.then(|| "plt".into())),
+    },
+    Kind {
         tag: "@align.1",
         read: read_align,
         write: write_align,
@@ -84,21 +89,31 @@ fn write_calls(function: &FunctionProfile) -> Vec<String> {
         .collect()
 }
 
+fn read_bypass<'a>(profile: &mut Profile, line: &Line<'a>, text: &'a str) -> Result<()> {
+    const WHAT: &str = "`plt`";
+    let [what] = line.fields(text, WHAT)?;
+    if what != "plt" {
+        return Err(line.expected(what, WHAT));
+    }
+    profile.requests.bypasses_plt = true;
+    Ok(())
+}
+
 fn read_align<'a>(profile: &mut Profile, line: &Line<'a>, text: &'a str) -> Result<()> {
     const WHAT: &str = "`cache-lines`, `branches` or `huge-pages`";
     match line.fields(text, WHAT)? {
-        ["cache-lines"] => profile.alignments.cache_lines = true,
-        ["branches"] => profile.alignments.branches = true,
-        ["huge-pages"] => profile.alignments.huge_pages = true,
+        ["cache-lines"] => profile.requests.cache_lines = true,
+        ["branches"] => profile.requests.branches = true,
+        ["huge-pages"] => profile.requests.huge_pages = true,
         [other] => return Err(line.expected(other, WHAT)),
     }
     Ok(())
 }
 
 fn write_align(profile: &Profile) -> Vec<String> {
-    let lines = profile.alignments.cache_lines.then_some("cache-lines");
-    let pages = profile.alignments.huge_pages.then_some("huge-pages");
-    let branches = profile.alignments.branches.then_some("branches");
+    let lines = profile.requests.cache_lines.then_some("cache-lines");
+    let pages = profile.requests.huge_pages.then_some("huge-pages");
+    let branches = profile.requests.branches.then_some("branches");
     [lines, branches, pages]
         .into_iter()
         .flatten()

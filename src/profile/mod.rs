@@ -106,9 +106,11 @@ pub(crate) struct HashedBlock {
     pub(crate) successors: smallvec::SmallVec<[BlockId; 4]>,
 }
 
-/// What `@align` lines ask for.
+/// What `@` lines ask for the whole file.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Alignments {
+pub(crate) struct Requests {
+    /// Calls are to go through the GOT rather than through PLT stubs.
+    pub(crate) bypasses_plt: bool,
     /// Hot branch targets are to be fitted into cache lines.
     pub(crate) cache_lines: bool,
     /// Hot branches are to be kept inside 32-byte windows.
@@ -136,7 +138,7 @@ pub struct Profile {
     pub(crate) warnings: Vec<String>,
     /// The build id of the binary that was measured, in lower-case hexadecimal.
     pub(crate) build_id: Option<String>,
-    pub(crate) alignments: Alignments,
+    pub(crate) requests: Requests,
     /// Built by the first query by name; `functions` must not change after that.
     pub(crate) index_by_name: OnceLock<FxHashMap<String, usize>>,
 }

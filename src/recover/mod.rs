@@ -47,6 +47,7 @@ use crate::elf::{Elf, trace_points};
 use crate::error::Result;
 use crate::ids::{Addr, Span, find_containing, index_type};
 use crate::profile::normalise_unit;
+use crate::x86;
 
 index_type! {
     /// A function, in the order of the entries' addresses.
@@ -201,6 +202,18 @@ impl<'data> Program<'data> {
     /// The function's graph, if its code would do the same inside any caller.
     pub(crate) fn leaf(&self, function: FunctionIndex) -> Option<Graph<'data>> {
         leaf::recover(self, function)
+    }
+
+    /// The GOT slot, if `stub` is a PLT stub that does nothing but jump through it.
+    pub(crate) fn slot_behind(&self, stub: Addr) -> Option<Addr> {
+        let slot = *self.plt_slots.get(&stub)?;
+        let code = self.image.file.bytes_from(stub);
+        let code = code.strip_prefix(&x86::ENDBR64).unwrap_or(code);
+        let is_jump = |length| {
+            code.get(..length)
+                .is_some_and(x86::encode::is_jump_through_slot)
+        };
+        (is_jump(6) || is_jump(7)).then_some(slot)
     }
 
     pub(crate) fn function_indices(&self) -> impl Iterator<Item = FunctionIndex> + use<> {

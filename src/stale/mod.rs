@@ -154,7 +154,7 @@ pub(crate) fn adapt<'a>(
     let mut adapted = Profile {
         functions: named.functions.clone(),
         warnings: profile.warnings.clone(),
-        alignments: profile.alignments,
+        requests: profile.requests,
         // Hashes say more than a build id can.
         build_id: (profile.build_id.clone()).filter(|_| !profile.functions.iter().all(has_hashes)),
         ..Profile::default()

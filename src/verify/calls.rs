@@ -1,4 +1,4 @@
-//! The rule for calls that the output has inlined.
+//! The rules for calls that the output makes in a faster way.
 
 use rustc_hash::FxHashSet;
 
@@ -7,7 +7,39 @@ use super::mismatch::{Check, Pair};
 use super::rules::{self, Step};
 use super::walk::{Edge, Walker};
 use crate::ids::Addr;
-use crate::x86::{self, Flow, Instruction};
+use crate::x86::{self, Flow, Instruction, encode};
+
+/// A call through the slot that the input's callee does nothing but jump through.
+pub(super) fn through_slot(
+    walker: &mut Walker<'_>,
+    old: &Instruction,
+    new: &Instruction,
+) -> Check<Step> {
+    let (Flow::Call(stub), Flow::IndirectCall, Some(slot)) = (old.flow, new.flow, new.memory)
+    else {
+        return Ok(Step::Unknown);
+    };
+    let programs = walker.facts.programs;
+    let marker = if programs.old_code.has_endbr(stub) {
+        x86::ENDBR64.len() as u64
+    } else {
+        0
+    };
+    let jumps_through_slot = programs.old_code.at(stub + marker).is_some_and(|jump| {
+        let same_slot = jump
+            .memory
+            .is_some_and(|own| (own.target, own.kind) == (slot.target, slot.kind));
+        same_slot && encode::is_jump_through_slot(programs.old_code.bytes(jump.span()))
+    });
+    let is_plain = programs
+        .new_code
+        .bytes(new.span())
+        .starts_with(&encode::CALL_THROUGH_SLOT);
+    if !jumps_through_slot || !is_plain || programs.is_relocated(old.span()) {
+        return Ok(Step::Unknown);
+    }
+    Ok(rules::run_on(walker, old, new))
+}
 
 /// The callee's own instructions, none of which can tell that no return address was pushed.
 /// All of them unwind as the call does, and each `ret` stands for going on behind the call.

@@ -42,7 +42,13 @@ pub(super) enum Step {
 
 type Rule = fn(&mut Walker<'_>, &Instruction, &Instruction) -> Check<Step>;
 
-const RULES: [Rule; 4] = [copy, conditional_branch, direct_call, calls::inlined];
+const RULES: [Rule; 5] = [
+    copy,
+    conditional_branch,
+    direct_call,
+    calls::through_slot,
+    calls::inlined,
+];
 
 /// Returns the next pair, if control goes on.
 pub(super) fn apply(

@@ -2,6 +2,8 @@
 
 use super::Condition;
 
+/// A call through a RIP-relative slot; the displacement follows.
+pub(crate) const CALL_THROUGH_SLOT: [u8; 2] = [0xff, 0x15];
 pub(crate) const SHORT_JUMP_SIZE: u64 = 2;
 pub(crate) const NEAR_JUMP_SIZE: u64 = 5;
 pub(crate) const LONGEST_NOP: usize = 10;
@@ -61,4 +63,12 @@ pub(crate) fn write_nops(out: &mut [u8]) {
     for chunk in out.chunks_mut(NOPS.len()) {
         chunk.copy_from_slice(NOPS[chunk.len() - 1]);
     }
+}
+
+/// Whether `code` is a plain jump through a RIP-relative slot, as in a PLT stub.
+pub(crate) fn is_jump_through_slot(code: &[u8]) -> bool {
+    matches!(
+        code,
+        [0xff, 0x25, _, _, _, _] | [0xf2, 0xff, 0x25, _, _, _, _]
+    )
 }

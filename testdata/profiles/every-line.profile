@@ -1,5 +1,6 @@
 v1
 @build-id.1 5f0c9a7e
+@bypass.1 plt
 @align.1 cache-lines
 @align.1 branches
 @align.1 huge-pages

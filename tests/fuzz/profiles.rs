@@ -6,7 +6,7 @@ use crate::recover::Program;
 
 /// A profile that reverses and splits every function, and clones a block of it.
 pub(super) fn moving_everything(program: &Program<'_>) -> String {
-    let mut text = "v1\n@align.1 cache-lines\n".to_owned();
+    let mut text = "v1\n@bypass.1 plt\n@align.1 cache-lines\n".to_owned();
     for function in program.function_indices() {
         let name = program.name(function);
         let is_plain =

@@ -50,6 +50,14 @@ pub fn trials() -> Vec<Trial> {
         let name = format!("output_shape::huge_pages::{linker}-{mode}");
         trials.push(trial(name, move |dir| other_tools(dir, linker, mode, true)));
     }
+    for (name, flags) in [
+        ("lazy", "-Wl,-z,lazy"),
+        ("now", "-fuse-ld=lld -Wl,-z,now"),
+        ("marked", "-Wl,-z,ibtplt"),
+    ] {
+        let name = format!("output_shape::calls_through_the_got::{name}");
+        trials.push(trial(name, move |dir| calls_through_the_got(dir, flags)));
+    }
     for (linker, mode) in [("bfd", "static"), ("lld", "fixed"), ("lld", "pie")] {
         let name = format!("output_shape::aligned_segments::{linker}-{mode}");
         trials.push(trial(name, move |dir| aligned_segments(dir, linker, mode)));
@@ -409,6 +417,40 @@ fn poison_catches_old_code(dir: &Path) {
         cmd![output.poisoned()].outcome().status.signal(),
         Some(SIGTRAP)
     );
+}
+
+/// The calls still bind to a preloaded library, and `verify` knows each one's slot.
+fn calls_through_the_got(dir: &Path, link_flags: &str) {
+    let [program, library, input, output, preloaded] =
+        ["main.c", "library.c", "input", "out", "library.so"].map(|name| dir.join(name));
+    let code = "int getpid(void), getuid(void); int main(void) { getuid(); return getpid() + 1; }";
+    fs::write(&program, code).unwrap();
+    fs::write(&library, "int getpid(void) { return 41; }").unwrap();
+    cmd!["gcc", "-shared", "-fpic", library, "-o", preloaded].text();
+    link(&[program], &format!("clang-22 -O1 {link_flags}"), &input);
+    let calls = |request: &str| {
+        rewrite(
+            &input,
+            format!("v1\n{request}\nf main\nc 0\n"),
+            &output,
+            &["--verify"],
+        );
+        let mut run = cmd![&output];
+        run.env("LD_PRELOAD", &preloaded).outcome().assert_exit(42);
+        let listing = cmd!["objdump", "--disassemble=main", output].text();
+        ["@plt>", "call   *"].map(|kind| listing.matches(kind).count())
+    };
+    assert_eq!(calls(""), [2, 0]);
+    assert_eq!(calls("@bypass.1 plt"), [0, 2]);
+
+    let mut bytes = fs::read(&output).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let section = file.section_by_name(".text.hot.main").unwrap();
+    let start = section.file_range().unwrap().0 as usize;
+    let call = bytes[start..].windows(2).position(|it| it == [0xff, 0x15]);
+    bytes[start + call.unwrap() + 2] ^= 8;
+    fs::write(&output, bytes).unwrap();
+    restitch!["verify", input, output].outcome().assert_exit(1);
 }
 
 fn sframe_is_mentioned(dir: &Path) {

@@ -54,9 +54,9 @@ fn generate(
     rng.shuffle(&mut functions);
 
     let mut lines = vec!["v1".to_owned()];
-    for what in ["cache-lines", "branches"] {
+    for request in ["@align.1 cache-lines", "@align.1 branches", "@bypass.1 plt"] {
         if is_extended && rng.bool() {
-            lines.push(format!("@align.1 {what}"));
+            lines.push(request.to_owned());
         }
     }
     let mut ambiguous = BTreeSet::new();
