@@ -12,7 +12,8 @@ from .machine import needs_aligned_branches
 from .process import Command, Cost, measure, run
 from .programs import CORPUS_SCRIPT, ENVIRONMENT, Program, cache_entry, cached, corpus
 
-BEST_FLAGS = ("--inline", "--huge-pages", "--keep-callbacks", *(["--align-branches"] if needs_aligned_branches() else []))
+PROCESSOR_FLAGS = ("--align-branches",) if needs_aligned_branches() else ()
+BEST_FLAGS = ("--inline", "--huge-pages", "--keep-callbacks", *PROCESSOR_FLAGS)
 SAMPLES = 10_000
 SAMPLE_NANOSECONDS = 100_000
 CLONE_ID = re.compile(r"\b(\d+)\.\d+\b")
