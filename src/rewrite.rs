@@ -100,7 +100,9 @@ pub(crate) fn rewrite_program<'data>(
         false => output::first_free_address(file),
     };
     let mut code = timings.phase("arrange", || Code::place(&plan, sized, text_start));
-    let redirects = timings.phase("redirect", || Redirects::choose(program, &plan, &code))?;
+    let redirects = timings.phase("redirect", || {
+        Redirects::choose(program, &plan, &code, &is_skipped)
+    })?;
     program.forget_references();
     let program = &*program;
     let fill = || -> Result<_> {

@@ -134,7 +134,8 @@ impl Job<'_> {
             tables_size: 0,
         };
         timings.phase("redirect", || {
-            redirects.lead_to_entries(program, &plan, &code)
+            let left_alone = |function| self.functions.binary_search(&function).is_err();
+            redirects.lead_to_entries(program, &plan, &code, &left_alone)
         })?;
         // Nothing is claimed, since an instrumented file is not for verifying.
         redirects.claims.clear();

@@ -16,7 +16,7 @@ use crate::emit::{self, Code, Label};
 use crate::error::Result;
 use crate::ids::{Addr, OutAddr, Span};
 use crate::plan::Plan;
-use crate::recover::{CodePointer, Image, Program, RangeIndex, Reference, Scan};
+use crate::recover::{CodePointer, FunctionIndex, Image, Program, RangeIndex, Reference, Scan};
 
 /// New bytes for a place in the old program.
 pub(crate) struct Patch {
@@ -47,8 +47,13 @@ pub(crate) struct Redirects {
 }
 
 impl Redirects {
-    pub(crate) fn choose(program: &Program<'_>, plan: &Plan<'_>, code: &Code) -> Result<Self> {
-        let is_patchable = patchable_ranges(program, code);
+    pub(crate) fn choose(
+        program: &Program<'_>,
+        plan: &Plan<'_>,
+        code: &Code,
+        left_alone: &(dyn Fn(FunctionIndex) -> bool + Sync),
+    ) -> Result<Self> {
+        let is_patchable = patchable_ranges(program, code, left_alone);
         let all_but_calls = || -> Result<_> {
             let mut redirects = Self::default();
             redirects.move_labels(&program.image, plan, code)?;
@@ -72,8 +77,9 @@ impl Redirects {
         program: &Program<'_>,
         plan: &Plan<'_>,
         code: &Code,
+        left_alone: &(dyn Fn(FunctionIndex) -> bool + Sync),
     ) -> Result<()> {
-        self.calls = retargeted_calls(program, code, &patchable_ranges(program, code))?;
+        self.calls = retargeted_calls(program, code, &patchable_ranges(program, code, left_alone))?;
         entries::patch_entries(program, plan, code, self)
     }
 
@@ -193,7 +199,11 @@ fn patch_operand(image: &Image<'_>, reference: &Reference, target: OutAddr) -> R
 }
 
 /// For each range, whether it is known to hold only instructions, which nothing reads.
-fn patchable_ranges(program: &Program<'_>, code: &Code) -> Vec<bool> {
+fn patchable_ranges(
+    program: &Program<'_>,
+    code: &Code,
+    left_alone: &(dyn Fn(FunctionIndex) -> bool + Sync),
+) -> Vec<bool> {
     (0..program.ranges.len())
         .into_par_iter()
         .map(|index| {
@@ -207,6 +217,7 @@ fn patchable_ranges(program: &Program<'_>, code: &Code) -> Vec<bool> {
             };
             code.entries.contains_key(&function.entry)
                 || function.obstacle.is_none()
+                    && !left_alone(program.owners[range])
                     && scan.is_pure_code
                     && !scan.references.iter().any(points_inside)
         })

@@ -3,11 +3,12 @@
 use rustc_hash::FxHashSet;
 
 use super::code::{Trail, silent_successor};
+use super::decode::{goes_through_slot, ignores_the_stack, is_plain_return};
 use super::mismatch::{Check, Pair};
 use super::rules::{self, Step};
 use super::walk::{Edge, Walker};
 use crate::ids::Addr;
-use crate::x86::{self, Flow, Instruction, encode};
+use crate::x86::{self, Flow, Instruction};
 
 /// A call through the slot that the input's callee does nothing but jump through.
 pub(super) fn through_slot(
@@ -29,12 +30,14 @@ pub(super) fn through_slot(
         let same_slot = jump
             .memory
             .is_some_and(|own| (own.target, own.kind) == (slot.target, slot.kind));
-        same_slot && encode::is_jump_through_slot(programs.old_code.bytes(jump.span()))
+        same_slot
+            && jump.flow == Flow::IndirectJump
+            && goes_through_slot(&programs.old_code.raw(jump.address))
     });
     let is_plain = programs
         .new_code
         .bytes(new.span())
-        .starts_with(&encode::CALL_THROUGH_SLOT);
+        .starts_with(&[0xff, 0x15]);
     if !jumps_through_slot || !is_plain || programs.is_relocated(old.span()) {
         return Ok(Step::Unknown);
     }
@@ -62,15 +65,15 @@ pub(super) fn inlined(
             .settle(at.old)?
             .and_then(|old| programs.old_code.at(old));
         let old = old.ok_or_else(|| refuse("its callee cannot be read"))?;
-        let plain_frame = walker.is_frameless(old.address)?;
-        match x86::leaf::body_size(programs.old_code.bytes(old.span())).filter(|_| plain_frame) {
-            None => return Err(refuse("its callee uses the stack")),
-            Some(0) if at.new == first.address => return Err(refuse("nothing stands for it")),
-            Some(0) => {
-                walker.require(Edge::direct(Pair::new(call.end(), at.new), site));
-                continue;
-            }
-            Some(_) => {}
+        let raw = programs.old_code.raw(old.address);
+        let returns = is_plain_return(&raw);
+        if !walker.is_frameless(old.address)? || !returns && !ignores_the_stack(&raw) {
+            return Err(refuse("its callee uses the stack"));
+        } else if returns && at.new == first.address {
+            return Err(refuse("nothing stands for it"));
+        } else if returns {
+            walker.require(Edge::direct(Pair::new(call.end(), at.new), site));
+            continue;
         }
         let new = settle(walker, call, at)?;
         if !seen.insert(Pair::new(old.address, new.address)) {

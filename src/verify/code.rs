@@ -2,10 +2,11 @@
 
 use object::elf;
 
+use super::decode::{Decoder, Raw};
 use super::mismatch::{Check, Pair};
 use crate::elf::Elf;
 use crate::ids::{Addr, Span};
-use crate::x86::{self, Decoder, Field, FieldKind, Flow, Instruction, Usage};
+use crate::x86::{self, Field, FieldKind, Flow, Instruction, Usage};
 
 pub(super) const LONGEST_INSTRUCTION: u64 = 15;
 
@@ -59,14 +60,20 @@ impl<'data> Code<'data> {
     }
 
     pub(super) fn at(&self, address: Addr) -> Option<Instruction> {
-        self.cursor().at(address)
+        Decoder::new(self.bytes_from(address), address, self.absolute).next()
+    }
+
+    /// All that the decoder knows of the instruction at `address`; an invalid one outside code.
+    pub(super) fn raw(&self, address: Addr) -> Raw {
+        let mut decoder = Decoder::new(self.bytes_from(address), address, self.absolute);
+        decoder.next();
+        *decoder.raw()
     }
 
     pub(super) fn cursor(&self) -> Cursor<'_, 'data> {
         Cursor {
             code: self,
             decoder: None,
-            next: Addr(0),
         }
     }
 
@@ -96,23 +103,21 @@ impl<'data> Code<'data> {
     }
 }
 
-/// Keeps its decoder for as long as it is asked for one instruction after another.
+/// Keeps its decoder for as long as it is asked about one segment.
 pub(super) struct Cursor<'code, 'data> {
     code: &'code Code<'data>,
     decoder: Option<Decoder<'data>>,
-    next: Addr,
 }
 
 impl Cursor<'_, '_> {
     pub(super) fn at(&mut self, address: Addr) -> Option<Instruction> {
-        if address != self.next || self.decoder.is_none() {
-            let bytes = self.code.bytes_from(address);
-            self.decoder = Some(Decoder::new(bytes, address, self.code.absolute));
+        if !self.decoder.as_mut().is_some_and(|it| it.seek(address)) {
+            let mut segments = self.code.segments.iter();
+            let &(span, bytes) = segments.find(|(span, _)| span.contains(address))?;
+            let decoder = Decoder::new(bytes, span.start, self.code.absolute);
+            self.decoder.insert(decoder).seek(address);
         }
-        self.next = address;
-        let instruction = self.decoder.as_mut()?.next()?;
-        self.next = instruction.end();
-        Some(instruction)
+        self.decoder.as_mut()?.next()
     }
 }
 

@@ -18,6 +18,10 @@ pub(super) struct Mismatch {
     /// The branch, table entry or patch that leads to the place.
     pub(super) from: Option<Pair>,
     pub(super) what: String,
+    /// An address in the function to blame, where that is neither `old` nor `from`.
+    pub(super) culprit: Option<Addr>,
+    /// What other checks found beside it.
+    pub(super) others: Vec<Mismatch>,
 }
 
 impl Pair {
@@ -41,7 +45,14 @@ impl Mismatch {
             new,
             from: None,
             what: what.into(),
+            culprit: None,
+            others: Vec::new(),
         })
+    }
+
+    pub(super) fn blaming(mut self: Box<Self>, culprit: Addr) -> Box<Self> {
+        self.culprit = Some(culprit);
+        self
     }
 
     /// One that concerns no particular address.
@@ -55,7 +66,23 @@ impl Mismatch {
     }
 }
 
-/// The results of parallel checks, or the first failure in their order, whichever thread won.
+/// The results of independent checks, or all their failures in their order, whichever thread won.
 pub(super) fn in_order<T>(results: Vec<Check<T>>) -> Check<Vec<T>> {
-    results.into_iter().collect()
+    let (mut passed, mut failed) = (Vec::with_capacity(results.len()), None::<Box<Mismatch>>);
+    for result in results {
+        match (result, &mut failed) {
+            (Ok(value), _) => passed.push(value),
+            (Err(mismatch), None) => failed = Some(mismatch),
+            (Err(mut mismatch), Some(first)) => {
+                let others = std::mem::take(&mut mismatch.others);
+                first.others.extend([*mismatch].into_iter().chain(others));
+            }
+        }
+    }
+    failed.map_or(Ok(passed), Err)
+}
+
+/// Makes every check, and gives all that fail.
+pub(super) fn all(checks: impl IntoIterator<Item = Check>) -> Check {
+    in_order(checks.into_iter().filter(Check::is_err).collect()).map(drop)
 }

@@ -7,6 +7,7 @@ mod address_set;
 mod calls;
 mod changes;
 mod code;
+mod decode;
 mod dispatch;
 mod frames;
 mod guess;
@@ -39,7 +40,6 @@ use self::moves::Moves;
 use self::outline::Outline;
 use self::patches::Patches;
 use self::programs::Programs;
-use self::report::Difference;
 pub(crate) use self::report::Report;
 use self::rules::Facts;
 use self::sources::{LinkTimeRelocations, data_sources};
@@ -94,10 +94,7 @@ pub(crate) fn examine<'data>(input: &Elf<'data>, output: &Elf<'data>) -> Result<
         };
         compare(&programs, claims, &linked)
     });
-    Ok(verdict.unwrap_or_else(|mismatch| Report {
-        difference: Some(Difference::new(*mismatch, outline, old_code)),
-        ..Report::default()
-    }))
+    Ok(verdict.unwrap_or_else(|mismatch| Report::rejecting(*mismatch, outline, old_code)))
 }
 
 fn compare(
@@ -139,7 +136,7 @@ fn compare(
         }
     };
     let facts = &facts_from(&claims, false)?;
-    (facts.moves).check(programs, (patches, &survey), &sources, changes)?;
+    let moved = (facts.moves).check(programs, (patches, &survey), &sources, changes);
 
     roots.retain(|root| !facts.entries.contains(&root.to));
     let places = claims.iter().filter(|claim| claim.kind != ClaimKind::Table);
@@ -148,17 +145,20 @@ fn compare(
     roots.par_sort_unstable();
     roots.dedup_by_key(|root| root.demand());
     let walk = Walk::new(facts);
-    let findings = walk.run(&roots, true).map_err(|mismatch| {
-        // One thread always meets the same difference first.
+    let mut instructions = 0;
+    let walked = walk.run(&roots, true).map_err(|mismatch| {
+        // One thread always meets the same differences.
         Walk::new(facts)
             .run(&roots, false)
             .err()
             .unwrap_or(mismatch)
-    })?;
+    });
+    mismatch::all([moved, walked.map(|found| instructions = found.instructions)])?;
     changes.check_all_explained(files)?;
     Ok(Report {
         difference: None,
-        instructions: findings.instructions,
+        functions_at_fault: Vec::new(),
+        instructions,
         patches: patches.all.len(),
         retargeted_branches,
         tables: facts.copies.len(),

@@ -107,7 +107,8 @@ impl<'a> Moves<'a> {
                 return Ok(());
             }
             let at = Pair::new(location, programs.files.place_of(location));
-            check_value(at, source.value, expected, found)?;
+            check_value(at, source.value, expected, found)
+                .map_err(|it| it.blaming(source.value))?;
             if source.origin != Origin::Doubtful {
                 changes.explain(source.location);
             }
@@ -158,7 +159,8 @@ impl<'a> Moves<'a> {
             && symbol.is_defined()
             && self.after(symbol.address) + addend.0 != self.after(symbol.address + addend.0)
         {
-            return reject("a relocation adds an offset to or across an address that has moved");
+            let what = "a relocation adds an offset to or across an address that has moved";
+            return Err(Pair::same(location).mismatch(what).blaming(symbol.address));
         }
         Ok(())
     }

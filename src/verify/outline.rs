@@ -84,6 +84,16 @@ impl<'data> Outline<'data> {
         self.extent(address - 1).is_some_and(|it| it.end == address)
     }
 
+    /// The entry of the function that holds `address`, as far as the address map joins its parts.
+    pub(super) fn function_start(&self, address: Addr) -> Option<Addr> {
+        match self.record_index(address) {
+            Some(index) => Some(self.records[index].0.spans[0].start),
+            None => {
+                (self.starts[..self.starts.partition_point(|&it| it <= address)].last()).copied()
+            }
+        }
+    }
+
     pub(super) fn record(&self, address: Addr) -> Option<Record> {
         Some(self.records[self.record_index(address)?].0.decode())
     }

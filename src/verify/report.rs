@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::code::Code;
 use super::mismatch::Mismatch;
 use super::outline::Outline;
-use crate::elf::symbols::{Symbol, name_by_address};
+use crate::elf::symbols::name_by_address;
 use crate::error::{Error, Result};
 use crate::ids::Addr;
 use crate::x86::Flow;
@@ -17,6 +18,8 @@ use crate::x86::Flow;
 pub(crate) struct Report {
     /// The first difference. Without one, the output does what the input does.
     pub(crate) difference: Option<Difference>,
+    /// The first difference in each function at fault, `difference` among them if it lies in one.
+    pub(crate) functions_at_fault: Vec<Fault>,
     pub(crate) instructions: usize,
     pub(crate) patches: usize,
     pub(crate) retargeted_branches: usize,
@@ -24,6 +27,14 @@ pub(crate) struct Report {
     pub(crate) moved_addresses: usize,
     /// New code, other than padding, that nothing leads to and no claim names.
     pub(crate) unreachable_bytes: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Fault {
+    pub(crate) function: String,
+    /// In the input, inside the function.
+    pub(crate) address: Addr,
+    pub(crate) description: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -46,13 +57,65 @@ pub(crate) struct Origin {
 }
 
 impl Report {
+    pub(super) fn rejecting(mismatch: Mismatch, outline: &Outline<'_>, code: &Code<'_>) -> Self {
+        let names = Names::new(outline);
+        let mut seen = FxHashSet::default();
+        let faults = std::iter::chain([&mismatch], &mismatch.others).filter_map(|mismatch| {
+            let from = mismatch.from.map(|from| from.old);
+            let mut suspects = [mismatch.culprit, mismatch.old, from].into_iter().flatten();
+            let address = suspects.find(|&it| outline.extent(it).is_some())?;
+            let start = outline.function_start(address)?;
+            seen.insert(start).then(|| Fault {
+                function: names.of(start),
+                address,
+                description: mismatch.what.clone(),
+            })
+        });
+        Self {
+            functions_at_fault: faults.collect(),
+            difference: Some(Difference::new(mismatch, outline, &names, code)),
+            ..Self::default()
+        }
+    }
+
+    /// An address inside each function at fault. Empty if the difference concerns no function.
+    #[expect(dead_code)]
+    pub(crate) fn addresses_at_fault(&self) -> Vec<Addr> {
+        Vec::from_iter(self.functions_at_fault.iter().map(|fault| fault.address))
+    }
+
     /// Turns a difference into an error.
     pub(crate) fn check(&self) -> Result<()> {
-        match &self.difference {
-            Some(difference) => Err(Error::CheckFailed(format!(
-                "the output may not do what the input does: {difference}"
-            ))),
-            None => Ok(()),
+        let Some(difference) = &self.difference else {
+            return Ok(());
+        };
+        let mut message = format!("the output may not do what the input does: {difference}");
+        let is_named = |fault: &Fault| difference.function.as_ref() == Some(&fault.function);
+        if !self.functions_at_fault.iter().all(is_named) {
+            message += "\n  the functions at fault:";
+            for fault in &self.functions_at_fault {
+                let name = fault.function.escape_debug();
+                message += &format!("\n    {name}: {}", fault.description);
+            }
+        }
+        Err(Error::CheckFailed(message))
+    }
+}
+
+/// The name of each function that has one, by its start.
+struct Names<'data>(FxHashMap<Addr, &'data [u8]>);
+
+impl<'data> Names<'data> {
+    fn new(outline: &Outline<'data>) -> Self {
+        let symbols = std::iter::chain(&outline.symbols, &outline.dynamic_symbols);
+        let functions = symbols.filter(|it| it.is_function() && it.is_defined());
+        Self(functions.rev().map(|it| (it.address, it.name)).collect())
+    }
+
+    fn of(&self, start: Addr) -> String {
+        match self.0.get(&start) {
+            Some(name) => String::from_utf8_lossy(name).into_owned(),
+            None => name_by_address(start),
         }
     }
 }
@@ -77,9 +140,12 @@ impl fmt::Display for Report {
 }
 
 impl Difference {
-    pub(super) fn new(mismatch: Mismatch, outline: &Outline<'_>, code: &Code<'_>) -> Self {
-        let locate =
-            |address: Option<Addr>| address.and_then(|it| locate(it, outline, code)).unzip();
+    fn new(mismatch: Mismatch, outline: &Outline<'_>, names: &Names<'_>, code: &Code<'_>) -> Self {
+        let locate = |address: Option<Addr>| {
+            address
+                .and_then(|it| locate(it, outline, names, code))
+                .unzip()
+        };
         let (function, block) = locate(mismatch.old);
         Self {
             function,
@@ -101,19 +167,16 @@ impl Difference {
 }
 
 /// The name of the function that holds `address`, and the id of the block.
-fn locate(address: Addr, outline: &Outline<'_>, code: &Code<'_>) -> Option<(String, u64)> {
+fn locate(
+    address: Addr,
+    outline: &Outline<'_>,
+    names: &Names<'_>,
+    code: &Code<'_>,
+) -> Option<(String, u64)> {
     let extent = outline.extent(address)?;
     let record = outline.record(address);
-    let start = match record.as_ref().and_then(|record| record.ranges.first()) {
-        Some(entry_range) => entry_range.address,
-        None => *outline.starts[..outline.starts.partition_point(|&it| it <= address)].last()?,
-    };
-    let mut symbols = std::iter::chain(&outline.symbols, &outline.dynamic_symbols);
-    let is_name = |it: &&Symbol| it.is_function() && it.is_defined() && it.address == start;
-    let name = match symbols.find(is_name) {
-        Some(symbol) => String::from_utf8_lossy(symbol.name).into_owned(),
-        None => name_by_address(start),
-    };
+    let start = outline.function_start(address)?;
+    let name = names.of(start);
     let mut blocks = (record.iter())
         .flat_map(|it| &it.ranges)
         .flat_map(|it| &it.blocks);

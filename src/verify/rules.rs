@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::calls;
 use super::code::{field_range, field_target, transfer_field};
+use super::decode::are_opposite;
 use super::mismatch::{Check, Pair};
 use super::moves::Moves;
 use super::patches::Patches;
@@ -108,7 +109,7 @@ pub(super) fn branch_ways(old: &Instruction, new: &Instruction) -> Option<[Pair;
     };
     let (taken, not_taken) = match written {
         _ if written == condition => (target, old.end()),
-        _ if Some(written) == condition.inverted() => (old.end(), target),
+        _ if are_opposite(written, condition) => (old.end(), target),
         _ => return None,
     };
     Some([

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::address_set::AddressSet;
 use super::changes::Changes;
 use super::code::{field_range, field_target, transfer_field};
-use super::mismatch::{Check, Pair, in_order};
+use super::mismatch::{self, Check, Pair, in_order};
 use super::patches::{Patches, check_progress};
 use super::programs::Programs;
 use super::sources::Source;
@@ -72,7 +72,7 @@ impl Survey {
                 sources: Vec::new(),
                 retargeted: Vec::new(),
             };
-            task.scan(extents, &survey)?;
+            mismatch::all(extents.iter().map(|&extent| task.scan(extent, &survey)))?;
             Ok(task)
         });
         for task in in_order(tasks.collect())? {
@@ -92,49 +92,46 @@ impl Survey {
 }
 
 impl Task<'_> {
-    fn scan(&mut self, extents: &[Span], survey: &Survey) -> Check {
+    fn scan(&mut self, extent: Span, survey: &Survey) -> Check {
         let (old_code, new_code) = (self.programs.old_code, &self.programs.new_code);
-        let (mut starts, mut jumped_to) = (Vec::new(), Vec::new());
-        for &extent in extents {
-            let (before, after) = (old_code.bytes(extent), new_code.bytes(extent));
-            let (mut is_clean, mut is_cut_off) = (true, true);
-            for instruction in old_code.decode(extent) {
-                starts.push(instruction.address);
-                if is_cut_off {
-                    jumped_to.push(instruction.address);
-                }
-                is_cut_off = instruction.flow.is_barrier()
-                    || instruction.is_trap()
-                    || (is_cut_off && instruction.is_padding());
-                is_clean &= instruction.flow != Flow::Invalid;
+        let (mut starts, mut jumped_to) =
+            (Vec::with_capacity(extent.size() as usize / 3), Vec::new());
+        let (before, after) = (old_code.bytes(extent), new_code.bytes(extent));
+        let (mut is_clean, mut is_cut_off) = (true, true);
+        for instruction in old_code.decode(extent) {
+            starts.push(instruction.address);
+            if is_cut_off {
+                jumped_to.push(instruction.address);
+            }
+            is_cut_off = instruction.flow.is_barrier()
+                || instruction.is_trap()
+                || (is_cut_off && instruction.is_padding());
+            is_clean &= instruction.flow != Flow::Invalid;
 
-                for field in instruction.operands() {
-                    self.note_operand(&instruction, field, is_clean)?;
+            for field in instruction.operands() {
+                self.note_operand(&instruction, field, is_clean)?;
+            }
+            let (Flow::Call(target) | Flow::Branch(_, target)) = instruction.flow else {
+                continue;
+            };
+            if self.patches.replace(instruction.address) {
+                continue;
+            }
+            let offset = (instruction.address - extent.start) as usize;
+            let bytes = offset..offset + usize::from(instruction.length);
+            match (transfer_field(&instruction), after.get(bytes.clone())) {
+                // Bytes behind an unknown instruction may be data, so a change is left open.
+                (Some(field), Some(now)) if is_clean && *now != before[bytes] => {
+                    self.note_retargeted(&instruction, field, now)?;
                 }
-                let (Flow::Call(target) | Flow::Branch(_, target)) = instruction.flow else {
-                    continue;
-                };
-                if self.patches.replace(instruction.address) {
-                    continue;
-                }
-                let offset = (instruction.address - extent.start) as usize;
-                let bytes = offset..offset + usize::from(instruction.length);
-                match (transfer_field(&instruction), after.get(bytes.clone())) {
-                    // Bytes behind an unknown instruction may be data, so a change is left open.
-                    (Some(field), Some(now)) if is_clean && *now != before[bytes] => {
-                        self.note_retargeted(&instruction, field, now)?;
-                    }
-                    _ => {
-                        let from = Some(instruction.address);
-                        self.patches.check_landing(target, from, "a branch lands")?;
-                    }
+                _ => {
+                    let from = Some(instruction.address);
+                    self.patches.check_landing(target, from, "a branch lands")?;
                 }
             }
-            survey.instruction_starts.extend(&starts);
-            survey.jumped_to.extend(&jumped_to);
-            starts.clear();
-            jumped_to.clear();
         }
+        survey.instruction_starts.extend(&starts);
+        survey.jumped_to.extend(&jumped_to);
         Ok(())
     }
 

@@ -91,7 +91,7 @@ fn verdict(
         })
         .collect();
     let code = &Code::place(plan, sized, output::first_free_address(file));
-    let mut redirects = Redirects::choose(program, plan, code).unwrap();
+    let mut redirects = Redirects::choose(program, plan, code, &|_| false).unwrap();
     spoil_redirects(&mut redirects);
     let tables_end = code.tables_start + code.tables_size;
     let contents = Contents {

@@ -48,7 +48,10 @@ fn imports() {
                     rest.split(|c: char| !c.is_alphanumeric() && c != '_')
                         .next()
                 });
-                let is_foreign = |&(word, owner): &_| owner != module && line.contains(word);
+                let is_foreign = |&(word, owner): &_| {
+                    // The verifier decodes for itself.
+                    owner != module && (owner, module) != ("x86", "verify") && line.contains(word)
+                };
                 if !used.all(may_use) || RESERVED.iter().any(is_foreign) {
                     faults.push(format!("{}: {line}", path.display()));
                 }

@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 
 use super::address_set::AddressSet;
 use super::code::{Cursor, Trail, silent_successor};
-use super::mismatch::{Check, Mismatch, Pair};
+use super::mismatch::{self, Check, Mismatch, Pair, in_order};
 use super::rules::{self, Facts};
 use super::unwinding::Unwinder;
 use crate::ids::{Addr, Span};
@@ -94,7 +94,7 @@ impl<'a> Walk<'a> {
     pub(super) fn run(&self, roots: &[Edge], in_parallel: bool) -> Check<Findings> {
         let task = |roots: &[Edge]| {
             let mut walker = Walker::new(self);
-            roots.iter().try_for_each(|&root| walker.explore(root))?;
+            mismatch::all(roots.iter().map(|&root| walker.explore(root)))?;
             Check::Ok(walker.findings)
         };
         let mut total = Findings::default();
@@ -103,7 +103,7 @@ impl<'a> Walk<'a> {
         while !roots.is_empty() {
             let findings: Vec<_> = match in_parallel {
                 true => (roots.par_chunks(ROOTS_PER_TASK).map(task)).collect::<Check<_>>(),
-                false => roots.chunks(ROOTS_PER_TASK).map(task).collect(),
+                false => in_order(roots.chunks(ROOTS_PER_TASK).map(task).collect()),
             }?;
             pads.clear();
             for found in findings {
@@ -207,6 +207,8 @@ impl<'a> Walker<'a> {
     }
 
     fn explore(&mut self, root: Edge) -> Check {
+        // What an earlier root left behind when it failed would only fail in the same function.
+        self.pending.clear();
         self.pending.push(root);
         while let Some(mut edge) = self.pending.pop() {
             self.follow(&mut edge).map_err(|mismatch| {
