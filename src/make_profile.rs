@@ -6,7 +6,7 @@ use crate::elf::{Elf, MappedFile};
 use crate::error::{Error, Result};
 use crate::layout::{self, ProfileOptions};
 use crate::measure::{self, Measurements};
-use crate::output::Staged;
+use crate::output::{Access, Staged};
 use crate::profile::Profile;
 use crate::recover::Program;
 use crate::report::LayoutSummary;
@@ -76,6 +76,9 @@ pub(crate) fn profile_program(
     Ok((layout.profile, summary))
 }
 
-pub(crate) fn save_profile(profile: &Profile, path: &Path) -> Result<()> {
-    Staged::write(path, None, |out| profile.write_to(out))?.commit()
+pub(crate) fn save_profile(profile: &Profile, input: &Path, path: &Path) -> Result<()> {
+    Staged::write(path, &Access::for_data(input, &[])?, |out| {
+        profile.write_to(out)
+    })?
+    .commit()
 }

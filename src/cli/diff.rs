@@ -8,7 +8,7 @@ use super::values::percentage;
 use crate::compare::Comparison;
 use crate::elf::{Elf, MappedFile};
 use crate::error::{Error, Result};
-use crate::output::Staged;
+use crate::output::{Access, Staged};
 use crate::recover::{FunctionIndex, Program};
 use crate::report::diff::{Detail, DiffReport, html};
 use crate::report::dump::find_functions;
@@ -71,7 +71,8 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
         });
     }
     if let Some(path) = &args.html {
-        let write = || Staged::write(path, None, |out| html::write(&comparison, out))?.commit();
+        let access = Access::for_data(&args.a, &[&args.b])?;
+        let write = || Staged::write(path, &access, |out| html::write(&comparison, out))?.commit();
         console.timings.phase("write the page", write)?;
     }
 

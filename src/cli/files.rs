@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::elf::MappedFile;
 use crate::error::{Error, Result};
 use crate::measure;
+use crate::output;
 use crate::profile::{self, Profile};
 
 pub(super) fn read_profile(path: &Path) -> Result<Profile> {
@@ -51,11 +52,7 @@ pub(super) fn refuse_to_overwrite<'a>(
     result: &Path,
     others: impl IntoIterator<Item = &'a PathBuf>,
 ) -> Result<()> {
-    let place = |path: &Path| {
-        path.canonicalize()
-            .or_else(|_| std::path::absolute(path))
-            .ok()
-    };
+    let place = |path: &Path| output::real_place(path).ok();
     let target = place(result);
     match others
         .into_iter()

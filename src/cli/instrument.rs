@@ -16,14 +16,14 @@ Example:
   restitch instrument app -o app.counting
   ./app.counting workload
   restitch profile app app.counting.counts -o app.profile
-  restitch rewrite app --profile app.profile -o app.fast --verify
+  restitch rewrite app --profile app.profile -o app.fast
 
 Where something else starts the program, put the copy in its place:
   mv build/app app.plain
   restitch instrument app.plain -o build/app
   ctest --test-dir build
   restitch profile app.plain build/app.counts -o app.profile
-  restitch rewrite app.plain --profile app.profile -o build/app --verify")]
+  restitch rewrite app.plain --profile app.profile -o build/app")]
 pub(super) struct Args {
     /// A linked program or shared library
     #[arg(value_name = "IN")]

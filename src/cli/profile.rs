@@ -72,9 +72,9 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
         &args.layout.options(),
         &mut console.timings,
     )?;
-    console
-        .timings
-        .phase("write", || save_profile(&profile, &args.output))?;
+    console.timings.phase("write", || {
+        save_profile(&profile, &args.input, &args.output)
+    })?;
     // The process ends with this job, so freeing these would only cost time.
     std::mem::forget((profile, program));
     console.warn(&summary.warnings);

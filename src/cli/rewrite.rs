@@ -1,6 +1,5 @@
 //! `restitch rewrite`.
 
-use std::borrow::Cow;
 use std::path::PathBuf;
 
 use super::files::{read_profile_for, read_symbol_order, refuse_to_overwrite};
@@ -8,15 +7,13 @@ use super::{Console, values};
 use crate::debug::DebugInfo;
 use crate::elf::{Elf, MappedFile};
 use crate::error::Result;
-use crate::output::SectionStyle;
+use crate::output::{self, SectionStyle};
 use crate::recover::Program;
 use crate::report::RewriteSummary;
-use crate::rewrite::{RewriteOptions, rewrite_program};
+use crate::rewrite::{Job, LeftAlone, RewriteOptions, commit};
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  restitch rewrite app --profile app.profile -o app.fast --verify"
-)]
+#[command(after_help = "Example:\n  restitch rewrite app --profile app.profile -o app.fast")]
 pub(super) struct Args {
     /// A linked program or shared library
     #[arg(value_name = "IN")]
@@ -27,9 +24,12 @@ pub(super) struct Args {
     /// Where to write the result; may be IN
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
-    /// Check the result as `restitch verify` does, before it is put in place
-    #[arg(long)]
+    /// Check the result as `restitch verify` does, before it is put in place [default]
+    #[arg(long, overrides_with = "no_verify")]
     verify: bool,
+    /// Do not check the result
+    #[arg(long, overrides_with = "verify")]
+    no_verify: bool,
     #[command(flatten)]
     options: OptionArgs,
 }
@@ -43,7 +43,7 @@ pub(super) struct OptionArgs {
     /// How to divide the new code into sections
     #[arg(long, value_name = "STYLE", value_parser = values::section_style(), default_value = "auto")]
     sections: SectionStyle,
-    /// Fail on any warning
+    /// Fail on any warning, and when verification rejects a function
     #[arg(long)]
     strict: bool,
     /// Leave functions alone whose name (mangled or demangled) matches, with * and ?; may be repeated
@@ -89,26 +89,28 @@ impl OptionArgs {
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     refuse_to_overwrite(&args.output, args.options.inputs().chain([&args.profile]))?;
     let options = RewriteOptions {
-        verify: args.verify,
+        verify: !args.no_verify,
         ..args.options.read()?
     };
+    output::require_folder(&args.output)?;
     let mapped = MappedFile::open(&args.input)?;
     let companion = options.open_debug_file()?;
     let file = Elf::parse_with(&mapped, companion.as_ref())?;
     let read_profile = || read_profile_for(&args.profile, file.build_id_text().as_deref());
     let load = || rayon::join(read_profile, || Program::load(&file));
     let (profile, program) = console.timings.phase("load", load);
-    let (profile, mut program) = (profile?, program?);
-    let (summary, memory) = rewrite_program(
-        &mapped,
-        &mut program,
-        Cow::Owned(profile),
-        &args.output,
-        &options,
-        &mut console.timings,
-    )?;
+    let (profile, program) = (profile?, program?);
+    let job = Job {
+        input: &mapped,
+        program: &program,
+        output: &args.output,
+        options: &options,
+    };
+    let checked = job.run(&profile, &LeftAlone::new(), &mut console.timings)?;
+    let summary = checked.summary.clone();
+    commit(vec![checked], Vec::new(), || ())?;
     // The process ends with this job, so freeing these would only cost time.
-    std::mem::forget((memory, program));
+    std::mem::forget((profile, program));
     print_warnings(&summary, console);
     console.summary(&summary)
 }

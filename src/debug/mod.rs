@@ -89,6 +89,8 @@ pub(crate) struct Changes {
     /// These replace the sections of the same name, in the file that holds them.
     pub(crate) sections: Vec<NonLoaded>,
     pub(crate) split_files: Vec<SplitFile>,
+    /// The files that those are made from.
+    pub(crate) split_sources: Vec<PathBuf>,
     pub(crate) warnings: Vec<String>,
     pub(crate) notes: Vec<String>,
 }
@@ -220,6 +222,7 @@ impl Changes {
             .map(|(name, bytes)| sections.replacement(name, bytes))
             .collect();
         self.split_files = package.write(&linked.split_units, paths.output)?;
+        self.split_sources = sources.iter().map(|it| it.1.clone()).collect();
         let stale = paths.output.with_added_extension("dwp");
         if units.iter().any(|unit| unit.dwo_id.is_some())
             && stale.exists()

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gimli::SectionId;
 use object::{Object, ObjectSection};
@@ -14,8 +14,8 @@ use super::{Result, Unit, in_order};
 use crate::elf::{MappedFile, Reader};
 use crate::error::Error;
 
-/// The debug sections of one file, by name. Type units come in many sections of one name.
-pub(super) struct Source(pub(super) BTreeMap<String, Vec<u8>>);
+/// The debug sections of one file, by name, and its path. Type units come in many sections of one name.
+pub(super) struct Source(pub(super) BTreeMap<String, Vec<u8>>, pub(super) PathBuf);
 
 impl Source {
     fn read(path: &Path) -> Result<Self> {
@@ -31,7 +31,7 @@ impl Source {
                         .extend(&*section.uncompressed_data()?);
                 }
             }
-            Ok(Self(sections))
+            Ok(Self(sections, path.to_owned()))
         };
         Ok(read().map_err(Error::malformed(&path.to_string_lossy()))?)
     }

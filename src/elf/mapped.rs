@@ -1,7 +1,7 @@
 //! A file mapped into memory.
 
-use std::fs::{File, Metadata, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
@@ -11,8 +11,16 @@ use crate::error::{Error, Result};
 pub(crate) struct MappedFile {
     map: Mmap,
     pub(crate) path: PathBuf,
-    /// Those that a changed copy gets.
-    pub(crate) permissions: Permissions,
+    /// As the file was when it was opened.
+    pub(crate) stamp: Stamp,
+}
+
+/// What changes when a file is replaced or written to, and not when it gets another name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
 }
 
 impl MappedFile {
@@ -26,14 +34,15 @@ impl MappedFile {
             )));
         }
         let file = File::open(path).map_err(Error::io("read", path))?;
-        // SAFETY: we replace files by renaming and never write to one that is mapped. Like
-        // every linker, we rely on nobody else changing an input while it is being read.
+        // SAFETY: we replace files by renaming, never write to one that is mapped, and read none
+        // once a user's command has run since it was mapped. Like every linker, we rely on nobody
+        // else changing an input while it is being read.
         #[allow(unsafe_code)]
         let map = unsafe { Mmap::map(&file) }.map_err(Error::io("read", path))?;
         Ok(Self {
             map,
             path: path.to_owned(),
-            permissions: permissions_of_copy(&metadata),
+            stamp: Stamp::new(&metadata),
         })
     }
 
@@ -42,10 +51,16 @@ impl MappedFile {
     }
 }
 
-/// A copy belongs to us, so another owner's set-ID bits would hand out our own rights.
-fn permissions_of_copy(file: &Metadata) -> Permissions {
-    const SET_IDS: u32 = 0o6000;
-    let owner = |it: &Metadata| (it.uid(), it.gid());
-    let is_ours = std::fs::metadata("/proc/self").is_ok_and(|us| owner(&us) == owner(file));
-    Permissions::from_mode(file.mode() & !if is_ours { 0 } else { SET_IDS })
+impl Stamp {
+    fn new(metadata: &Metadata) -> Self {
+        Self {
+            inode: metadata.ino(),
+            size: metadata.size(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+        }
+    }
+
+    pub(crate) fn of(path: &Path) -> Option<Self> {
+        path.metadata().ok().as_ref().map(Self::new)
+    }
 }

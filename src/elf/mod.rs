@@ -16,7 +16,7 @@ pub(crate) mod trace_points;
 pub(crate) use companion::DEBUG_LINK;
 pub(crate) use file::{Elf, Note};
 pub(crate) use headers::{Section, Segment};
-pub(crate) use mapped::MappedFile;
+pub(crate) use mapped::{MappedFile, Stamp};
 
 pub(crate) const LE: object::LittleEndian = object::LittleEndian;
 /// The section that only an instrumented file has.

@@ -8,7 +8,6 @@ mod function;
 mod relay;
 mod runtime;
 
-use std::fs::Permissions;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -22,7 +21,7 @@ use crate::emit::Code;
 use crate::error::{Error, Result};
 use crate::ids::{Addr, Span};
 use crate::measure::counters::file::{self, LaneShape};
-use crate::output::{self, Additions, Contents, SectionStyle, Staged};
+use crate::output::{self, Access, Additions, Contents, SectionStyle, Staged};
 use crate::recover::{FunctionIndex, Program};
 use crate::redirect::Patch;
 use crate::report::InstrumentSummary;
@@ -71,7 +70,7 @@ pub(crate) fn instrument_timed(
     let job = Job {
         functions: skips.others(&program),
         output,
-        permissions: mapped.permissions.clone(),
+        access: Access::for_stand_in(input)?,
         counts,
         atomic: options.atomic,
     };
@@ -83,7 +82,7 @@ pub(crate) fn instrument_timed(
 pub(crate) struct Job<'a> {
     pub(crate) functions: Vec<FunctionIndex>,
     pub(crate) output: &'a Path,
-    pub(crate) permissions: Permissions,
+    pub(crate) access: Access,
     /// The absolute path of the counts file, unless `RESTITCH_COUNTS` names another.
     pub(crate) counts: PathBuf,
     pub(crate) atomic: bool,
@@ -168,10 +167,7 @@ impl Job<'_> {
         summary.size_after = assembled.end().0;
         summary.warnings.extend(assembled.notes.iter().cloned());
         timings.phase("write", || {
-            Staged::write(self.output, Some(self.permissions), |out| {
-                assembled.write_to(out)
-            })?
-            .commit()
+            Staged::write(self.output, &self.access, |out| assembled.write_to(out))?.commit()
         })?;
         Ok(summary)
     }

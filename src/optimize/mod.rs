@@ -3,7 +3,6 @@
 mod stand_in;
 mod training;
 
-use std::borrow::Cow;
 use std::ffi::OsString;
 use std::io;
 use std::path::Path;
@@ -11,15 +10,15 @@ use std::process::{Command, ExitStatus};
 
 use self::stand_in::StandIn;
 use self::training::Training;
-use crate::elf::{Elf, MappedFile};
+use crate::elf::{Elf, MappedFile, Stamp};
 use crate::error::Result;
 use crate::instrument::Job;
 use crate::layout::ProfileOptions;
 use crate::make_profile::{profile_program, save_profile};
-use crate::output::Staged;
+use crate::output::{Access, Staged};
 use crate::recover::Program;
 use crate::report::OptimizeSummary;
-use crate::rewrite::{RewriteOptions, rewrite_program};
+use crate::rewrite::{self, LeftAlone, RewriteOptions, changed_input};
 use crate::skip_list::SkipList;
 use crate::timings::Timings;
 
@@ -45,21 +44,24 @@ pub(crate) fn optimize(
     let file = Elf::parse_with(&mapped, companion.as_ref())?;
     // Training may take hours, so whatever would waste it is found out first.
     for path in request.save_profile.into_iter().chain([request.output]) {
-        Staged::write(path, None, |_| Ok(()))?;
+        Staged::write(path, &Access::for_program(request.input)?, |_| Ok(()))?;
     }
     let training = Training::new(request.command, &file)?;
-    let mut program = timings.phase("load", || Program::load(&file))?;
+    let program = timings.phase("load", || Program::load(&file))?;
 
     let stand_in = StandIn::prepare(request.input, file.soname())?;
     let job = Job {
         functions: SkipList::new(&request.options.skip).others(&program),
         output: &stand_in.file,
-        permissions: stand_in::permissions(),
+        access: Access::for_stand_in(request.input)?,
         counts: stand_in.counts(),
         atomic: request.atomic,
     };
     let instrumented = job.run(&program, timings)?;
     timings.phase("train", || training.run(&stand_in, run))?;
+    if Stamp::of(request.input) != Some(mapped.stamp) {
+        return Err(changed_input(request.input));
+    }
     let measurements = timings.phase("read the counts", || {
         training::read_counts(&program, &stand_in)
     })?;
@@ -69,16 +71,16 @@ pub(crate) fn optimize(
         profile_program(&program, vec![measurements], &request.layout, timings)?;
     // Saved first, so that a failed check does not cost another training run.
     if let Some(path) = request.save_profile {
-        save_profile(&profile, path)?;
+        save_profile(&profile, request.input, path)?;
     }
-    let (output, options) = (request.output, &request.options);
-    let (rewrite, _) = rewrite_program(
-        &mapped,
-        &mut program,
-        Cow::Owned(profile),
-        output,
-        options,
-        timings,
-    )?;
+    let job = rewrite::Job {
+        input: &mapped,
+        program: &program,
+        output: request.output,
+        options: &request.options,
+    };
+    let checked = job.run(&profile, &LeftAlone::new(), timings)?;
+    let rewrite = checked.summary.clone();
+    rewrite::commit(vec![checked], Vec::new(), || ())?;
     Ok(OptimizeSummary::new(instrumented, layout, rewrite))
 }

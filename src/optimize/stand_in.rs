@@ -4,10 +4,10 @@
 //! around the input are mirrored by symbolic links, and nothing is written beside the input.
 
 use std::ffi::OsStr;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
@@ -29,11 +29,6 @@ pub(super) struct StandIn {
     pub(super) named: PathBuf,
 }
 
-/// The instrumented file's. A set-user-ID bit has no place on a temporary file.
-pub(super) fn permissions() -> Permissions {
-    Permissions::from_mode(0o755)
-}
-
 impl StandIn {
     pub(super) fn prepare(input: &Path, soname: Option<&[u8]>) -> Result<Self> {
         let real = input.canonicalize().map_err(Error::io("read", input))?;
@@ -53,9 +48,12 @@ impl StandIn {
         };
         let (file, folder): (PathBuf, PathBuf) = (mirrored(real), mirrored(folders[0]));
         fs::create_dir_all(&folder)?;
-        fs::write(&file, [])?;
 
-        let link = |target: &Path, link: &Path| match symlink(target, link) {
+        let link = |target: &Path, link: &Path| match if link == file {
+            Ok(())
+        } else {
+            symlink(target, link)
+        } {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             result => result,
         };
@@ -72,7 +70,9 @@ impl StandIn {
             let path = entry.path();
             let is_alias = entry.file_type()?.is_symlink()
                 && path.canonicalize().is_ok_and(|target| target == real);
-            link(if is_alias { &file } else { &path }, &mirrored(&path))?;
+            if path != real {
+                link(if is_alias { &file } else { &path }, &mirrored(&path))?;
+            }
         }
         // The folder's path may end up in a shell script, where the user's names must not be syntax.
         let mut bytes = folders[0]

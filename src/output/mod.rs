@@ -8,6 +8,7 @@
 //! sections that are not loaded, and the section headers
 //! ```
 
+mod access;
 mod address_map;
 mod header;
 mod headroom;
@@ -26,12 +27,13 @@ use std::io::{self, Seek, Write};
 use object::elf::{self, ProgramFlags};
 use object::pod::{bytes_of, bytes_of_slice};
 
+pub(crate) use access::Access;
 pub(crate) use address_map::NewRecord;
 pub(crate) use header::NonLoaded;
 pub(crate) use huge_pages::first_address_for_huge_pages;
 pub use sections::SectionStyle;
 pub(crate) use side_files::{debug_link, relocatable};
-pub(crate) use staged::{Staged, Staging};
+pub(crate) use staged::{Staged, Staging, destination, real_place, require_folder};
 pub(crate) use trace_points::moved_trace_points;
 
 use crate::elf::{Elf, FileHeader, LE, PAGE, Segment, claims};

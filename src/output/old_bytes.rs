@@ -3,7 +3,7 @@
 use super::headroom::Headroom;
 use super::overlay::Overlay;
 use super::{Contents, loaded_size};
-use crate::elf::{Elf, claims};
+use crate::elf::{Elf, Segment, claims};
 use crate::error::{Error, Result};
 use crate::ids::{Addr, FileOffset, Span};
 use crate::redirect::Redirects;
@@ -36,7 +36,24 @@ impl<'a, 'room> OldBytes<'a, 'room> {
             old.write(Addr(unwinding.frames.address.0), &unwinding.frames.bytes)?;
         }
         old.renew_build_id(contents);
+        old.erase(contents.dropped);
         Ok(old)
+    }
+
+    /// `patchelf` adds segments behind the sections that are not loaded, so those may lie among
+    /// the bytes that are kept.
+    fn erase(&mut self, sections: &[usize]) {
+        for section in sections.iter().map(|&index| &self.file.sections[index]) {
+            let (start, size) = (section.offset, section.bytes.len());
+            let overlaps =
+                |it: &Segment| start < it.offset + it.file_size && it.offset < start + size as u64;
+            if start.0 as usize + size <= self.bytes.len()
+                && !self.file.loads().iter().any(overlaps)
+            {
+                self.overlay
+                    .write(self.headroom.place(start), &vec![0; size]);
+            }
+        }
     }
 
     fn offset_of(&self, span: Span) -> Result<FileOffset> {

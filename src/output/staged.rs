@@ -1,14 +1,20 @@
 //! Writing a file beside its target and renaming it into place, so that a failure leaves nothing.
 
-use std::fs::{self, Permissions};
+use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Component, Path, PathBuf};
 
+use rustix::io::Errno;
 use tempfile::{NamedTempFile, TempPath};
 
+use super::Access;
 use crate::error::{Error, Result};
 use crate::scratch::{self, Scratch};
+
+/// As many as Linux follows in one path.
+const MAX_LINKS: usize = 40;
 
 /// A complete file that is not yet in place. Dropping it removes it.
 pub(crate) struct Staged {
@@ -21,42 +27,32 @@ pub(crate) struct Staged {
 pub(crate) struct Staging {
     file: Scratch<NamedTempFile>,
     target: PathBuf,
-    permissions: Option<Permissions>,
+    access: Access,
 }
 
 impl Staging {
-    /// Without `permissions`, the file gets those of any new text file.
-    pub(crate) fn begin(target: &Path, permissions: Option<Permissions>) -> Result<Self> {
-        let target = resolve(target)?;
-        Self::begin_in(folder_of(&target), &target, permissions)
+    /// If the target's folder is missing, it is made only when the file is put in place.
+    pub(crate) fn begin(target: &Path, access: &Access) -> Result<Self> {
+        let target = destination(target)?;
+        Self::begin_in(nearest_folder(&target), &target, access)
     }
 
-    fn begin_in(folder: &Path, target: &Path, permissions: Option<Permissions>) -> Result<Self> {
-        let open = || {
-            // Opened here because `tempfile`'s own errors name a file that the user never asked for.
-            let create = |path: &Path| fs::File::create_new(path);
-            let file = Scratch::new(|| {
-                let mut builder = tempfile::Builder::new();
-                builder.prefix(".restitch-").make_in(folder, create)
-            })?;
-            if let Some(permissions) = &permissions {
-                // A private program stays private while it is written.
-                let access = Permissions::from_mode(permissions.mode() & 0o777);
-                file.as_file().set_permissions(access)?;
-            }
-            Ok(file)
-        };
+    /// The file stays in `folder` until it is put in place.
+    pub(crate) fn begin_in(folder: &Path, target: &Path, access: &Access) -> Result<Self> {
+        let mut options = File::options();
+        (options.write(true).create_new(true)).mode(access.first_mode(target));
+        let file = Scratch::new(|| make_in(folder, |path| options.open(path)));
         Ok(Self {
-            file: open().map_err(Error::io("write", target))?,
+            file: file.map_err(Error::io("write", target))?,
             target: target.to_owned(),
-            permissions,
+            access: access.clone(),
         })
     }
 
     /// Goes on where the last call ended.
     pub(crate) fn write(
         &self,
-        contents: impl FnOnce(&mut BufWriter<&fs::File>) -> io::Result<()>,
+        contents: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
     ) -> Result<()> {
         let mut writer = BufWriter::new(self.file.as_file());
         let written = contents(&mut writer).and_then(|()| writer.flush());
@@ -64,10 +60,8 @@ impl Staging {
     }
 
     pub(crate) fn finish(self) -> Result<Staged> {
-        if let Some(permissions) = self.permissions {
-            let set = self.file.as_file().set_permissions(permissions);
-            set.map_err(Error::io("write", &self.target))?;
-        }
+        let granted = self.access.grant(self.file.as_file(), &self.target);
+        granted.map_err(Error::io("write", &self.target))?;
         Ok(Staged {
             file: self.file.map(NamedTempFile::into_temp_path),
             target: self.target,
@@ -76,25 +70,23 @@ impl Staging {
 }
 
 impl Staged {
-    /// Without `permissions`, the file gets those of any new text file.
+    /// The target's folder must exist.
     pub(crate) fn write(
         target: &Path,
-        permissions: Option<Permissions>,
+        access: &Access,
         contents: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
     ) -> Result<Self> {
-        let staging = Staging::begin(target, permissions)?;
-        staging.write(|out| contents(out))?;
-        staging.finish()
+        require_folder(target)?;
+        Self::write_with_folder(target, access, contents)
     }
 
-    /// For a target whose folder may be missing. That is made only when the file is put in place.
+    /// For a target whose folder may be missing.
     pub(crate) fn write_with_folder(
         target: &Path,
+        access: &Access,
         contents: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
     ) -> Result<Self> {
-        let target = resolve(target)?;
-        let nearest = target.ancestors().map(folder_of).find(|it| it.exists());
-        let staging = Staging::begin_in(nearest.unwrap_or(&target), &target, None)?;
+        let staging = Staging::begin(target, access)?;
         staging.write(|out| contents(out))?;
         staging.finish()
     }
@@ -105,38 +97,142 @@ impl Staged {
     }
 
     pub(crate) fn commit(self) -> Result<()> {
-        Self::commit_all(vec![self])
+        Self::commit_all(vec![self], || ())
     }
 
-    /// Puts in place files that belong together. An interrupt does not come between them.
-    pub(crate) fn commit_all(mut files: Vec<Self>) -> Result<()> {
-        scratch::uninterrupted(|| {
-            for Self { target, .. } in &files {
-                let folder = folder_of(target);
-                fs::create_dir_all(folder).map_err(Error::io("create", folder))?;
+    /// Puts all the files in place or none, and if it is all, calls `then` before any interrupt.
+    pub(crate) fn commit_all(mut files: Vec<Self>, then: impl FnOnce()) -> Result<()> {
+        let mut targets = BTreeSet::new();
+        if let Some(twice) = files.iter().find(|it| !targets.insert(&it.target)) {
+            return Err(Error::Mismatch(format!(
+                "two results would be written to {}; give one another name",
+                twice.target.display()
+            )));
+        }
+        for Self { file, target } in &files {
+            // Otherwise a power cut could leave an empty file where the old one was.
+            if target.exists() && !file.is_symlink() {
+                sync(file).map_err(Error::io("write", target))?;
             }
-            for Self { file, target } in &mut files {
-                fs::rename(&file.inner, &target).map_err(Error::io("write", target))?;
+        }
+        scratch::uninterrupted(|| {
+            let mut undo = Undo::default();
+            let last = files.len().saturating_sub(1);
+            for (index, Self { file, target }) in files.iter_mut().enumerate() {
+                if let Err(cause) = undo.rename(file, target, index < last) {
+                    undo.run();
+                    return Err(Error::io("write", target)(cause));
+                }
                 file.inner.disable_cleanup(true);
             }
+            then();
             Ok(())
         })
     }
 }
 
-/// A link is written through: renaming over it would leave the file that it names as it was.
-fn resolve(target: &Path) -> Result<PathBuf> {
-    let target = target.canonicalize().unwrap_or_else(|_| target.to_owned());
-    if target.exists() && !target.is_file() {
-        return Err(Error::Unsupported(format!(
-            "cannot write {}: it is not a regular file",
-            target.display()
-        )));
+/// What a commit has done so far.
+#[derive(Default)]
+struct Undo {
+    folders: Vec<PathBuf>,
+    /// Each target, with the file that was there.
+    files: Vec<(PathBuf, Option<TempPath>)>,
+}
+
+impl Undo {
+    fn rename(&mut self, file: &Path, target: &Path, may_be_undone: bool) -> io::Result<()> {
+        let missing = folder_of(target).ancestors().take_while(|it| !it.exists());
+        for folder in Vec::from_iter(missing).into_iter().rev() {
+            fs::create_dir(folder)?;
+            self.folders.push(folder.to_owned());
+        }
+        // Not every file system has hard links.
+        let keep =
+            |path: &Path| fs::hard_link(target, path).or_else(|_| fs::copy(target, path).map(drop));
+        let is_needed = may_be_undone && target.symlink_metadata().is_ok();
+        let old = is_needed.then(|| make_in(folder_of(target), keep));
+        let old = old.transpose()?.map(NamedTempFile::into_temp_path);
+        fs::rename(file, target)?;
+        self.files.push((target.to_owned(), old));
+        Ok(())
     }
-    Ok(target)
+
+    fn run(self) {
+        for (target, old) in self.files {
+            match old.map(|old| old.persist(&target)) {
+                Some(Ok(())) => {}
+                // It is the only copy, so it stays under its temporary name.
+                Some(Err(failure)) => drop(failure.path.keep()),
+                None => drop(fs::remove_file(target)),
+            }
+        }
+        for folder in self.folders.iter().rev() {
+            let _ = fs::remove_dir(folder);
+        }
+    }
+}
+
+/// `create` opens the file itself, as `tempfile`'s errors name a file that the user never asked for.
+fn make_in<T>(
+    folder: &Path,
+    create: impl FnMut(&Path) -> io::Result<T>,
+) -> io::Result<NamedTempFile<T>> {
+    (tempfile::Builder::new().prefix(".restitch-")).make_in(folder, create)
+}
+
+/// Waits until a file, or a folder's list of names, is on the disk.
+pub(crate) fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// Fails unless the folder that would hold `target` exists.
+pub(crate) fn require_folder(target: &Path) -> Result<()> {
+    let target = destination(target)?;
+    let folder = folder_of(&target).metadata();
+    folder.map(drop).map_err(Error::io("write", &target))
+}
+
+/// The regular file that writing to `target` replaces or makes. A link is written through: renaming
+/// over it would leave the file that it names as it was.
+pub(crate) fn destination(target: &Path) -> Result<PathBuf> {
+    let place = real_place(target).map_err(Error::io("write", target))?;
+    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    let fault = if target.exists() && !target.is_file() {
+        "it is not a regular file"
+    } else if target.exists() && identity(target) != identity(&place) {
+        "it leads to a file that has been deleted"
+    } else {
+        return Ok(place);
+    };
+    let message = format!("cannot write {}: {fault}", target.display());
+    Err(Error::Unsupported(message))
+}
+
+/// The absolute path with no link in it, of something that need not exist yet.
+pub(crate) fn real_place(path: &Path) -> io::Result<PathBuf> {
+    let mut path = std::path::absolute(path)?;
+    'again: for _ in 0..MAX_LINKS {
+        let (mut place, mut parts) = (PathBuf::new(), path.components());
+        while let Some(part) = parts.next() {
+            match part {
+                Component::ParentDir => drop(place.pop()),
+                _ => place.push(part),
+            }
+            if let Ok(text) = place.read_link() {
+                path = folder_of(&place).join(text).join(parts.as_path());
+                continue 'again;
+            }
+        }
+        return Ok(place);
+    }
+    Err(Errno::LOOP.into())
+}
+
+fn nearest_folder(target: &Path) -> &Path {
+    let nearest = target.ancestors().skip(1).find(|it| it.exists());
+    nearest.unwrap_or(target)
 }
 
 fn folder_of(path: &Path) -> &Path {
-    let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
-    folder.unwrap_or(Path::new("."))
+    path.parent().unwrap_or(path)
 }

@@ -180,11 +180,6 @@ impl<'data> Program<'data> {
         recap::write(self)
     }
 
-    /// Frees who refers to what, which only choosing patches and recovering graphs need.
-    pub(crate) fn forget_references(&mut self) {
-        (self.survey.ranges, self.pointers) = Default::default();
-    }
-
     /// Makes graphs keep the address map's blocks and ids even where they hold inlined code. Such
     /// graphs can be compared, but not counted or laid out.
     pub(crate) fn with_mapped_blocks(self) -> Self {

@@ -7,6 +7,7 @@ use std::path::Path;
 use indicatif::{BinaryBytes, HumanCount};
 use serde::Serialize;
 
+use super::unaccounted;
 use super::wording::{counted, examples};
 use crate::recover::{FunctionIndex, Program, Skip};
 
@@ -18,6 +19,8 @@ pub struct InstrumentSummary {
     pub instrumented: usize,
     /// The others. They run as before, and no profile will name them.
     pub skipped: Vec<Uncounted>,
+    /// The share of the input's code that no function accounts for, and that is not counted.
+    pub unaccounted_percent: f64,
     /// How many counters there are.
     pub counters: u64,
     /// The file that runs add to, unless `RESTITCH_COUNTS` names another.
@@ -55,6 +58,7 @@ impl InstrumentSummary {
         Self {
             instrumented,
             skipped: skipped.map(uncounted).collect(),
+            unaccounted_percent: unaccounted::unaccounted_percent(program),
             counters: 0,
             counts_file: counts_file.display().to_string(),
             size_before: program.image.file.data.len() as u64,
@@ -92,7 +96,8 @@ impl fmt::Display for InstrumentSummary {
             counted(self.instrumented + self.skipped.len(), "function"),
             counted(self.counters as usize, "counter")
         )?;
-        for line in self.skips_by_reason() {
+        let unseen = unaccounted::describe(self.unaccounted_percent);
+        for line in self.skips_by_reason().iter().chain(&unseen) {
             writeln!(f, "{line}")?;
         }
         let [before, after] = [self.size_before, self.size_after].map(BinaryBytes);

@@ -8,6 +8,7 @@ mod names;
 mod optimize_summary;
 mod rewrite_summary;
 mod staleness;
+mod unaccounted;
 mod wording;
 
 pub use instrument_summary::{InstrumentSummary, Uncounted};
@@ -17,3 +18,4 @@ use names::demangle;
 pub(crate) use optimize_summary::OptimizeSummary;
 pub use rewrite_summary::{RewriteSummary, Skipped};
 pub use staleness::Staleness;
+pub(crate) use unaccounted::unaccounted_percent;

@@ -1,5 +1,6 @@
 //! What a rewrite did.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -7,7 +8,8 @@ use indicatif::{BinaryBytes, HumanCount};
 use serde::Serialize;
 
 use super::Staleness;
-use super::wording::{counted, examples};
+use super::unaccounted;
+use super::wording::{counted, examples, percent};
 use crate::measure::{saturating_sum, scale};
 use crate::plan::{Declined, Outcome, Plan, Refusal};
 use crate::stale::Fit;
@@ -28,6 +30,8 @@ pub struct RewriteSummary {
     pub parts: usize,
     /// The moved functions' share of the profile's block counts or, without any, of its functions.
     pub applied_percent: f64,
+    /// The share of the input's code that no function accounts for, and that therefore cannot move.
+    pub unaccounted_percent: f64,
     /// The input's size in bytes.
     pub size_before: u64,
     /// The output's size in bytes.
@@ -85,6 +89,7 @@ impl RewriteSummary {
             clones: plan.functions.iter().map(|plan| plan.clones).sum(),
             parts: plan.order.len(),
             applied_percent: 100.0 - percent(total_weight - outcome.applied_weight, total_weight),
+            unaccounted_percent: 0.0,
             size_before,
             size_after,
             warnings: profile_warnings
@@ -96,6 +101,19 @@ impl RewriteSummary {
             verified: false,
             skipped,
             total_weight,
+        }
+    }
+
+    /// Gives the true reason for functions that the job excluded as `--skip` would have.
+    pub(crate) fn explain_exclusions<'a>(
+        &mut self,
+        reasons: impl Iterator<Item = (Cow<'a, str>, &'a str)>,
+    ) {
+        let (reasons, excluded) = (BTreeMap::from_iter(reasons), Refusal::Excluded.to_string());
+        for skipped in self.skipped.iter_mut().filter(|it| it.reason == excluded) {
+            if let Some(&reason) = reasons.get(skipped.function.as_str()) {
+                skipped.reason = reason.into();
+            }
         }
     }
 
@@ -160,10 +178,6 @@ impl RewriteSummary {
     }
 }
 
-pub(super) fn percent(part: u64, whole: u64) -> f64 {
-    part as f64 * 100.0 / whole.max(1) as f64
-}
-
 impl fmt::Display for RewriteSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
@@ -176,7 +190,13 @@ impl fmt::Display for RewriteSummary {
             counted(self.clones, "cloned block")
         )?;
         self.stale.iter().try_for_each(|it| writeln!(f, "{it}"))?;
-        for line in self.skips_by_reason().iter().chain(&self.notes) {
+        let unseen = unaccounted::describe(self.unaccounted_percent);
+        for line in self
+            .skips_by_reason()
+            .iter()
+            .chain(&unseen)
+            .chain(&self.notes)
+        {
             writeln!(f, "{line}")?;
         }
         writeln!(

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::rewrite_summary::percent;
+use super::wording::percent;
 use crate::measure::saturating_sum;
 use crate::stale::Fit;
 

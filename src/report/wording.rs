@@ -18,3 +18,7 @@ pub(super) fn examples<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
         more => format!("{shown} and {} more", HumanCount(more as u64)),
     }
 }
+
+pub(super) fn percent(part: u64, whole: u64) -> f64 {
+    part as f64 * 100.0 / whole.max(1) as f64
+}

@@ -45,11 +45,12 @@ fn saved(bytes: &[u8]) -> PathBuf {
 }
 
 fn rewrite_and_verify(input: &Path, profile: &Profile) -> Result<()> {
-    let options = RewriteOptions {
-        verify: true,
-        ..RewriteOptions::default()
-    };
-    rewrite(input, profile, &temporary("output"), &options).map(drop)
+    let options = RewriteOptions::default();
+    let summary = rewrite(input, profile, &temporary("output"), &options)?;
+    match (summary.skipped.iter()).any(|it| it.reason == crate::rewrite::REJECTED) {
+        true => Err(Error::CheckFailed(summary.warnings.join("\n"))),
+        false => Ok(()),
+    }
 }
 
 /// Whatever the profile, a sound program's rewrite must pass verification.

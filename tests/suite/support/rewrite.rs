@@ -53,7 +53,8 @@ pub fn try_rewrite(
     } else {
         input.to_owned()
     };
-    let outcome = command.args(options).outcome();
+    // The check is a process of its own, which sees only the two files and never tries again.
+    let outcome = command.arg("--no-verify").args(options).outcome();
     if outcome.status.success() {
         restitch!["verify", original, output].text();
     }

@@ -119,12 +119,18 @@ impl Run for Command {
     fn outcome(&mut self) -> Outcome {
         let command = format!("{self:?}").replace('"', "");
         let output = self.output().expect(&command);
-        Outcome {
+        let outcome = Outcome {
             status: output.status,
             stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
             stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
             command,
-        }
+        };
+        // A second try that succeeds would hide the rewriter's bug.
+        let is_retried = outcome
+            .stderr
+            .contains("verification rejected their new code");
+        assert!(!is_retried, "{outcome}");
+        outcome
     }
 
     #[track_caller]

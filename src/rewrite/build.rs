@@ -1,87 +1,48 @@
-//! The main job: apply a sections profile to a binary.
+//! From a profile to complete temporary files. This calls the phases in order.
 
-use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
+use super::{Job, LeftAlone};
 use crate::debug::{self, Coverage, DebugInfo};
-use crate::elf::{Elf, MappedFile};
 use crate::emit::{self, Code, FunctionCode};
 use crate::error::{Error, Result};
-use crate::output::{self, Contents, NewRecord, Output, SectionStyle, Staged, Staging};
+use crate::output::{self, Access, Contents, NewRecord, Output, SectionStyle, Staged, Staging};
 use crate::plan::{FunctionPlan, Plan};
 use crate::profile::Profile;
 use crate::recover::Program;
 use crate::redirect::Redirects;
-use crate::report::RewriteSummary;
+use crate::report::{self, RewriteSummary};
 use crate::skip_list::SkipList;
 use crate::stale;
 use crate::timings::Timings;
 use crate::unwind::{NewFrame, Unwinding};
-use crate::verify;
 
-/// How to rewrite. Start from `default()` and set what you need.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct RewriteOptions {
-    /// The symbols of the parts to place first, in this order.
-    pub symbol_order: Vec<String>,
-    /// How the new code is divided into sections.
-    pub sections: SectionStyle,
-    /// Patterns, with `*` and `?`, for the mangled or demangled names of functions to leave alone.
-    pub skip: Vec<String>,
-    /// What to do with debug information.
-    pub debug_info: DebugInfo,
-    /// The input's separate debug file. The updated one is named like the output, with `.debug` added.
-    pub debug_file: Option<PathBuf>,
-    /// Fail on any warning.
-    pub strict: bool,
-    /// Fail if less than this percentage of the profile's weight is applied.
-    pub min_applied: Option<f64>,
-    /// Fail if the file grows by more than this percentage.
-    pub max_growth: Option<f64>,
-    /// Fail unless the result can be shown to do what the input does.
-    pub verify: bool,
+/// An output that is complete, but neither checked nor in place. Dropping it removes its files.
+pub(super) struct Built {
+    pub(super) summary: RewriteSummary,
+    pub(super) file: Staged,
+    /// Those that only debuggers read.
+    pub(super) side_files: Vec<Staged>,
 }
 
-impl RewriteOptions {
-    pub(crate) fn open_debug_file(&self) -> Result<Option<MappedFile>> {
-        self.debug_file.as_deref().map(MappedFile::open).transpose()
-    }
-}
-
-/// Applies `profile` to the binary at `input`, and writes the result to `output`.
-///
-/// The two paths may be the same. On an error, an existing `output` is left as it was.
-pub fn rewrite(
-    input: &Path,
-    profile: &Profile,
-    output: &Path,
-    options: &RewriteOptions,
-) -> Result<RewriteSummary, Error> {
-    let mapped = MappedFile::open(input)?;
-    let companion = options.open_debug_file()?;
-    let file = Elf::parse_with(&mapped, companion.as_ref())?;
-    let (mut program, profile) = (Program::load(&file)?, Cow::Borrowed(profile));
-    let timings = &mut Timings::default();
-    let (summary, _) = rewrite_program(&mapped, &mut program, profile, output, options, timings)?;
-    Ok(summary)
-}
-
-/// The pipeline, for a program that is already loaded and will not be used again. Also hands over the
-/// bulk of its memory, which a process that is about to end need not free.
-pub(crate) fn rewrite_program<'data>(
-    mapped: &MappedFile,
-    program: &mut Program<'data>,
-    given: Cow<'_, Profile>,
-    output: &Path,
-    options: &RewriteOptions,
+pub(super) fn build(
+    job: &Job<'_, '_>,
+    given: &Profile,
+    left_alone: &LeftAlone,
     timings: &mut Timings,
-) -> Result<(RewriteSummary, (Plan<'data>, Code))> {
+) -> Result<Built> {
+    let &Job {
+        input: mapped,
+        program,
+        output,
+        options,
+    } = job;
     let skips = SkipList::new(&options.skip);
-    let is_skipped = |function| skips.has(program, function);
-    let (profile, fit) = timings.phase("match", || stale::adapt(program, &given))?;
+    let is_skipped = |function| left_alone.contains_key(&function) || skips.has(program, function);
+    let (profile, fit) = timings.phase("match", || stale::adapt(program, given))?;
     let file = program.image.file;
     let coverage = match options.debug_info {
         DebugInfo::Update => Coverage::of(file),
@@ -93,8 +54,7 @@ pub(crate) fn rewrite_program<'data>(
     })?;
     let (suits_huge_pages, warnings) = (profile.requests.huge_pages, profile.warnings.clone());
     drop(profile);
-    let split_up = || drafts.into_iter().collect::<(_, _, Vec<_>)>();
-    let ((), (sized, frames, records)) = rayon::join(|| drop(given), split_up);
+    let (sized, frames, records): (_, _, Vec<_>) = drafts.into_iter().collect();
     let text_start = match suits_huge_pages {
         true => output::first_address_for_huge_pages(file),
         false => output::first_free_address(file),
@@ -103,8 +63,6 @@ pub(crate) fn rewrite_program<'data>(
     let redirects = timings.phase("redirect", || {
         Redirects::choose(program, &plan, &code, &is_skipped)
     })?;
-    program.forget_references();
-    let program = &*program;
     let fill = || -> Result<_> {
         let text = emit::fill_text(&plan, &code, &redirects.operands)?;
         Ok((text, emit::fill_tables(&plan, &code)?))
@@ -151,7 +109,7 @@ pub(crate) fn rewrite_program<'data>(
         }
         DebugInfo::Strip => Ok(debug::Changes::default()),
     };
-    let staging = Staging::begin(output, Some(mapped.permissions.clone()))?;
+    let staging = Staging::begin(output, &Access::for_program(&mapped.path)?)?;
     // Only one thread can write to a file, so the others make its remaining sections meanwhile.
     let write_loaded = |timings: &mut Timings| -> Result<_> {
         let loaded = timings.phase("assemble", || output::assemble_loaded(&contents))?;
@@ -191,6 +149,8 @@ pub(crate) fn rewrite_program<'data>(
         mapped.bytes().len() as u64,
         assembled.end().0,
     );
+    summary.explain_exclusions(left_alone.iter().map(|(&it, &why)| (program.name(it), why)));
+    summary.unaccounted_percent = report::unaccounted_percent(program);
     if let Some(fit) = &fit {
         summary.note_staleness(fit);
     }
@@ -209,28 +169,43 @@ pub(crate) fn rewrite_program<'data>(
         let note = "moved code has no entries in .sframe; tracers that read only that stop there";
         summary.notes.push(note.into());
     }
-    check_gates(&summary, options)?;
     timings.phase("write the rest", || {
         staging.write(|out| assembled.write_rest(written, out))
     })?;
-    let staged = staging.finish()?;
-    if options.verify {
-        let result = MappedFile::open(staged.path())?;
-        let (input, result) = (Elf::open(mapped)?, Elf::open(&result)?);
-        let report = timings.phase("verify", || verify::examine(&input, &result))?;
-        report.check().map_err(|difference| {
-            Error::CheckFailed(format!(
-                "{difference}\n  nothing was written; if a function is named above, leave it alone with --skip"
-            ))
-        })?;
-        summary.verified = true;
+    Ok(Built {
+        summary,
+        file: staging.finish()?,
+        side_files: stage_side_files(job, &side_files, &debug.split_sources)?,
+    })
+}
+
+fn stage_side_files(
+    job: &Job<'_, '_>,
+    files: &[(&Path, Output<'_>)],
+    split_sources: &[PathBuf],
+) -> Result<Vec<Staged>> {
+    if files.is_empty() {
+        return Ok(Vec::new());
     }
-    let staged_beside = (side_files.iter())
-        .map(|(path, file)| Staged::write_with_folder(path, |out| file.write_to(out)));
-    Staged::commit_all(staged_beside.chain([Ok(staged)]).collect::<Result<_>>()?)?;
-    // These borrow what is handed over.
-    drop((side_files, assembled));
-    Ok((summary, (plan, code)))
+    let (input, debug_file) = (&job.input.path, job.options.debug_file.iter());
+    let sources = Vec::from_iter(debug_file.chain(split_sources).map(PathBuf::as_path));
+    let access = Access::for_data(input, &sources)?;
+    // An input that stays needs its debug information as it is.
+    let mut needed = BTreeSet::from([output::destination(input)?]);
+    if !needed.contains(&output::destination(job.output)?) {
+        needed.extend(sources.iter().filter_map(|it| it.canonicalize().ok()));
+    }
+    let stage = |(path, file): &(&Path, Output<'_>)| {
+        if needed.contains(&output::destination(path)?) {
+            return Err(Error::Mismatch(format!(
+                "the output's debug information would overwrite {}, which belongs to the input; \
+                 give the output another name",
+                path.display()
+            )));
+        }
+        Staged::write_with_folder(path, &access, |out| file.write_to(out))
+    };
+    files.iter().map(stage).collect()
 }
 
 /// Does all for a function that needs its blocks and no address, so that the next can use their memory.
@@ -270,32 +245,4 @@ fn describe_side_files(files: &[(&Path, Output<'_>)]) -> Vec<String> {
         .collect();
     notes.dedup();
     notes
-}
-
-fn check_gates(summary: &RewriteSummary, options: &RewriteOptions) -> Result<()> {
-    let growth = summary.growth_percent();
-    let failure = if options.strict && !summary.warnings.is_empty() {
-        format!(
-            "--strict allows no warnings:\n  {}",
-            summary.warnings.join("\n  ")
-        )
-    } else if let Some(least) = options
-        .min_applied
-        .filter(|&least| summary.applied_percent < least)
-    {
-        let reasons: String = summary
-            .skips_by_reason()
-            .iter()
-            .map(|line| format!("\n  {line}"))
-            .collect();
-        format!(
-            "{:.1}% of the profile's weight was applied, but --min-applied asks for {least}%{reasons}",
-            summary.applied_percent
-        )
-    } else if let Some(most) = options.max_growth.filter(|&most| growth > most) {
-        format!("the file would grow by {growth:.1}%, but --max-growth allows {most}%")
-    } else {
-        return Ok(());
-    };
-    Err(Error::CheckFailed(failure))
 }
