@@ -79,7 +79,6 @@ impl Report {
     }
 
     /// An address inside each function at fault. Empty if the difference concerns no function.
-    #[expect(dead_code)]
     pub(crate) fn addresses_at_fault(&self) -> Vec<Addr> {
         Vec::from_iter(self.functions_at_fault.iter().map(|fault| fault.address))
     }
