@@ -12,6 +12,7 @@
 # Variants; python and clang have only the first:
 #   relocs, fixed, static, lld, mold   the same objects, linked in another way (cheap)
 #   nopic, gcc                         compiled again: with -fno-pic, or by GCC with no map
+#   pgo                                compiled again as releases are: by a profile of the train workload, with ThinLTO and no map
 #   relink                             compiled again by the sections profile $RESTITCH_PROFILE, and linked in its order
 #   hardened, previous                 compiled again: with -fstack-protector-strong, or (Lua) the release before
 #
@@ -77,6 +78,17 @@ copy_layout() {
          $1 == "c" { print $2 == "0" ? name : name ".__part." cluster; cluster++ }' profile >order
 }
 
+# train NAME DRIVER SOURCES PATTERN FLAG...: clang's own profile of the train workload.
+train() {
+    local name=$1 driver=$2 sources=$3 pattern=$4 cc=(clang-22 -O2 -fprofile-generate)
+    shift 4
+    (compile "$sources" "$pattern" "${cc[@]}" "$@")
+    "${cc[@]}" -I"$sources" "$driver" ./**/*.o -lm -o "$name"
+    local -A extension=([sqlite]=sql [lua]=lua [zstd]=jobs)
+    LLVM_PROFILE_FILE=raw "./$name" "$root/testdata/corpus/train.${extension[$name]}" >/dev/null
+    llvm-profdata-22 merge raw -o profile
+}
+
 unknown_variant() { echo "corpus: $1 has no variant '$2': see the top of $0" >&2 && exit 2; }
 
 # from_libraries WANTED NAME VARIANT: links a program from Debian's static libraries.
@@ -138,6 +150,7 @@ from_sources() {
     mold) link=(-fuse-ld=mold) ;;
     nopic) cc+=(-fno-pic) link=(-no-pie) ;;
     gcc) cc=(gcc -O2 -g) ;;
+    pgo) cc=(clang-22 -O2 -flto=thin) link=(-fuse-ld=lld) ;;
     relink)
         local layout
         layout=$cache/$name-layout-$(key <"${RESTITCH_PROFILE:?names the profile of a relink}")
@@ -155,9 +168,15 @@ from_sources() {
 
     local driver=$root/testdata/corpus/$name-main.c sources objects program
     sources=$cache/$name-source-$(key <<<"${crate[*]}")
+    once "$sources" fetch "${crate[@]}"
+    if [[ $variant == pgo ]]; then
+        local training
+        training=$cache/$name-training-$({ echo "${crate[*]} ${defines[*]}" && clang-22 --version && cat "$driver" "$root"/testdata/corpus/train.*; } | key)
+        once "$training" train "$name" "$driver" "$sources" "$pattern" "${defines[@]}"
+        cc+=("-fprofile-use=$training/profile")
+    fi
     objects=$cache/$name-objects-$({ echo "${crate[*]} ${cc[*]} ${defines[*]}" && "${cc[0]}" --version; } | key)
     program=$cache/$1-$({ echo "${objects##*/} ${link[*]}" && cat "$driver"; } | key)
-    once "$sources" fetch "${crate[@]}"
     once "$objects" compile "$sources" "$pattern" "${cc[@]}" "${defines[@]}"
     once "$program" "${cc[@]}" "${link[@]}" -I"$sources" "$driver" "$objects"/**/*.o -lm -o "$name"
     echo "$program/$name"
