@@ -37,6 +37,9 @@ pub(super) struct Args {
     /// Leave functions alone whose name (mangled or demangled) matches, with * and ?; may be repeated
     #[arg(long, value_name = "PATTERN")]
     skip: Vec<String>,
+    /// Take an input with appended data, and store that both at its old offset and at the end
+    #[arg(long)]
+    keep_appended: bool,
 }
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
@@ -45,6 +48,7 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     let options = InstrumentOptions {
         atomic: args.atomic,
         skip: args.skip.clone(),
+        keep_appended: args.keep_appended,
     };
     let summary = instrument_timed(&args.input, &args.output, &options, &mut console.timings)?;
     console.warn(&summary.warnings);

@@ -55,6 +55,9 @@ pub(super) struct OptionArgs {
     /// Take symbols and debug information from this file, and write an updated one as OUT.debug
     #[arg(long, value_name = "FILE")]
     debug_file: Option<PathBuf>,
+    /// Take an input with appended data, and store that both at its old offset and at the end
+    #[arg(long)]
+    keep_appended: bool,
     /// Fail if less of the profile's weight is applied
     #[arg(long, value_name = "PERCENT", value_parser = values::share)]
     min_applied: Option<f64>,
@@ -77,6 +80,7 @@ impl OptionArgs {
             skip: self.skip.clone(),
             debug_info: self.debug_info,
             debug_file: self.debug_file.clone(),
+            keep_appended: self.keep_appended,
             strict: self.strict,
             min_applied: self.min_applied,
             max_growth: self.max_growth,

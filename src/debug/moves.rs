@@ -213,6 +213,9 @@ impl Collector {
             for &index in &placed.copies {
                 self.copy(plan, code, index);
             }
+            for piece in part.relay_pieces() {
+                self.pad_to(new_range(part, piece).end, piece.state);
+            }
             self.pad_to(part.end().0, plan.graph.ranges[0].start);
         }
     }

@@ -148,13 +148,14 @@ impl<'data> Frames<'data> {
                         cie.or_insert_with(|| section.cie_from_offset(bases, offset))
                             .clone()
                     })?;
+                    let lsda = self.lsda_address(&fde);
                     // Even the table of an empty part ends the one before it.
-                    self.sorted_lsdas.extend(lsda_address(&fde));
+                    self.sorted_lsdas.extend(lsda);
                     if fde.len() > 0 {
                         self.fdes.push(FdeRef {
                             code: Span::sized(Addr(fde.initial_address()), fde.len()),
                             address: self.span.start + fde.offset() as u64,
-                            lsda: lsda_address(&fde),
+                            lsda,
                         });
                     }
                     (fde.offset(), fde.entry_len())
@@ -165,6 +166,17 @@ impl<'data> Frames<'data> {
         self.fdes.sort_by_key(|fde| fde.code);
         self.sorted_lsdas.sort_unstable();
         Ok(())
+    }
+
+    /// Where an FDE's language-specific data lies. A stored zero means that it has none, and if the
+    /// pointer is relative, reads as the address of the pointer itself.
+    pub(crate) fn lsda_address(&self, fde: &Fde<'_>) -> Option<Addr> {
+        let Pointer::Direct(address) = fde.lsda()? else {
+            return None;
+        };
+        let start = self.span.start + fde.offset() as u64;
+        let entry = Span::sized(start, 4 + fde.entry_len() as u64);
+        Some(Addr(address)).filter(|&it| address != 0 && !entry.contains(it))
     }
 
     /// Reads the exception table of `fde`, if it has one.
@@ -282,12 +294,4 @@ fn expression<'data>(
     at: &gimli::UnwindExpression<usize>,
 ) -> gimli::Result<&'data [u8]> {
     Ok(at.get(section)?.0.slice())
-}
-
-/// Where an FDE's language-specific data lies. A stored zero means that it has none.
-pub(crate) fn lsda_address(fde: &Fde<'_>) -> Option<Addr> {
-    let Pointer::Direct(address) = fde.lsda()? else {
-        return None;
-    };
-    (address != 0).then_some(Addr(address))
 }

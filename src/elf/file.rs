@@ -303,9 +303,29 @@ impl<'data> Elf<'data> {
     }
 
     pub(crate) fn build_id(&self) -> Option<&'data [u8]> {
-        self.notes()
-            .find(|note| note.owner == b"GNU" && note.kind == elf::NT_GNU_BUILD_ID.0)
-            .map(|note| note.description)
+        Some(self.notes().find(Note::is_build_id)?.description)
+    }
+
+    /// Where the build id's value is loaded.
+    pub(crate) fn build_id_address(&self) -> Option<Addr> {
+        let note = self.notes().find(Note::is_build_id)?;
+        let section = &self.sections[note.section];
+        let offset = section.bytes.element_offset(note.description.first()?)?;
+        (section.is_loaded()).then(|| section.span.start + offset as u64)
+    }
+
+    /// The bytes behind all that the headers mention, unless they are only zeros.
+    pub(crate) fn appended(&self) -> Option<(FileOffset, &'data [u8])> {
+        let table_size = self.sections.len() * usize::from(self.header.e_shentsize.get(LE));
+        let sections = (self.sections.iter()).map(|it| (it.offset.0, it.bytes.len() as u64));
+        let end = (self.segments.iter().map(|it| (it.offset.0, it.file_size)))
+            .chain(sections)
+            .chain([(self.header.e_shoff.get(LE), table_size as u64)])
+            .filter(|&(_, size)| size > 0)
+            .map(|(offset, size)| offset.saturating_add(size))
+            .max()?;
+        let rest = self.data.get(end as usize..)?;
+        (rest.iter().any(|&byte| byte != 0)).then_some((FileOffset(end), rest))
     }
 }
 
@@ -315,6 +335,12 @@ pub(crate) struct Note<'data> {
     pub(crate) owner: &'data [u8],
     pub(crate) kind: u32,
     pub(crate) description: &'data [u8],
+}
+
+impl Note<'_> {
+    pub(crate) fn is_build_id(&self) -> bool {
+        self.owner == b"GNU" && self.kind == elf::NT_GNU_BUILD_ID.0
+    }
 }
 
 /// Views `bytes` as an array of records, leaving out an incomplete last one.

@@ -103,11 +103,6 @@ impl Segment {
         }
     }
 
-    /// Whether it is still aligned after moving so far in the file.
-    pub(crate) fn keeps_alignment(&self, distance: u64) -> bool {
-        distance.is_multiple_of(self.alignment.max(1))
-    }
-
     pub(crate) fn to_raw(self) -> RawSegment {
         RawSegment {
             p_type: U32::new(LE, self.kind),

@@ -32,8 +32,11 @@ pub(crate) struct Lsda {
     pub(crate) call_sites: Vec<CallSite>,
     /// The types that the actions name, by number. Address 0 catches everything.
     pub(crate) types: BTreeMap<u64, Addr>,
-    /// Whether `types` holds the addresses of pointers to the types.
-    pub(crate) types_are_indirect: bool,
+    /// If it is indirect, `types` holds the addresses of pointers to the types.
+    pub(crate) type_encoding: Option<DwEhPe>,
+    /// Whether the fields of call sites have four bytes each, as older compilers wrote them.
+    pub(crate) has_fixed_fields: bool,
+    pub(crate) has_pad_base: bool,
     /// The type numbers of each exception specification, by its offset.
     pub(crate) specifications: BTreeMap<u64, Vec<u64>>,
     /// Whether the call sites end just where the header says.
@@ -92,7 +95,12 @@ pub(crate) fn read(
         return Err(BadLsda);
     }
 
-    let mut lsda = Lsda::default();
+    let mut lsda = Lsda {
+        type_encoding: type_base.map(|_| type_encoding),
+        has_fixed_fields: site_encoding == constants::DW_EH_PE_udata4,
+        has_pad_base: base_encoding != constants::DW_EH_PE_omit,
+        ..Lsda::default()
+    };
     // Whatever is too short for a call site is alignment.
     let end = next.map_or(actions, |next| actions.min(next));
     // A linker drops the FDE of an empty part but not its table, which repeats our header.
@@ -179,7 +187,6 @@ impl Lsda {
             };
             let mut entry = Cursor::at(file, base.ok_or(BadLsda)? - number * size);
             self.types.insert(number, entry.pointer(encoding)?);
-            self.types_are_indirect = encoding.is_indirect();
         }
         Ok(())
     }

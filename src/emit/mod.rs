@@ -8,6 +8,7 @@ mod draft;
 mod fill;
 mod lower;
 mod relax;
+mod relays;
 mod windows;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -53,6 +54,8 @@ pub(crate) struct PartCode {
     line_offset: Option<u32>,
     /// In address order, with no holes.
     pub(crate) pieces: Vec<Piece>,
+    /// The landing pads in other parts, sorted, each with the piece at this one's end that leads there.
+    relays: Vec<(CopyIndex, usize)>,
     draft: Draft,
 }
 
@@ -104,6 +107,8 @@ pub(crate) enum Label {
     Start(CopyIndex),
     /// The instruction of a copy that has this old address.
     Inside(CopyIndex, Addr),
+    /// So many bytes into the first piece of a copy in another part.
+    Past(CopyIndex, u32),
     Outside(Addr),
 }
 
@@ -210,6 +215,7 @@ impl FunctionCode {
     /// The function's pieces with their sizes, and all of its bytes that depend on no address.
     pub(crate) fn drafted(image: &Image<'_>, plan: &FunctionPlan<'_>) -> Self {
         let mut code = lower::lower(plan);
+        relays::add(image, plan, &mut code);
         relax::relax(image, plan, &mut code);
         for table in &plan.graph.tables {
             for old in copied_entries(table) {
@@ -232,7 +238,7 @@ impl FunctionCode {
     pub(crate) fn shed_pieces(&mut self) {
         self.places = Vec::new();
         for part in &mut self.parts {
-            part.pieces = Vec::new();
+            (part.pieces, part.relays) = Default::default();
         }
     }
 
@@ -269,6 +275,10 @@ impl FunctionCode {
     #[inline]
     fn spot_of(&self, label: Label) -> Spot {
         match (self.locate(label), label) {
+            (Some((part, piece)), Label::Past(_, bytes)) => Spot::Own {
+                part: part as u32,
+                offset: self.parts[part].offset_of(piece) + bytes,
+            },
             (Some((part, piece)), _) => Spot::Own {
                 part: part as u32,
                 offset: self.parts[part].offset_of(piece),
@@ -281,7 +291,7 @@ impl FunctionCode {
     /// The part and piece at which a label stands. The piece may be one past the last.
     fn locate(&self, label: Label) -> Option<(usize, usize)> {
         let (copy, skipped) = match label {
-            Label::Start(copy) => (copy, 0),
+            Label::Start(copy) | Label::Past(copy, _) => (copy, 0),
             Label::Inside(copy, old) => (
                 copy,
                 self.pieces_of(copy)
@@ -298,6 +308,18 @@ impl FunctionCode {
 impl PartCode {
     pub(crate) fn end(&self) -> OutAddr {
         self.address + u64::from(self.size)
+    }
+
+    /// Where the part's relay to `pad` lies, if it has one.
+    pub(crate) fn relay_to(&self, pad: CopyIndex) -> Option<OutAddr> {
+        let place = self.relays.binary_search_by_key(&pad, |it| it.0).ok()?;
+        Some(self.address + self.offset_of(self.relays[place].1).into())
+    }
+
+    /// The pieces of its relays, which belong to no copy.
+    pub(crate) fn relay_pieces(&self) -> &[Piece] {
+        let first = self.relays.iter().map(|&(_, piece)| piece).min();
+        &self.pieces[first.unwrap_or(self.pieces.len())..]
     }
 
     fn offset_of(&self, piece: usize) -> u32 {

@@ -42,6 +42,8 @@ pub struct InstrumentOptions {
     pub atomic: bool,
     /// Patterns, with `*` and `?`, for the mangled or demangled names of functions to leave alone.
     pub skip: Vec<String>,
+    /// Take an input with appended data, and store that both at its old offset and at the end.
+    pub keep_appended: bool,
 }
 
 /// Writes to `output` a copy of the binary at `input`, each run of which adds to a counts file.
@@ -63,6 +65,7 @@ pub(crate) fn instrument_timed(
 ) -> Result<InstrumentSummary> {
     let mapped = MappedFile::open(input)?;
     let file = Elf::open(&mapped)?;
+    output::refuse_appended_data(&file, options.keep_appended)?;
     let program = timings.phase("load", || Program::load(&file))?;
     let mut counts = std::path::absolute(output).map_err(Error::io("write", output))?;
     counts.as_mut_os_string().push(".counts");
@@ -165,7 +168,6 @@ impl Job<'_> {
         };
         let assembled = timings.phase("assemble", || output::assemble(&contents))?;
         summary.size_after = assembled.end().0;
-        summary.warnings.extend(assembled.notes.iter().cloned());
         timings.phase("write", || {
             Staged::write(self.output, &self.access, |out| assembled.write_to(out))?.commit()
         })?;

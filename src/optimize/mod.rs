@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::instrument::Job;
 use crate::layout::ProfileOptions;
 use crate::make_profile::{profile_program, save_profile};
-use crate::output::{Access, Staged};
+use crate::output::{self, Access, Staged};
 use crate::recover::Program;
 use crate::report::OptimizeSummary;
 use crate::rewrite::{self, LeftAlone, RewriteOptions, changed_input};
@@ -43,6 +43,7 @@ pub(crate) fn optimize(
     let companion = request.options.open_debug_file()?;
     let file = Elf::parse_with(&mapped, companion.as_ref())?;
     // Training may take hours, so whatever would waste it is found out first.
+    output::refuse_appended_data(&file, request.options.keep_appended)?;
     for path in request.save_profile.into_iter().chain([request.output]) {
         Staged::write(path, &Access::for_program(request.input)?, |_| Ok(()))?;
     }

@@ -1,250 +1,253 @@
 //! Room for more program headers, right behind the ELF header.
 //!
 //! Putting the table anywhere else makes `strip` warn and `eu-strip` break the program. So the
-//! sections behind the table move away: only headers and dynamic tags refer to those. Where they
-//! cannot, a fixed-address file starts a page lower. That is the second choice because
-//! `objcopy --only-keep-debug` warns about the gap.
+//! sections behind it move, or the output makes do with fewer headers by joining segments, or a
+//! fixed-address file starts a page lower. Of the ways that work, the one that loses least is taken.
+
+use std::cmp::Reverse;
 
 use object::elf;
 
-use super::OldBytes;
-use super::huge_pages::Gap;
-use crate::elf::{Elf, FileHeader, PAGE, Section, Segment};
+use super::first_page::{Content, FirstPage, Occupant};
+use crate::elf::{Elf, FileHeader, PAGE, Segment};
 use crate::error::{Error, Result};
-use crate::ids::{Addr, FileOffset, OutAddr, Span};
+use crate::ids::{Addr, OutAddr, Span};
 use crate::recover::Program;
-use crate::unwind::Placed;
 
-const SEGMENT_HEADER_SIZE: u64 = 56;
+pub(super) const SEGMENT_HEADER_SIZE: u64 = 56;
 /// Linux maps nothing below this by default.
 const LOWEST_ADDRESS: u64 = 0x1_0000;
+/// The most zeros that may be stored between two segments to join them.
+const WIDEST_JOINT: u64 = 4 << 20;
 
-const ADDRESS_TAGS: [elf::DynamicTag; 10] = [
-    elf::DT_HASH,
-    elf::DT_GNU_HASH,
-    elf::DT_SYMTAB,
-    elf::DT_STRTAB,
-    elf::DT_VERSYM,
-    elf::DT_VERDEF,
-    elf::DT_VERNEED,
-    elf::DT_RELA,
-    elf::DT_RELR,
-    elf::DT_JMPREL,
-];
-
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Headroom {
-    /// How many bytes are put in front of the input's.
+    /// How much lower the first segment starts.
     pub(super) shift: u64,
-    pub(super) gap: Gap,
+    /// Where the table and the sections that moved within the first page end.
+    pub(super) end: Addr,
+    pub(super) savings: Vec<Saving>,
     /// The sections that move, and where to.
-    displaced: Span,
-    destination: OutAddr,
+    pub(super) moves: Vec<(Span, OutAddr)>,
+    /// Those that leave the first page and have no place yet.
+    homeless: Vec<Occupant>,
+}
+
+/// A way to need one header less, the least harmful first. A number is that of a loaded segment,
+/// the input's and then the new ones, which becomes part of the one before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Saving {
+    /// A library needs no `PT_PHDR`, and GNU ld gives it none.
+    OwnHeader,
+    JoinAlike(usize),
+    JoinNewData(usize),
+    JoinOldData(usize),
+}
+
+/// What a way costs, the worst first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Loss {
+    executable_old_segments: usize,
+    build_id_leaves: bool,
+    is_new_data_executable: bool,
+    notes_leave: bool,
+    shift: u64,
+    /// `objcopy --only-keep-debug` may warn about a note behind a table.
+    notes_trail: bool,
+    pages: u64,
+    savings: usize,
+}
+
+impl Saving {
+    pub(super) fn joined(self) -> Option<usize> {
+        match self {
+            Self::OwnHeader => None,
+            Self::JoinAlike(it) | Self::JoinNewData(it) | Self::JoinOldData(it) => Some(it),
+        }
+    }
 }
 
 impl Headroom {
-    /// Finds room for `count` headers. Displaced sections go to `free` or above.
-    pub(super) fn make(program: &Program<'_>, count: usize, free: OutAddr) -> Result<Self> {
+    /// Finds room for the headers of new code and data, and of zeros before them if `has_zeros`.
+    pub(super) fn make(program: &Program<'_>, has_zeros: bool) -> Result<Self> {
         let file = program.image.file;
         let no_room = |why: &str| {
             Error::Unsupported(format!("there is no room for more program headers: {why}"))
         };
-        let size = size_of::<FileHeader>() as u64 + count as u64 * SEGMENT_HEADER_SIZE;
-        let first = file
-            .loads()
-            .first()
-            .filter(|first| first.offset.0 == 0 && size <= PAGE);
-        let first = first
-            .ok_or_else(|| no_room("the file does not load its own headers, or has too many"))?;
-        let headers = Span::sized(first.address, size);
+        let first = file.loads().first().filter(|first| first.offset.0 == 0);
+        let first = first.ok_or_else(|| no_room("the file does not load its own headers"))?;
+        let page = FirstPage::survey(program, first);
+        let kept = file.segments.iter().filter(|it| it.kind != elf::PT_NULL);
+        let count = kept.count()
+            + 2
+            + usize::from(has_zeros)
+            + usize::from(file.segment(elf::PT_GNU_EH_FRAME).is_none());
+        let can_shift = file.is_fixed_address()
+            && first.address.0 >= LOWEST_ADDRESS + PAGE
+            && !page.are_headers_used;
 
-        let mut stored: Vec<&Section> = file
-            .sections
-            .iter()
-            .filter(|section| section.is_loaded() && !section.bytes.is_empty())
-            .collect();
-        stored.sort_by_key(|section| section.span);
-        let is_in_the_way = |end: Addr| {
-            stored
-                .iter()
-                .take_while(move |section| section.span.start < end)
-        };
-        if is_in_the_way(headers.end).next().is_none() && first.file_size >= size {
-            return Ok(Self::default());
-        }
-        let can_shift = file.is_fixed_address() && first.address.0 >= LOWEST_ADDRESS + PAGE;
-        let shift_or_fail = |why: &str| match can_shift {
-            true => Ok(Self {
-                shift: PAGE,
-                ..Self::default()
-            }),
-            false => Err(no_room(why)),
-        };
-
-        let mut displaced = Span::new(
-            stored
-                .first()
-                .map_or(headers.end, |section| section.span.start),
-            headers.end,
-        );
-        // A segment of notes moves whole.
-        for _ in 0..2 {
-            let sections = is_in_the_way(displaced.end).map(|section| section.span);
-            let segments = file
-                .segments
-                .iter()
-                .filter(|segment| is_movable_segment(segment))
-                .map(Segment::stored);
-            let touched = sections.chain(segments.filter(|span| displaced.contains(span.start)));
-            displaced.end = touched.map(|span| span.end).fold(displaced.end, Addr::max);
-        }
-        if let Some(section) =
-            is_in_the_way(displaced.end).find(|section| !is_movable(section, file))
-        {
-            return shift_or_fail(&format!("{} cannot be moved", section.name.escape_ascii()));
-        }
-        let is_used = !Span::new(displaced.start + 1, headers.end)
-            .select(&program.survey.data_starts, |&start| start)
-            .is_empty();
-        if displaced.end > first.stored().end || is_used {
-            return shift_or_fail("the program uses what lies behind them");
-        }
-        let alignment = is_in_the_way(displaced.end)
-            .map(|section| section.alignment)
-            .fold(1, u64::max)
-            .min(PAGE);
-        Ok(Self {
-            displaced,
-            destination: free.align_up(alignment) + displaced.start.0 % alignment,
-            ..Self::default()
-        })
-    }
-
-    /// Where in the output a loaded byte of the input lies.
-    pub(super) fn place(&self, old: FileOffset) -> FileOffset {
-        old + self.shift + if old < self.gap.at { 0 } else { self.gap.size }
-    }
-
-    /// The new address of something that is displaced.
-    pub(super) fn moved(&self, old: Addr) -> Option<OutAddr> {
-        self.displaced
-            .contains(old)
-            .then(|| self.destination + (old - self.displaced.start))
-    }
-
-    /// Points the dynamic tags at the displaced sections' new place, and returns their bytes.
-    pub(super) fn displace(&self, file: &Elf<'_>, old: &mut OldBytes<'_, '_>) -> Result<Placed> {
-        if self.displaced.is_empty() {
-            return Ok(Placed::default());
-        }
-        for entry in file
-            .dynamic
-            .iter()
-            .filter(|entry| ADDRESS_TAGS.contains(&entry.tag))
-        {
-            if let Some(moved) = self.moved(Addr(entry.value)) {
-                old.write(entry.location, &moved.0.to_le_bytes())?;
+        let savings = possible_savings(file, has_zeros);
+        let mut ways = Vec::new();
+        for saved in 0..=savings.len() {
+            let size = (count - saved) as u64 * SEGMENT_HEADER_SIZE;
+            for shift in [0].into_iter().chain(can_shift.then_some(PAGE)) {
+                let table = Self {
+                    shift,
+                    end: first.address - shift + size_of::<FileHeader>() as u64 + size,
+                    savings: savings[..saved].to_vec(),
+                    ..Self::default()
+                };
+                ways.extend(table.ways_to_clear(file, &page));
             }
         }
-        Ok(Placed {
-            address: self.destination,
-            bytes: old.read(self.displaced)?,
+        let best = ways.into_iter().min_by_key(|way| way.loss(file, &page));
+        best.ok_or_else(|| {
+            no_room(
+                "what lies behind them cannot move, and no two segments can be joined; \
+                 link with -z separate-code",
+            )
         })
     }
 
-    /// The output's program headers. `offset_of` gives the file offset of a new address.
-    pub(super) fn segments(
-        &self,
-        file: &Elf<'_>,
-        new_loads: &[Segment],
-        unwind_index: Segment,
-        offset_of: &dyn Fn(OutAddr) -> FileOffset,
-    ) -> Vec<Segment> {
-        let mut segments: Vec<Segment> = file
-            .segments
-            .iter()
-            .map(|&segment| self.carried_over(segment, offset_of))
-            .collect();
-        let loads_end = segments
-            .iter()
-            .rposition(|segment| segment.kind == elf::PT_LOAD)
-            .map_or(0, |last| last + 1);
-        segments.splice(loads_end..loads_end, new_loads.iter().copied());
-        match segments
-            .iter_mut()
-            .find(|segment| segment.kind == elf::PT_GNU_EH_FRAME)
-        {
-            Some(segment) => *segment = unwind_index,
-            None => segments.push(unwind_index),
+    /// What is in the table's way must move, and then more and more may give way to notes.
+    fn ways_to_clear(&self, file: &Elf<'_>, page: &FirstPage) -> Vec<Self> {
+        let first = &file.loads()[0];
+        let page_end = first.address - self.shift + PAGE;
+        let can_grow = first.file_size == first.memory_size
+            && file.loads().get(1).is_none_or(|it| it.address >= page_end);
+        let end = match can_grow {
+            true => page_end,
+            false => page_end.min(first.stored().end),
+        };
+        let must_move = |it: &Occupant| {
+            it.span.start < self.end || self.shift > 0 && it.can_move && it.content > Content::Other
+        };
+        let (mut moving, mut staying): (Vec<_>, Vec<_>) =
+            page.occupants.iter().copied().partition(must_move);
+        if self.end > end || moving.iter().any(|it| !it.can_move) {
+            return Vec::new();
         }
-
-        let size = segments.len() as u64 * SEGMENT_HEADER_SIZE;
-        let start = size_of::<FileHeader>() as u64;
-        let address = file.loads()[0].address - self.shift + start;
-        for table in segments
-            .iter_mut()
-            .filter(|segment| segment.kind == elf::PT_PHDR)
-        {
-            *table = Segment {
-                offset: FileOffset(start),
-                address,
-                physical_address: address.0,
-                file_size: size,
-                memory_size: size,
-                ..*table
-            };
+        let mut ways = Vec::new();
+        loop {
+            moving.sort_by_key(|it| Reverse(it.content));
+            ways.push(self.packed(&moving, &staying, end));
+            let can_give_way = |it: &Occupant| it.can_move && it.content == Content::Other;
+            match staying.iter().position(can_give_way) {
+                Some(next) => moving.push(staying.remove(next)),
+                None => return ways,
+            }
         }
-        segments
     }
 
-    fn carried_over(
-        &self,
-        mut segment: Segment,
-        offset_of: &dyn Fn(OutAddr) -> FileOffset,
-    ) -> Segment {
-        if let Some(moved) = self
-            .moved(segment.address)
-            .filter(|_| is_movable_segment(&segment))
-        {
-            return Segment {
-                offset: offset_of(moved),
-                address: Addr(moved.0),
-                physical_address: moved.0,
-                ..segment
-            };
+    /// Puts each of `moving` in the first hole below `end` that is large enough.
+    fn packed(&self, moving: &[Occupant], staying: &[Occupant], end: Addr) -> Self {
+        let starts = [self.end]
+            .into_iter()
+            .chain(staying.iter().map(|it| it.span.end));
+        let ends = staying.iter().map(|it| it.span.start.min(end)).chain([end]);
+        let mut holes: Vec<Span> = starts.zip(ends).map(|(a, b)| Span::new(a, b)).collect();
+        let mut way = self.clone();
+        for occupant in moving {
+            let place = holes.iter_mut().find_map(|hole| {
+                let start = Addr(occupant.place_from(hole.start.0));
+                let place = Span::sized(start, occupant.span.size());
+                (place.end <= hole.end).then(|| {
+                    hole.start = place.end;
+                    place
+                })
+            });
+            match place {
+                Some(place) => {
+                    way.moves.push((occupant.span, place.start.unmoved()));
+                    way.end = way.end.max(place.end);
+                }
+                None => way.homeless.push(*occupant),
+            }
         }
-        let distance = self.place(segment.offset) - segment.offset;
-        if distance == 0 || segment.memory_size == 0 && segment.offset.0 == 0 {
-            return segment;
+        way
+    }
+
+    fn loss(&self, file: &Elf<'_>, page: &FirstPage) -> (Loss, usize) {
+        let left_behind = (page.occupants.iter()).filter(|it| self.shift > 0 && !it.can_move);
+        let leaving = self.homeless.iter().chain(left_behind);
+        let worst = leaving.map(|it| it.content).max().unwrap_or_default();
+        let joints = self
+            .savings
+            .iter()
+            .filter_map(|it| joint(file, it.joined()?));
+        let copies = self.homeless.iter().map(|it| it.span.size());
+        let places = |of_notes: bool| {
+            let here = page.occupants.iter().filter(move |it| {
+                (it.content > Content::Other) == of_notes
+                    && self.homeless.iter().all(|gone| gone.span != it.span)
+            });
+            here.map(|it| self.moved(it.span.start).unwrap_or(it.span.start.unmoved()))
+        };
+        let loss = Loss {
+            executable_old_segments: self.executable_old_segments(),
+            build_id_leaves: worst == Content::BuildId,
+            is_new_data_executable: (self.savings.iter())
+                .any(|it| matches!(it, Saving::JoinNewData(_))),
+            notes_leave: worst > Content::Other,
+            shift: self.shift,
+            notes_trail: places(true).max() > places(false).min().or(Some(OutAddr(u64::MAX))),
+            pages: joints.chain(copies).sum::<u64>() / PAGE,
+            savings: self.savings.len(),
+        };
+        (loss, self.moves.len() + self.homeless.len())
+    }
+
+    /// How many of the input's read-only segments become part of its code segment.
+    pub(super) fn executable_old_segments(&self) -> usize {
+        let savings = self.savings.iter();
+        (savings.filter(|it| matches!(it, Saving::JoinOldData(_)))).count()
+    }
+
+    /// Gives the sections that leave the first page places from `free` on, and returns their end.
+    pub(super) fn settle(&mut self, mut free: OutAddr) -> OutAddr {
+        for occupant in std::mem::take(&mut self.homeless) {
+            let place = OutAddr(occupant.place_from(free.0));
+            self.moves.push((occupant.span, place));
+            free = place + occupant.span.size();
         }
-        if segment.kind == elf::PT_LOAD && !segment.keeps_alignment(distance) {
-            // Offsets and addresses now agree only within a page.
-            segment.alignment = segment.alignment.min(PAGE);
-        }
-        if segment.kind == elf::PT_LOAD && segment.offset.0 == 0 && segment.file_size > 0 {
-            segment.address = segment.address - self.shift;
-            segment.physical_address = segment.physical_address.wrapping_sub(self.shift);
-            segment.file_size += self.shift;
-            segment.memory_size += self.shift;
-        } else {
-            segment.offset = self.place(segment.offset);
-        }
-        segment
+        free
+    }
+
+    /// The new address of something that moves.
+    pub(super) fn moved(&self, old: Addr) -> Option<OutAddr> {
+        let (span, place) = self.moves.iter().find(|(span, _)| span.contains(old))?;
+        Some(*place + (old - span.start))
     }
 }
 
-fn is_movable_segment(segment: &Segment) -> bool {
-    matches!(
-        segment.kind,
-        elf::PT_INTERP | elf::PT_NOTE | elf::PT_GNU_PROPERTY
-    )
+fn possible_savings(file: &Elf<'_>, has_zeros: bool) -> Vec<Saving> {
+    let loads = file.loads();
+    let mut savings = Vec::new();
+    if file.is_library() && file.segment(elf::PT_PHDR).is_some() {
+        savings.push(Saving::OwnHeader);
+    }
+    for (number, pair) in (1..).zip(loads.windows(2)) {
+        let (a, b) = (pair[0].flags, pair[1].flags);
+        if joint(file, number).is_some_and(|size| size > WIDEST_JOINT) {
+            continue;
+        }
+        if a == b {
+            savings.push(Saving::JoinAlike(number));
+        } else if a | b == elf::PF_R | elf::PF_X && a.contains(elf::PF_R) && b.contains(elf::PF_R) {
+            savings.push(Saving::JoinOldData(number));
+        }
+    }
+    if has_zeros && loads.last().is_some_and(|it| it.flags.contains(elf::PF_W)) {
+        savings.push(Saving::JoinAlike(loads.len()));
+    }
+    let new_data = loads.len() + usize::from(has_zeros) + 1;
+    savings.push(Saving::JoinNewData(new_data));
+    savings.sort();
+    savings
 }
 
-fn is_movable(section: &Section<'_>, file: &Elf<'_>) -> bool {
-    let is_tagged = || {
-        file.dynamic
-            .iter()
-            .any(|entry| ADDRESS_TAGS.contains(&entry.tag) && entry.value == section.span.start.0)
-    };
-    section.kind == elf::SHT_NOTE || section.name == b".interp" || is_tagged()
+/// The zeros that joining one of the input's segments to the one before it would store.
+fn joint(file: &Elf<'_>, number: usize) -> Option<u64> {
+    let [before, load]: &[Segment; 2] = file.loads().get(number - 1..)?.first_chunk()?;
+    Some(load.address - before.stored().end)
 }

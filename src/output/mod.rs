@@ -10,12 +10,13 @@
 
 mod access;
 mod address_map;
+mod first_page;
 mod header;
 mod headroom;
-mod huge_pages;
 mod old_bytes;
 mod overlay;
 mod sections;
+mod segments;
 mod side_files;
 mod staged;
 mod symbols;
@@ -24,13 +25,12 @@ mod trace_points;
 use std::borrow::Cow;
 use std::io::{self, Seek, Write};
 
-use object::elf::{self, ProgramFlags};
+use object::elf;
 use object::pod::{bytes_of, bytes_of_slice};
 
 pub(crate) use access::Access;
 pub(crate) use address_map::NewRecord;
 pub(crate) use header::NonLoaded;
-pub(crate) use huge_pages::first_address_for_huge_pages;
 pub use sections::SectionStyle;
 pub(crate) use side_files::{debug_link, relocatable};
 pub(crate) use staged::{Staged, Staging, destination, real_place, require_folder};
@@ -38,17 +38,17 @@ pub(crate) use trace_points::moved_trace_points;
 
 use crate::elf::{Elf, FileHeader, LE, PAGE, Segment, claims};
 use crate::emit::Code;
-use crate::error::Result;
-use crate::ids::{Addr, FileOffset, OutAddr};
+use crate::error::{Error, Result};
+use crate::ids::{FileOffset, OutAddr, Span};
 use crate::plan::Plan;
 use crate::recover::Program;
 use crate::redirect::Redirects;
-use crate::unwind::{Placed, Unwinding};
+use crate::unwind::Unwinding;
 use headroom::Headroom;
-use huge_pages::{Gap, HUGE_PAGE};
 use old_bytes::OldBytes;
 use overlay::Overlay;
 use sections::SectionTable;
+use segments::{Added, HUGE_PAGE, Loads};
 
 /// What the earlier phases made.
 pub(crate) struct Contents<'a, 'data> {
@@ -90,7 +90,7 @@ pub(crate) struct Output<'a> {
     headers_size: usize,
     /// The symbol table, if it is to stay in a debug file as the input's did.
     detached_symbols: Option<symbols::SymbolTable<'a>>,
-    /// Things to tell the user.
+    /// Things to tell the user, none of which calls for any action.
     pub(crate) notes: Vec<String>,
 }
 
@@ -98,6 +98,33 @@ pub(crate) struct Output<'a> {
 pub(crate) fn first_free_address(file: &Elf<'_>) -> OutAddr {
     let end = file.loads().last().map(|load| load.in_memory().end);
     end.unwrap_or_default().unmoved().align_up(PAGE)
+}
+
+/// The first address from there on that agrees with the new code's place in the file within a huge page.
+pub(crate) fn first_address_for_huge_pages(program: &Program<'_>) -> Result<OutAddr> {
+    let file = program.image.file;
+    let free = first_free_address(file);
+    let added = Added {
+        code: (free, 1),
+        data: (free + PAGE, 1),
+        suits_huge_pages: true,
+        ..Added::default()
+    };
+    let offset = Loads::arrange(file, &Headroom::make(program, false)?, &added)?.offset_of(free);
+    Ok(OutAddr(segments::next_alike(free.0, offset.0, HUGE_PAGE)))
+}
+
+/// Installers and bundlers append data that no header mentions, and may find it in any way.
+pub(crate) fn refuse_appended_data(file: &Elf<'_>, is_allowed: bool) -> Result<()> {
+    match file.appended() {
+        Some((_, bytes)) if !is_allowed => Err(Error::Unsupported(format!(
+            "{} bytes are appended to the file, and the program may not find them in a longer \
+             one; use the file as it was before and append them to the output, or pass \
+             --keep-appended to store them both at their old offset and at the end",
+            bytes.len()
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// The part of a file that is loaded, which can be written while the rest is being made. Only its
@@ -130,89 +157,61 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
         ..
     } = contents;
     let file = program.image.file;
-    let added_headers = 2
-        + usize::from(file.segment(elf::PT_GNU_EH_FRAME).is_none())
-        + usize::from(contents.additions.is_some());
-    let mut headroom = Headroom::make(
-        program,
-        file.segments.len() + added_headers,
-        unwinding.index.end(),
-    )?;
-    let (mut text_offset, mut text_alignment) = (text_offset(file, headroom.shift), PAGE);
-    if contents.suits_huge_pages {
-        headroom.gap = Gap::before_old_code(file, headroom.shift).unwrap_or_default();
-        let least = text_offset + headroom.gap.size;
-        text_offset = FileOffset(huge_pages::next_alike(least.0, code.text_start.0));
-        text_alignment = HUGE_PAGE;
-    }
-    let mut old = OldBytes::patched(contents, &headroom)?;
-
-    let offset_of = |address: OutAddr| text_offset + (address - code.text_start);
-    let table = SectionTable::new(contents, &headroom, &offset_of)?;
+    let mut headroom = Headroom::make(program, contents.additions.is_some())?;
+    let data_end = headroom.settle(unwinding.index.end());
+    let zeros = contents.additions.map(|it| it.zeroed.1);
+    let added = Added {
+        zeros: zeros.map(|start| (start, code.text_start - start)),
+        code: (code.text_start, contents.text.len() as u64),
+        data: (code.tables_start, data_end - code.tables_start),
+        suits_huge_pages: contents.suits_huge_pages,
+        code_alignment: [PAGE, HUGE_PAGE][usize::from(contents.suits_huge_pages)],
+    };
+    let loads = Loads::arrange(file, &headroom, &added)?;
+    let mut old = OldBytes::patched(contents, &loads)?;
+    let table = SectionTable::new(contents, &headroom, &loads)?;
     symbols::update_dynamic(contents, &table, &headroom, &mut old)?;
-    let displaced = headroom.displace(file, &mut old)?;
-    let data = read_only_data(contents, displaced);
-    let data_size = (data.last()).map_or(0, |(at, bytes)| {
-        (*at - code.tables_start) as usize + bytes.len()
-    });
-
-    let new_load = |address: OutAddr, size: usize, flags: ProgramFlags| Segment {
-        kind: elf::PT_LOAD,
-        flags,
-        offset: offset_of(address),
-        address: Addr(address.0),
-        physical_address: address.0,
-        file_size: size as u64,
-        memory_size: size as u64,
-        alignment: PAGE,
-    };
-    let index = Segment {
-        kind: elf::PT_GNU_EH_FRAME,
-        alignment: 4,
-        ..new_load(
-            unwinding.index.address,
-            unwinding.index.bytes.len(),
-            elf::PF_R,
-        )
-    };
-    let mut new_loads = vec![
-        Segment {
-            alignment: text_alignment,
-            ..new_load(code.text_start, contents.text.len(), elf::PF_R | elf::PF_X)
-        },
-        new_load(code.tables_start, data_size, elf::PF_R),
-    ];
-    if let Some(Additions {
-        zeroed: (_, start), ..
-    }) = contents.additions
-    {
-        let zeroed = Segment {
-            offset: text_offset,
-            memory_size: code.text_start - start,
-            ..new_load(start, 0, elf::PF_R | elf::PF_W)
-        };
-        new_loads.insert(0, zeroed);
-    }
-    new_loads.retain(|load| load.memory_size > 0);
-    let segments = headroom.segments(file, &new_loads, index, &offset_of);
+    let displaced = old.displace(&headroom)?;
 
     let mut output = Output {
         overlay: old.overlay,
         ..Output::default()
     };
-    output.push_at(FileOffset(0), vec![0; headroom.shift as usize]);
-    let (before_gap, behind_gap) = old.bytes.split_at(headroom.gap.at.0 as usize);
-    output.push_at(output.end(), before_gap);
-    output.push_at(headroom.place(headroom.gap.at), behind_gap);
-    output.push_at(text_offset, contents.text);
-    for (address, bytes) in data {
-        output.push_at(offset_of(address), bytes);
+    // The headers, and what they displace, are written over these.
+    let first = file.loads()[0].stored();
+    let growth = Span::new(first.end, headroom.end).size();
+    let blanks = [
+        (first.start - headroom.shift, headroom.shift),
+        (first.end, growth),
+    ];
+    let blanks = blanks.map(|(at, size)| (at.unmoved(), vec![0; size as usize].into()));
+    let kept = (file.loads().iter())
+        .filter_map(|load| Some((load.address.unmoved(), file.bytes(load.stored())?.into())));
+    let displaced = displaced
+        .into_iter()
+        .map(|it| (it.address, it.bytes.into()));
+    for (address, bytes) in (blanks.into_iter().chain(kept))
+        .chain(new_pieces(contents))
+        .chain(displaced)
+    {
+        output.push_at(loads.offset_of(address), bytes);
     }
+    if let Some((offset, appended)) = file.appended() {
+        output.push_at(offset, appended);
+    }
+    output.chunks.retain(|(_, bytes)| !bytes.is_empty());
+    output.chunks.sort_by_key(|(offset, _)| *offset);
+    if headroom.executable_old_segments() > 0 {
+        let note = "nothing behind the program headers can move, so read-only data now shares \
+                    the code's segment, as with -z noseparate-code";
+        output.notes.push(note.into());
+    }
+    let index = (unwinding.index.address, unwinding.index.bytes.len() as u64);
     Ok(Loaded {
+        segments: loads.headers(file, &headroom, index),
         output,
         table,
         headroom,
-        segments,
     })
 }
 
@@ -252,7 +251,9 @@ impl<'a> Loaded<'a> {
         let section_headers =
             table.finish(contents, non_loaded, sections, first_global, &mut output);
         let headers_offset = output.push(bytes_of_slice(&section_headers.headers).to_vec(), 8);
-        keep_trailing_data(file, &mut output);
+        if let Some((_, appended)) = file.appended() {
+            output.push(appended, 1);
+        }
 
         let mut header = *file.header;
         header.e_phoff.set(LE, size_of::<FileHeader>() as u64);
@@ -270,63 +271,19 @@ impl<'a> Loaded<'a> {
     }
 }
 
-/// `perf` finds symbols by their place in the file, and puts those of `.bss` behind the stored
-/// bytes. New code that lay there would go by their names, so it starts further on.
-fn text_offset(file: &Elf<'_>, shift: u64) -> FileOffset {
-    const LEAST_LIMIT: u64 = 4 << 20;
-    let stored = loaded_size(file);
-    let ends = file
-        .loads()
-        .iter()
-        .map(|load| load.offset.0.saturating_add(load.memory_size));
-    let end = ends
-        .filter(|&end| end <= stored + stored.max(LEAST_LIMIT))
-        .fold(stored, u64::max);
-    FileOffset((shift + end).next_multiple_of(PAGE))
-}
-
-/// In the order of their addresses.
-fn read_only_data<'a>(
-    contents: &Contents<'a, '_>,
-    displaced: Placed,
-) -> Vec<(OutAddr, Cow<'a, [u8]>)> {
-    let unwinding = contents.unwinding;
+/// The new code and read-only data, each with its address.
+fn new_pieces<'a>(contents: &Contents<'a, '_>) -> impl Iterator<Item = (OutAddr, Cow<'a, [u8]>)> {
+    let (code, unwinding) = (contents.code, contents.unwinding);
     let frames = (!unwinding.extends_old_frames).then_some(&unwinding.frames);
-    let for_unwinding = [&unwinding.exception_tables].into_iter().chain(frames);
-    let for_unwinding = for_unwinding.chain([&unwinding.index]);
-    std::iter::once((contents.code.tables_start, contents.tables.into()))
-        .chain(for_unwinding.map(|it| (it.address, it.bytes.as_slice().into())))
-        .chain([(displaced.address, displaced.bytes.into())])
-        .filter(|(_, bytes): &(_, Cow<'_, [u8]>)| !bytes.is_empty())
-        .collect()
-}
-
-/// Installers and bundlers append data that no header mentions.
-fn keep_trailing_data<'a>(file: &Elf<'a>, output: &mut Output<'a>) {
-    let headers_end = file.header.e_shoff.get(LE)
-        + (file.sections.len() * usize::from(file.header.e_shentsize.get(LE))) as u64;
-    let sections = file
-        .sections
-        .iter()
-        .filter(|section| !section.bytes.is_empty());
-    let ends = sections.map(|section| section.offset.0 + section.bytes.len() as u64);
-    let end = ends.fold(headers_end.max(loaded_size(file)), u64::max);
-    let trailing = file.data.get(end as usize..).unwrap_or_default();
-    if trailing.iter().any(|&byte| byte != 0) {
-        output.push(trailing, 1);
-        output.notes.push(format!(
-            "the {} bytes appended to the input are kept at the end of the output, at another offset",
-            trailing.len()
-        ));
-    }
-}
-
-fn loaded_size(file: &Elf<'_>) -> u64 {
-    let stored = file.loads().iter().filter(|load| load.file_size > 0);
-    stored
-        .map(|load| load.offset.0 + load.file_size)
-        .max()
-        .unwrap_or(0)
+    let for_unwinding = [&unwinding.exception_tables, &unwinding.index];
+    let for_unwinding = for_unwinding.into_iter().chain(frames);
+    [
+        (code.text_start, contents.text),
+        (code.tables_start, contents.tables),
+    ]
+    .into_iter()
+    .chain(for_unwinding.map(|it| (it.address, it.bytes.as_slice())))
+    .map(|(address, bytes)| (address, bytes.into()))
 }
 
 impl<'a> Output<'a> {

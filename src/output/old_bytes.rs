@@ -1,28 +1,29 @@
 //! What the output keeps of the input's loaded bytes, with its patches and a new build id.
 
+use super::Contents;
+use super::first_page::TABLE_TAGS;
 use super::headroom::Headroom;
 use super::overlay::Overlay;
-use super::{Contents, loaded_size};
-use crate::elf::{Elf, Segment, claims};
+use super::segments::Loads;
+use crate::elf::{Elf, claims};
 use crate::error::{Error, Result};
-use crate::ids::{Addr, FileOffset, Span};
+use crate::ids::{Addr, Span};
 use crate::redirect::Redirects;
+use crate::unwind::Placed;
 
-/// The input up to its last loaded byte, to be changed by address.
-pub(super) struct OldBytes<'a, 'room> {
+/// What the input loads, to be changed by address.
+pub(super) struct OldBytes<'a, 'loads> {
     file: &'a Elf<'a>,
-    pub(super) bytes: &'a [u8],
-    headroom: &'room Headroom,
+    loads: &'loads Loads,
     pub(super) overlay: Overlay,
 }
 
-impl<'a, 'room> OldBytes<'a, 'room> {
-    pub(super) fn patched(contents: &Contents<'a, 'a>, headroom: &'room Headroom) -> Result<Self> {
+impl<'a, 'loads> OldBytes<'a, 'loads> {
+    pub(super) fn patched(contents: &Contents<'a, 'a>, loads: &'loads Loads) -> Result<Self> {
         let file = contents.program.image.file;
         let mut old = Self {
             file,
-            bytes: &file.data[..loaded_size(file) as usize],
-            headroom,
+            loads,
             overlay: Overlay::default(),
         };
         for (address, displacement) in contents.redirects.calls.iter().flatten() {
@@ -35,60 +36,51 @@ impl<'a, 'room> OldBytes<'a, 'room> {
         if unwinding.extends_old_frames {
             old.write(Addr(unwinding.frames.address.0), &unwinding.frames.bytes)?;
         }
-        old.renew_build_id(contents);
-        old.erase(contents.dropped);
+        let new_id = new_build_id(file, contents.text, contents.redirects);
+        if let Some((place, id)) = file.build_id_address().zip(new_id) {
+            old.write(place, &id)?;
+        }
         Ok(old)
     }
 
-    /// `patchelf` adds segments behind the sections that are not loaded, so those may lie among
-    /// the bytes that are kept.
-    fn erase(&mut self, sections: &[usize]) {
-        for section in sections.iter().map(|&index| &self.file.sections[index]) {
-            let (start, size) = (section.offset, section.bytes.len());
-            let overlaps =
-                |it: &Segment| start < it.offset + it.file_size && it.offset < start + size as u64;
-            if start.0 as usize + size <= self.bytes.len()
-                && !self.file.loads().iter().any(overlaps)
-            {
-                self.overlay
-                    .write(self.headroom.place(start), &vec![0; size]);
-            }
-        }
+    fn original(&self, span: Span) -> Result<&'a [u8]> {
+        let bytes = self.file.bytes(span);
+        bytes.ok_or_else(|| Error::Malformed(format!("nothing is stored at {}", span.start)))
     }
 
-    fn offset_of(&self, span: Span) -> Result<FileOffset> {
-        let offset = self.file.offset_of(span);
-        offset.ok_or_else(|| Error::Malformed(format!("nothing is stored at {}", span.start)))
-    }
-
-    pub(super) fn read(&self, span: Span) -> Result<Vec<u8>> {
-        let offset = self.offset_of(span)?;
-        let mut bytes = self.bytes[offset.0 as usize..][..span.size() as usize].to_vec();
-        self.overlay.apply(self.headroom.place(offset), &mut bytes);
+    fn read(&self, span: Span) -> Result<Vec<u8>> {
+        let mut bytes = self.original(span)?.to_vec();
+        let offset = self.loads.offset_of(span.start.unmoved());
+        self.overlay.apply(offset, &mut bytes);
         Ok(bytes)
     }
 
     pub(super) fn write(&mut self, address: Addr, bytes: &[u8]) -> Result<()> {
         if !bytes.is_empty() {
-            let offset = self.offset_of(Span::sized(address, bytes.len() as u64))?;
-            self.overlay.write(self.headroom.place(offset), bytes);
+            self.original(Span::sized(address, bytes.len() as u64))?;
+            let offset = self.loads.offset_of(address.unmoved());
+            self.overlay.write(offset, bytes);
         }
         Ok(())
     }
 
-    fn renew_build_id(&mut self, contents: &Contents<'_, '_>) {
-        let Some((old, new)) =
-            self.file
-                .build_id()
-                .zip(new_build_id(self.file, contents.text, contents.redirects))
-        else {
-            return;
-        };
-        let offset = old.as_ptr().addr() - self.file.data.as_ptr().addr();
-        if offset + new.len() <= self.bytes.len() {
-            self.overlay
-                .write(self.headroom.place(FileOffset(offset as u64)), &new);
+    /// Moves the sections that give way to headers, and points the dynamic tags at their new
+    /// places. Returns those that leave the first page.
+    pub(super) fn displace(&mut self, headroom: &Headroom) -> Result<Vec<Placed>> {
+        let entries = self.file.dynamic.iter();
+        for entry in entries.filter(|entry| TABLE_TAGS.iter().any(|it| it.0 == entry.tag)) {
+            if let Some(moved) = headroom.moved(Addr(entry.value)) {
+                self.write(entry.location, &moved.0.to_le_bytes())?;
+            }
         }
+        let copy = |&(span, address)| self.read(span).map(|bytes| Placed { address, bytes });
+        let copies: Vec<Placed> = headroom.moves.iter().map(copy).collect::<Result<_>>()?;
+        let (near, far): (Vec<_>, _) =
+            (copies.into_iter()).partition(|it| it.address < headroom.end.unmoved());
+        for copy in near {
+            (self.overlay).write(self.loads.offset_of(copy.address), &copy.bytes);
+        }
+        Ok(far)
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::ids::FileOffset;
 
 /// The kernel caches a file in pieces no larger than those that it was written in.
-pub(super) const WINDOW: u64 = super::HUGE_PAGE;
+pub(super) const WINDOW: u64 = super::segments::HUGE_PAGE;
 
 /// Where two changes overlap, the later one counts.
 #[derive(Default)]

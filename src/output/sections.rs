@@ -5,6 +5,7 @@ use object::elf::{self, SectionFlags};
 
 use super::header::{Extended, Header, NonLoaded};
 use super::headroom::Headroom;
+use super::segments::Loads;
 use super::{Contents, Output};
 use crate::elf::{Section, addr_map, relocations};
 use crate::error::{Error, Result};
@@ -54,8 +55,9 @@ impl<'a> SectionTable<'a> {
     pub(super) fn new(
         contents: &Contents<'a, 'a>,
         headroom: &Headroom,
-        offset_of: &dyn Fn(OutAddr) -> FileOffset,
+        loads: &Loads,
     ) -> Result<Self> {
+        let offset_of = &|address| loads.offset_of(address);
         let file = contents.program.image.file;
         let mut table = Self {
             headers: vec![Header::default()],
@@ -67,19 +69,18 @@ impl<'a> SectionTable<'a> {
                 .map(|function| vec![0; function.parts.len()])
                 .collect(),
         };
-        let loaded = || {
-            file.sections
-                .iter()
-                .skip(1)
-                .filter(|section| section.is_loaded())
-        };
-        let moved = |section: &Section<'_>| headroom.moved(section.span.start);
+        let loaded = (file.sections.iter().skip(1)).filter(|section| section.is_loaded());
+        let mut moved: Vec<_> = (loaded.clone())
+            .filter_map(|section| Some((headroom.moved(section.span.start)?, section)))
+            .collect();
+        moved.sort_by_key(|(address, _)| *address);
+        let mut moved = moved.into_iter().peekable();
         let unwinding = contents.unwinding;
-        for section in loaded().filter(|section| moved(section).is_none()) {
-            let mut header = Header {
-                offset: headroom.place(section.offset),
-                ..Header::of(section)
-            };
+        for section in loaded.filter(|section| headroom.moved(section.span.start).is_none()) {
+            while let Some((at, moved)) = moved.next_if(|it| it.0 < section.span.start.unmoved()) {
+                table.keep(moved, loaded_header(moved, at, loads));
+            }
+            let mut header = loaded_header(section, section.span.start.unmoved(), loads);
             match section.name {
                 b".eh_frame" if unwinding.extends_old_frames => {
                     let added = unwinding.frames.bytes.len() as u64;
@@ -99,20 +100,13 @@ impl<'a> SectionTable<'a> {
             }
             table.keep(section, header);
         }
-        let (before, behind) = additions(contents, offset_of).unzip();
+        let (before, behind) = additions(contents, loads).unzip();
         table.headers.extend(before.into_iter().flatten());
         table.add_code(contents, offset_of);
         table.headers.extend(behind);
         table.add_data(contents, offset_of);
-        for (section, address) in loaded().filter_map(|section| Some((section, moved(section)?))) {
-            table.keep(
-                section,
-                Header {
-                    address,
-                    offset: offset_of(address),
-                    ..Header::of(section)
-                },
-            );
+        for (address, section) in moved {
+            table.keep(section, loaded_header(section, address, loads));
         }
         for section in file
             .sections
@@ -315,10 +309,26 @@ impl<'a> SectionTable<'a> {
     }
 }
 
+fn loaded_header<'a>(section: &Section<'a>, address: OutAddr, loads: &Loads) -> Header<'a> {
+    let mut header = Header {
+        address,
+        offset: loads.offset_of(address),
+        ..Header::of(section)
+    };
+    if section.kind == elf::SHT_NOBITS && !section.flags.contains(elf::SHF_TLS) {
+        header.offset = loads.offset_near(address);
+        // Zeros between two segments that were joined are now in the file.
+        if loads.stores(section.span) {
+            header.kind = elf::SHT_PROGBITS;
+        }
+    }
+    header
+}
+
 /// The headers of an instrumented file's own sections: those before the parts, and the one behind.
 fn additions<'a>(
     contents: &Contents<'_, '_>,
-    offset_of: &dyn Fn(OutAddr) -> FileOffset,
+    loads: &Loads,
 ) -> Option<([Header<'a>; 2], Header<'a>)> {
     let (additions, code, order) = (contents.additions?, contents.code, &contents.plan.order);
     let header = |name: &'static str, flags, address, end: OutAddr| Header {
@@ -326,7 +336,7 @@ fn additions<'a>(
         kind: elf::SHT_PROGBITS,
         flags: elf::SHF_ALLOC | flags,
         address,
-        offset: offset_of(address.max(code.text_start)),
+        offset: loads.offset_near(address),
         size: end - address,
         alignment: 1,
         ..Header::default()

@@ -36,7 +36,7 @@ pub(super) fn place(
         }
     }
 
-    // A part's exception table has one base for all landing pads.
+    // LLVM keeps all landing pads in one part, since its exception tables have one base for them.
     let pads: Vec<usize> = (0..blocks.len())
         .filter(|&index| blocks[index].is_landing_pad)
         .collect();

@@ -1,7 +1,7 @@
 //! A function's instructions, decoded and checked.
 
 use super::starts::Starts;
-use super::{Call, Frame, FunctionIndex, Program, Reference, Skip};
+use super::{Call, Frame, FunctionIndex, Program, Reference, Skip, relays};
 use crate::elf::addr_map::{Record, feature};
 use crate::elf::eh_frame::Row;
 use crate::ids::{Addr, Span, find_containing};
@@ -104,13 +104,15 @@ impl<'data> Body<'data> {
         };
         body.mark_targets(&targets)?;
         body.mark_trace_points(program)?;
-        body.record = (function
-            .record
-            .map(|record| program.records[record].decode()))
-        .filter(|record| {
-            body.agrees_with(record)
-                && !(program.splits_inlined_code && body.jumps_between_middles(record))
-        });
+        if let Some(record) = function.record.map(|it| program.records[it].decode()) {
+            let relays = relays::find(program, &body, &record);
+            if body.agrees_with(&record, &relays)
+                && !(program.splits_inlined_code && body.jumps_between_middles(&record))
+            {
+                body.frame.iter_mut().for_each(|it| it.bypass(&relays));
+                body.record = Some(record);
+            }
+        }
         Ok(body)
     }
 
@@ -143,8 +145,8 @@ impl<'data> Body<'data> {
         Ok(())
     }
 
-    /// Whether the record's blocks tile the ranges, with nothing but padding between them.
-    fn agrees_with(&self, record: &Record) -> bool {
+    /// Whether the record's blocks tile the ranges, with nothing but padding and `relays` between them.
+    fn agrees_with(&self, record: &Record, relays: &[(Span, Addr)]) -> bool {
         let mut covered = 0;
         let tiles = record
             .ranges
@@ -159,9 +161,12 @@ impl<'data> Body<'data> {
                     return false;
                 };
                 covered += 1;
-                let is_padding = |gap: Span| {
-                    gap.is_empty() || self.within(gap).iter().all(|step| step.flow.is_padding())
+                let is_filler = |step: &Step| {
+                    step.flow.is_padding()
+                        || find_containing(relays, step.address, |it| it.0).is_some()
                 };
+                let is_padding =
+                    |gap: Span| gap.is_empty() || self.within(gap).iter().all(is_filler);
                 let is_boundary =
                     |at: Addr| at == range.end || range.contains(at) && self.index_of(at).is_some();
                 let mut at = range.start;

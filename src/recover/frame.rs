@@ -70,11 +70,29 @@ impl<'data> Frame<'data> {
         }
         if let Some(lsda) = &mut frame.lsda {
             lsda.call_sites.sort_by_key(|site| site.span);
-            frame.pads = lsda.call_sites.iter().filter_map(|site| site.pad).collect();
-            frame.pads.sort_unstable();
-            frame.pads.dedup();
         }
+        frame.list_pads();
         Ok(Some(frame))
+    }
+
+    fn list_pads(&mut self) {
+        let sites = self.lsda.iter().flat_map(|lsda| &lsda.call_sites);
+        self.pads = sites.filter_map(|site| site.pad).collect();
+        self.pads.sort_unstable();
+        self.pads.dedup();
+    }
+
+    /// Leads exceptions straight to where these sorted relays would take them.
+    pub(super) fn bypass(&mut self, relays: &[(Span, Addr)]) {
+        let Some(lsda) = self.lsda.as_mut().filter(|_| !relays.is_empty()) else {
+            return;
+        };
+        for pad in lsda.call_sites.iter_mut().filter_map(|it| it.pad.as_mut()) {
+            if let Ok(relay) = relays.binary_search_by_key(pad, |it| it.0.start) {
+                *pad = relays[relay].1;
+            }
+        }
+        self.list_pads();
     }
 
     /// A frame that only debuggers know; `None` if its rows would not hold in the new code.
@@ -116,10 +134,14 @@ fn merge(into: &mut Lsda, mut from: Lsda, range: Span) -> Result<(), Skip> {
         from.into_iter()
             .all(|(key, value)| *into.entry(key).or_insert_with(|| value.clone()) == value)
     }
-    if into.types.is_empty() {
-        into.types_are_indirect = from.types_are_indirect;
+    if into.call_sites.is_empty() {
+        into.has_fixed_fields = from.has_fixed_fields;
     }
-    let agrees = (from.types.is_empty() || into.types_are_indirect == from.types_are_indirect)
+    if into.types.is_empty() && from.type_encoding.is_some() {
+        into.type_encoding = from.type_encoding;
+    }
+    let agrees = (from.types.is_empty() || into.type_encoding == from.type_encoding)
+        && (from.call_sites.is_empty() || into.has_fixed_fields == from.has_fixed_fields)
         && merge_map(&mut into.types, from.types)
         && merge_map(&mut into.specifications, from.specifications);
     for site in &mut from.call_sites {

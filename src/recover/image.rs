@@ -5,7 +5,7 @@ use object::elf;
 use crate::elf::eh_frame::Frames;
 use crate::elf::relocations::{self, Relocation};
 use crate::elf::symbols::{self, Symbol};
-use crate::elf::{Elf, Section};
+use crate::elf::{Elf, PAGE, Section};
 use crate::error::Result;
 use crate::ids::{Addr, Span, find_containing};
 use crate::x86::{Decoder, Listing};
@@ -22,6 +22,8 @@ pub(crate) struct Image<'data> {
     /// The values that can be addresses without a relocation.
     absolute: Span,
     got: [Span; 2],
+    /// The first page, and the rest of the loader's tables that start in it.
+    pub(super) near_headers: Span,
 }
 
 /// A word of data that holds a code address; in a fixed-address file, maybe only by chance.
@@ -51,7 +53,15 @@ impl<'data> Image<'data> {
             }
             _ => Span::default(),
         };
+        let page = Span::sized(file.loads().first().map_or(Addr(0), |it| it.address), PAGE);
+        let tables = (file.sections.iter()).filter(|it| {
+            it.is_loaded()
+                && !matches!(it.kind, elf::SHT_PROGBITS | elf::SHT_NOBITS)
+                && page.contains(it.span.start)
+        });
+        let tables_end = tables.map(|it| it.span.end).fold(page.end, Addr::max);
         Ok(Self {
+            near_headers: Span::new(page.start, tables_end),
             file,
             frames: frames?,
             symbols: symbols?,

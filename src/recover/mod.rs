@@ -16,6 +16,7 @@ mod obstacles;
 mod partition;
 mod ranges;
 mod recap;
+mod relays;
 mod runtimes;
 mod skip;
 mod starts;

@@ -86,6 +86,8 @@ pub(crate) struct Scan {
     pub(crate) references: Vec<Reference>,
     /// The data addresses that it takes or indexes from.
     pub(super) data_starts: Vec<Addr>,
+    /// The addresses near the headers that it reads or writes.
+    header_reads: Vec<Addr>,
     /// Whether it is code throughout: all of it decodes, and branches reach every piece.
     pub(crate) is_pure_code: bool,
     pub(super) has_return: bool,
@@ -101,6 +103,8 @@ pub(crate) struct Survey {
     pub(crate) gaps: Vec<(Span, Scan)>,
     /// Sorted. Each is likely the start of a data object.
     pub(crate) data_starts: Vec<Addr>,
+    /// The addresses near the headers that code reads or writes.
+    pub(crate) header_reads: Vec<Addr>,
 }
 
 impl Survey {
@@ -113,6 +117,7 @@ impl Survey {
                 .collect(),
             gaps: Vec::new(),
             data_starts,
+            header_reads: Vec::new(),
         }
     }
 
@@ -131,6 +136,8 @@ impl Survey {
             .filter(|(_, scan)| scan.last.is_some())
             .collect();
         let all = scans.iter().chain(gaps.iter().map(|(_, scan)| scan));
+        let header_reads = all.clone().flat_map(|scan| &scan.header_reads);
+        let header_reads = header_reads.copied().collect();
         let mut data_starts: Vec<Addr> = all
             .flat_map(|scan| scan.data_starts.iter().copied())
             .collect();
@@ -140,6 +147,7 @@ impl Survey {
             ranges: scans,
             gaps,
             data_starts,
+            header_reads,
         }
     }
 }
@@ -206,6 +214,8 @@ impl<'data> Scanner<'data> {
                         .push(Reference::operand(&instruction, field));
                 } else if field.usage != Usage::Access {
                     scan.data_starts.push(field.target);
+                } else if image.near_headers.contains(field.target) {
+                    scan.header_reads.push(field.target);
                 }
             }
         }

@@ -40,6 +40,7 @@ pub(super) fn build(
         output,
         options,
     } = job;
+    output::refuse_appended_data(program.image.file, options.keep_appended)?;
     let skips = SkipList::new(&options.skip);
     let is_skipped = |function| left_alone.contains_key(&function) || skips.has(program, function);
     let (profile, fit) = timings.phase("match", || stale::adapt(program, given))?;
@@ -56,7 +57,7 @@ pub(super) fn build(
     drop(profile);
     let (sized, frames, records): (_, _, Vec<_>) = drafts.into_iter().collect();
     let text_start = match suits_huge_pages {
-        true => output::first_address_for_huge_pages(file),
+        true => output::first_address_for_huge_pages(program)?,
         false => output::first_free_address(file),
     };
     let mut code = timings.phase("arrange", || Code::place(&plan, sized, text_start));
@@ -155,7 +156,7 @@ pub(super) fn build(
         summary.note_staleness(fit);
     }
     summary.warnings.extend(skips.idle_patterns(program));
-    summary.warnings.extend(assembled.notes.iter().cloned());
+    summary.notes.extend(assembled.notes.iter().cloned());
     summary.warnings.extend(debug.warnings.iter().cloned());
     summary.notes.extend(debug.notes.iter().cloned());
     summary.notes.extend(describe_side_files(&side_files));

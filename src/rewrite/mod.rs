@@ -36,6 +36,8 @@ pub struct RewriteOptions {
     pub debug_info: DebugInfo,
     /// The input's separate debug file. The updated one is named like the output, with `.debug` added.
     pub debug_file: Option<PathBuf>,
+    /// Take an input with appended data, and store that both at its old offset and at the end.
+    pub keep_appended: bool,
     /// Fail on any warning, and when verification rejects a function.
     pub strict: bool,
     /// Fail if less than this percentage of the profile's weight is applied.
@@ -55,6 +57,7 @@ impl Default for RewriteOptions {
             skip: Vec::new(),
             debug_info: DebugInfo::default(),
             debug_file: None,
+            keep_appended: false,
             strict: false,
             min_applied: None,
             max_growth: None,

@@ -1,11 +1,14 @@
 //! A part's exception table. `elf::lsda` describes the format.
+//!
+//! A personality routine may know only what its own compiler writes. So a table has the input's
+//! encodings, and no base for its landing pads.
 
 use rustc_hash::FxHashMap;
 
 use super::{Placed, RELATIVE};
 use crate::elf::lsda::Lsda;
 use crate::elf::{write_sleb, write_uleb};
-use crate::emit::{FunctionCode, Label, PartCode};
+use crate::emit::{self, FunctionCode, Label, PartCode};
 use crate::error::Result;
 use crate::ids::OutAddr;
 use crate::plan::{CopyIndex, FunctionPlan};
@@ -13,8 +16,6 @@ use crate::plan::{CopyIndex, FunctionPlan};
 /// All of a table that does not depend on where it is put.
 pub(super) struct Table<'a> {
     old: &'a Lsda,
-    /// The start of the part that holds the landing pads, if that is another part.
-    pad_base: Option<OutAddr>,
     call_sites: Vec<u8>,
     actions: Vec<u8>,
     filters: Vec<i64>,
@@ -35,7 +36,6 @@ pub(super) fn describe<'a>(
     let frame = plan.graph.frame.as_ref()?;
     let mut table = Table {
         old: frame.lsda.as_ref()?,
-        pad_base: None,
         call_sites: Vec::new(),
         actions: Vec::new(),
         filters: Vec::new(),
@@ -75,16 +75,19 @@ pub(super) fn describe<'a>(
     let mut actions = FxHashMap::default();
     for site in sites {
         let pad = site.pad.map_or(0, |pad| {
-            let base = function.pieces_of(pad).0.address;
-            table.pad_base = (base != part.address).then_some(base);
-            function.address_of(Label::Start(pad)) - base
+            let own = || function.address_of(Label::Start(pad));
+            part.relay_to(pad).unwrap_or_else(own) - part.address
         });
         let action = *actions
             .entry(site.filters)
             .or_insert_with(|| table.add_actions(site.filters));
-        for field in [site.start, site.end - site.start, pad, action] {
-            write_uleb(&mut table.call_sites, field);
+        for field in [site.start, site.end - site.start, pad] {
+            match table.old.has_fixed_fields {
+                true => table.call_sites.extend((field as u32).to_le_bytes()),
+                false => write_uleb(&mut table.call_sites, field),
+            }
         }
+        write_uleb(&mut table.call_sites, action);
     }
     Some(table)
 }
@@ -105,14 +108,11 @@ impl Table<'_> {
     /// Appends the table, and returns its address.
     pub(super) fn write(&self, out: &mut Placed) -> Result<OutAddr> {
         let address = out.end();
-        match self.pad_base {
-            Some(base) => {
-                out.bytes.push(RELATIVE);
-                out.push_relative(base)?;
-            }
-            None => out.bytes.push(gimli::DW_EH_PE_omit.0),
-        }
-        let mut body = vec![gimli::DW_EH_PE_uleb128.0];
+        out.bytes.push(gimli::DW_EH_PE_omit.0);
+        let mut body = match self.old.has_fixed_fields {
+            true => vec![gimli::DW_EH_PE_udata4.0],
+            false => vec![gimli::DW_EH_PE_uleb128.0],
+        };
         write_uleb(&mut body, self.call_sites.len() as u64);
         body.extend(&self.call_sites);
         body.extend(&self.actions);
@@ -123,21 +123,22 @@ impl Table<'_> {
         }
 
         let (type_count, specifications) = self.used_types();
-        out.bytes.push(
-            RELATIVE
-                | if self.old.types_are_indirect {
-                    gimli::DW_EH_PE_indirect.0
-                } else {
-                    0
-                },
-        );
-        write_uleb(&mut out.bytes, body.len() as u64 + type_count * 4);
+        let encoding = self.old.type_encoding.unwrap_or(gimli::DwEhPe(RELATIVE));
+        let size = match encoding.format() {
+            gimli::DW_EH_PE_udata4 | gimli::DW_EH_PE_sdata4 => 4,
+            _ => 8,
+        };
+        out.bytes.push(encoding.0);
+        write_uleb(&mut out.bytes, body.len() as u64 + type_count * size);
         out.bytes.extend(body);
         for number in (1..=type_count).rev() {
-            match self.old.types.get(&number).filter(|target| target.0 != 0) {
-                Some(target) => out.push_relative(target.unmoved())?,
-                None => out.bytes.extend([0; 4]),
-            }
+            let value = match self.old.types.get(&number).filter(|target| target.0 != 0) {
+                Some(target) if encoding.application() == gimli::DW_EH_PE_pcrel => {
+                    emit::distance(out.end(), target.unmoved())?.into()
+                }
+                target => target.map_or(0, |it| it.0 as i64),
+            };
+            out.bytes.extend(&value.to_le_bytes()[..size as usize]);
         }
         out.bytes.extend(specifications);
         Ok(address)

@@ -1,6 +1,5 @@
 //! The ledger of loaded bytes that differ. Each check strikes off those that it has proved right.
 
-use object::elf;
 use rayon::prelude::*;
 
 use super::address_set::AddressSet;
@@ -23,12 +22,15 @@ impl Changes {
         }
         // `Files::check` has seen to these.
         changes.explain(files.headers);
-        for &(span, _) in &files.displaced {
+        for &(span, place) in &files.displaced {
             changes.explain(span);
+            changes.explain(Span::sized(place, span.size()));
+        }
+        for &(span, _) in &files.displaced {
             changes.compare(files.input, span, files.after(span));
         }
-        if let Some(span) = build_id(files.input) {
-            changes.explain(span);
+        if let Some((place, id)) = files.input.build_id_address().zip(files.input.build_id()) {
+            changes.explain(Span::sized(place, id.len() as u64));
         }
         changes
     }
@@ -77,17 +79,4 @@ impl Changes {
         }
         Ok(())
     }
-}
-
-/// Where the build id's value is loaded.
-fn build_id(file: &Elf<'_>) -> Option<Span> {
-    let id = file.build_id()?;
-    let notes = stored_sections(file).filter(|section| section.kind == elf::SHT_NOTE);
-    notes.into_iter().find_map(|section| {
-        let offset = section.bytes.element_offset(id.first()?)?;
-        Some(Span::sized(
-            section.span.start + offset as u64,
-            id.len() as u64,
-        ))
-    })
 }

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::changes::Changes;
 use super::layout::{Files, stored_sections};
 use super::mismatch::{Check, Mismatch, Pair};
-use crate::elf::eh_frame::{Fde, FdeRef, Frames, lsda_address};
+use crate::elf::eh_frame::{Fde, FdeRef, Frames};
 use crate::elf::{Elf, Segment};
 use crate::error::Result;
 use crate::ids::{Addr, Span, find_containing};
@@ -146,11 +146,11 @@ impl<'data> FrameIndex<'data> {
     }
 
     fn summary(&self, address: Addr) -> Option<FdeRef> {
-        let (_, fde) = self.parse(address)?;
+        let (frames, fde) = self.parse(address)?;
         Some(FdeRef {
             code: Span::sized(Addr(fde.initial_address()), fde.len()),
             address,
-            lsda: lsda_address(&fde),
+            lsda: frames.lsda_address(&fde),
         })
     }
 }
@@ -250,10 +250,14 @@ fn are_alike(a: (&FrameIndex<'_>, &FdeRef), b: (&FrameIndex<'_>, &FdeRef)) -> bo
     else {
         return false;
     };
-    let heading = |fde: &Fde<'_>| {
+    let heading = |frames: &Frames<'_>, fde: &Fde<'_>| {
         let cie = fde.cie();
+        let indirect = fde
+            .lsda()
+            .filter(|it| matches!(it, gimli::Pointer::Indirect(_)));
         (
-            (fde.initial_address(), fde.len(), fde.lsda()),
+            (fde.initial_address(), fde.len()),
+            (frames.lsda_address(fde), indirect),
             (cie.personality(), cie.is_signal_trampoline()),
             (cie.code_alignment_factor(), cie.data_alignment_factor()),
             cie.return_address_register(),
@@ -273,5 +277,6 @@ fn are_alike(a: (&FrameIndex<'_>, &FdeRef), b: (&FrameIndex<'_>, &FdeRef)) -> bo
         };
         a_frames.steps(&a).all(is_next) && others.next().is_none()
     };
-    heading(&a) == heading(&b) && (same_steps() || a_frames.rows(&a) == b_frames.rows(&b))
+    heading(a_frames, &a) == heading(b_frames, &b)
+        && (same_steps() || a_frames.rows(&a) == b_frames.rows(&b))
 }

@@ -2,6 +2,7 @@
 
 use object::elf;
 
+use super::displaced;
 use super::mismatch::{Check, Mismatch, Pair};
 use crate::elf::{Elf, LE, PAGE, Section, Segment};
 use crate::ids::{Addr, Span};
@@ -23,17 +24,20 @@ pub(super) struct Files<'data> {
 impl<'data> Files<'data> {
     pub(super) fn check(input: &'data Elf<'data>, output: &'data Elf<'data>) -> Check<Self> {
         check_file_header(input, output)?;
-        let (new_code, new_data) = check_added_loads(input, check_kept_loads(input, output)?)?;
+        let (new_code, new_data) =
+            check_added_loads(input, output, &check_kept_loads(input, output)?)?;
         let files = Self {
             input,
             output,
             new_code,
             new_data,
-            displaced: find_displaced(input, output, new_data),
+            displaced: displaced::find(input, output),
             headers: loaded_headers(output),
         };
         files.check_room_for_headers()?;
         files.check_other_segments()?;
+        displaced::check_unused(input, &files.displaced)?;
+        check_appended(input, output)?;
         Ok(files)
     }
 
@@ -52,17 +56,32 @@ impl<'data> Files<'data> {
         self.output.bytes(Span::sized(place, span.size()))
     }
 
-    /// Whether `address` points into a section of the input that gave way to program headers. Its
-    /// very start may as well be the end of the old headers.
+    /// Whether `address` points at what gave way to program headers: a section that has moved, or
+    /// the input's own headers if the output has them elsewhere.
     pub(super) fn is_overwritten_by_headers(&self, address: Addr) -> bool {
-        self.headers.contains(address) && self.place_of(address - 1) != address - 1
+        let old = loaded_headers(self.input);
+        self.place_of(address) != address
+            || old.contains(address) && old.start != self.headers.start
     }
 
+    /// The headers and the sections that moved may lie only where nothing has stayed.
     fn check_room_for_headers(&self) -> Check {
-        for section in stored_sections(self.input) {
+        let places = (self.displaced.iter()).map(|(old, new)| Span::sized(*new, old.size()));
+        let first = self.output.loads().first().map_or(Addr(0), |it| it.address);
+        let is_within = |outer: Span, it: Span| outer.start <= it.start && it.end <= outer.end;
+        if let Some(place) = (places.clone())
+            .find(|&it| !is_within(self.new_data, it) && !is_within(Span::sized(first, PAGE), it))
+        {
+            let what = "a section has moved to neither the first page nor the new data";
+            return Err(Mismatch::in_output(place.start, what));
+        }
+        let sections = self.input.sections.iter().filter(|it| it.is_loaded());
+        for section in sections.filter(|it| {
+            !it.span.is_empty() && !it.flags.contains(elf::SHF_TLS) || !it.bytes.is_empty()
+        }) {
             let Span { start, end } = section.span;
-            if start < self.headers.end && self.headers.start < end && self.place_of(start) == start
-            {
+            let overlaps = |it: Span| start < it.end && it.start < end;
+            if self.place_of(start) == start && places.clone().chain([self.headers]).any(overlaps) {
                 let name = section.name.escape_ascii();
                 return Err(Pair::same(start).mismatch(format!("the headers overwrite {name}")));
             }
@@ -122,7 +141,7 @@ impl<'data> Files<'data> {
             .all(|start| self.place_of(start) - start == shift)
     }
 
-    /// The loader works out the load address from `PT_PHDR`.
+    /// The loader works out a program's load address from `PT_PHDR`.
     fn check_header_table(&self) -> Check {
         let size = self.output.segments.len() as u64 * PROGRAM_HEADER_SIZE;
         let describes_table = |table: &Segment| {
@@ -131,7 +150,7 @@ impl<'data> Files<'data> {
         };
         let sound = match self.output.segment(elf::PT_PHDR) {
             Some(table) => describes_table(table),
-            None => self.input.segment(elf::PT_PHDR).is_none(),
+            None => self.input.segment(elf::PT_PHDR).is_none() || self.input.is_library(),
         };
         if !sound || (self.headers.is_empty() && !loaded_headers(self.input).is_empty()) {
             return Err(Mismatch::general(
@@ -167,32 +186,71 @@ fn check_file_header(input: &Elf<'_>, output: &Elf<'_>) -> Check {
 }
 
 /// Returns the output's further segments.
-fn check_kept_loads<'file>(input: &Elf<'_>, output: &'file Elf<'_>) -> Check<&'file [Segment]> {
-    let (kept, added) = (output.loads().split_at_checked(input.loads().len()))
-        .ok_or_else(|| Mismatch::general("the output has fewer segments than the input"))?;
-    for (index, (old, new)) in std::iter::zip(input.loads(), kept).enumerate() {
-        let may_start_lower = index == 0 && input.is_fixed_address();
-        // An alignment only guides the choice of a load address.
-        let is_aligned = input.is_fixed_address() || new.alignment == old.alignment;
-        let what = if new.flags != old.flags {
-            "the segment's permissions differ"
-        } else if new.in_memory().end != old.in_memory().end
-            || new.stored().end != old.stored().end
-            || !(new.address == old.address || may_start_lower && new.address < old.address)
-        {
-            "the segment's bounds differ"
-        } else if !is_mappable(new) || !is_aligned {
-            "the segment's alignment differs"
-        } else {
-            continue;
-        };
-        return Err(Pair::new(old.address, new.address).mismatch(what));
+fn check_kept_loads(input: &Elf<'_>, output: &Elf<'_>) -> Check<Vec<Segment>> {
+    let old: Vec<_> = (input.loads().iter().filter(|it| it.memory_size > 0)).collect();
+    let (mut old, mut new) = (old.as_slice(), output.loads().iter());
+    while let Some(first) = old.first() {
+        let load = (new.next())
+            .ok_or_else(|| Mismatch::general("the output has fewer segments than the input"))?;
+        let is_inside = |it: &&&Segment| it.address < load.in_memory().end;
+        let members = old.iter().take_while(is_inside).count().max(1);
+        let members = old.split_off(..members).unwrap_or_default();
+        if let Some(what) = how_load_differs(input, output, members, load) {
+            return Err(Pair::new(first.address, load.address).mismatch(what));
+        }
     }
-    Ok(added)
+    Ok(new.copied().collect())
+}
+
+/// A segment of the output may stand for several neighbours in the input.
+fn how_load_differs(
+    input: &Elf<'_>,
+    output: &Elf<'_>,
+    members: &[&Segment],
+    load: &Segment,
+) -> Option<&'static str> {
+    let (first, last) = (members.first()?, members.last()?);
+    let keeps_flags = |it: &&Segment| {
+        it.flags == load.flags || (it.flags, load.flags) == (elf::PF_R, elf::PF_R | elf::PF_X)
+    };
+    if !members.iter().all(keeps_flags) || members.iter().all(|it| it.flags != load.flags) {
+        return Some("the segment's permissions differ");
+    }
+    let is_first = load.offset.0 == 0 && first.offset.0 == 0 && load.file_size > 0;
+    let starts_lower = is_first && input.is_fixed_address() && load.address < first.address;
+    let fills_first_page = is_first
+        && last.file_size == last.memory_size
+        && load.file_size == load.memory_size
+        && load.memory_size <= PAGE
+        && load.stored().end > last.stored().end;
+    let stored = members.iter().rfind(|it| it.file_size > 0).unwrap_or(first);
+    let keeps_end =
+        load.in_memory().end == last.in_memory().end && load.stored().end == stored.stored().end;
+    let keeps_zeros = |it: &&Segment| {
+        let zeros = Span::new(it.stored().end, it.in_memory().end.min(load.stored().end));
+        zeros.is_empty()
+            || output
+                .bytes(zeros)
+                .is_some_and(|it| it.iter().all(|&it| it == 0))
+    };
+    if !(load.address == first.address || starts_lower)
+        || !(keeps_end || fills_first_page)
+        || !members.iter().all(keeps_zeros)
+    {
+        return Some("the segment's bounds differ");
+    }
+    // An alignment only guides the choice of a load address, and only if the offset has it too.
+    let guide = |it: &Segment| {
+        let is_met = (it.address.0.wrapping_sub(it.offset.0)).is_multiple_of(it.alignment.max(1));
+        if is_met { it.alignment.max(PAGE) } else { PAGE }
+    };
+    let is_aligned =
+        input.is_fixed_address() || members.iter().map(|it| guide(it)).max() == Some(guide(load));
+    (!is_mappable(load) || !is_aligned).then_some("the segment's alignment differs")
 }
 
 /// Returns the new code and the new read-only data.
-fn check_added_loads(input: &Elf<'_>, added: &[Segment]) -> Check<(Span, Span)> {
+fn check_added_loads(input: &Elf<'_>, output: &Elf<'_>, added: &[Segment]) -> Check<(Span, Span)> {
     let (mut code, mut data) = (Span::default(), Span::default());
     let mut free = (input.loads().last()).map_or(Addr(0), |last| last.in_memory().end);
     for load in added {
@@ -217,7 +275,31 @@ fn check_added_loads(input: &Elf<'_>, added: &[Segment]) -> Check<(Span, Span)> 
         *role = load.stored();
         free = role.end;
     }
+    // One segment may hold both. Sections only suggest where the code ends: no walk may pass there.
+    if data.is_empty() {
+        let sections = stored_sections(output).filter(|it| it.is_code());
+        let ends = sections
+            .map(|it| it.span.end)
+            .filter(|&end| end <= code.end);
+        data = Span::new(ends.fold(code.start, Addr::max), code.end);
+        code.end = data.start;
+    }
     Ok((code, data))
+}
+
+/// A program may find such data by its offset or from the end of the file.
+fn check_appended(input: &Elf<'_>, output: &Elf<'_>) -> Check {
+    let Some((offset, bytes)) = input.appended() else {
+        return Ok(());
+    };
+    let in_place = output.data.get(offset.0 as usize..).unwrap_or_default();
+    if !in_place.starts_with(bytes) || !output.data.ends_with(bytes) {
+        return Err(Mismatch::general(format!(
+            "the {} bytes appended to the input are not both at their offset and at the end",
+            bytes.len()
+        )));
+    }
+    Ok(())
 }
 
 fn is_mappable(load: &Segment) -> bool {
@@ -247,37 +329,4 @@ fn loaded_headers(file: &Elf<'_>) -> Span {
     first
         .filter(|load| load.offset.0 == 0 && size <= load.file_size)
         .map_or(Span::default(), |load| Span::sized(load.address, size))
-}
-
-/// Section headers only suggest these. The bytes, and all that points at them, are compared later.
-fn find_displaced(input: &Elf<'_>, output: &Elf<'_>, new_data: Span) -> Vec<(Span, Addr)> {
-    let is_found_through_headers = |section: &&Section| match section.kind {
-        elf::SHT_NOTE => true,
-        elf::SHT_PROGBITS => section.name == b".interp",
-        elf::SHT_DYNSYM
-        | elf::SHT_STRTAB
-        | elf::SHT_HASH
-        | elf::SHT_GNU_HASH
-        | elf::SHT_GNU_VERSYM
-        | elf::SHT_GNU_VERDEF
-        | elf::SHT_GNU_VERNEED
-        | elf::SHT_RELA
-        | elf::SHT_RELR => !input.dynamic.is_empty(),
-        _ => false,
-    };
-    let mut copies: Vec<_> = stored_sections(output)
-        .filter(|section| new_data.contains(section.span.start))
-        .collect();
-    let copy_of = |old: &Section| {
-        let is_copy = |new: &&Section| {
-            (new.name, new.kind, new.span.size()) == (old.name, old.kind, old.span.size())
-                && (new.span.start - old.span.start).is_multiple_of(old.alignment.max(1))
-        };
-        let index = copies.iter().position(is_copy)?;
-        Some((old.span, copies.remove(index).span.start))
-    };
-    stored_sections(input)
-        .filter(is_found_through_headers)
-        .filter_map(copy_of)
-        .collect()
 }

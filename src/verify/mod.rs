@@ -9,6 +9,7 @@ mod changes;
 mod code;
 mod decode;
 mod dispatch;
+mod displaced;
 mod frames;
 mod guess;
 mod layout;

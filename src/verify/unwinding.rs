@@ -47,6 +47,7 @@ pub(super) enum Unlike {
     Routine,
     Row,
     Site,
+    Encoding,
     Actions,
 }
 
@@ -133,12 +134,22 @@ impl<'index, 'data> Unwinder<'index, 'data> {
                 .and_then(|it| it.has_exact_length.then_some(Some(it)).ok_or(lsda::BadLsda)),
             _ => self.index.section.lsda(file, entry),
         };
+        let lsda = lsda.map_err(|_| reject("has an exception table that cannot be read"))?;
+        if is_new && let Some(table) = &lsda {
+            let mut pads = table.call_sites.iter().filter_map(|site| site.pad);
+            if table.has_pad_base || pads.any(|pad| pad < start || pad > entry.code.end) {
+                return Err(reject(
+                    "has landing pads that do not count from its own code, \
+                     which some personality routines cannot follow",
+                ));
+            }
+        }
         Ok(Frame {
             rows,
             personality: fde.personality(),
             is_signal_frame: fde.is_signal_trampoline(),
             return_address: fde.cie().return_address_register(),
-            lsda: lsda.map_err(|_| reject("has an exception table that cannot be read"))?,
+            lsda,
         })
     }
 }
@@ -177,6 +188,9 @@ impl<'data> State<'data> {
             (Some(old), Some(new)) if old.1.pad.is_some() == new.1.pad.is_some() => (old, new),
             _ => return Err(Unlike::Site),
         };
+        if old_table.has_fixed_fields != new_table.has_fixed_fields {
+            return Err(Unlike::Encoding);
+        }
         let same_types = |&filter: &i64| types(old_table, filter).eq(types(new_table, filter));
         if old.filters != new.filters || !old.filters.iter().all(same_types) {
             return Err(Unlike::Actions);
@@ -203,6 +217,10 @@ impl<'data> State<'data> {
                 Some(pad) => format!("a landing pad at {pad}"),
                 None => "no landing pad".to_owned(),
             },
+            (Unlike::Encoding, Some((table, _))) => match table.has_fixed_fields {
+                true => "fields of four bytes".to_owned(),
+                false => "fields of any size".to_owned(),
+            },
             (Unlike::Actions, Some((table, site))) => {
                 let action = |&filter: &i64| {
                     let types = types(table, filter).map(|(address, _)| address);
@@ -222,7 +240,7 @@ impl Unlike {
         let subject = match self {
             Self::Presence | Self::Row => "the unwind rows",
             Self::Routine => "the personality routines",
-            Self::Site => "the call sites",
+            Self::Site | Self::Encoding => "the call sites",
             Self::Actions => "the exception actions",
         };
         at.mismatch(format!(
@@ -233,13 +251,13 @@ impl Unlike {
     }
 }
 
-/// The types that a filter names, each with whether it is reached through a pointer.
-fn types(table: &Lsda, filter: i64) -> impl Iterator<Item = (Addr, bool)> {
+/// The types that a filter names, each with its encoding.
+fn types(table: &Lsda, filter: i64) -> impl Iterator<Item = (Addr, Option<gimli::DwEhPe>)> {
     let caught = (filter > 0).then_some(filter as u64);
     let allowed = (filter < 0).then(|| table.specifications.get(&(filter.unsigned_abs() - 1)));
     std::iter::chain(caught, allowed.flatten().into_iter().flatten().copied())
         .filter_map(|number| table.types.get(&number))
-        .map(|&address| (address, address != Addr(0) && table.types_are_indirect))
+        .map(|&address| (address, table.type_encoding.filter(|_| address != Addr(0))))
 }
 
 fn depends_on_address(row: &Row<'_>) -> bool {

@@ -13,6 +13,8 @@ mod comparing;
 mod csmith;
 mod damage;
 mod debug_info;
+mod exception_tables;
+mod headers;
 mod instrumentation;
 mod limits;
 mod mutants;
@@ -45,6 +47,8 @@ fn main() -> std::process::ExitCode {
         oracle::trials(),
         address_maps::trials(),
         output_shape::trials(),
+        exception_tables::trials(),
+        headers::trials(),
         alignment::trials(),
         command_line::trials(),
         architecture::trials(),

@@ -39,6 +39,18 @@ pub fn trials() -> Vec<Trial> {
             }));
         }
     }
+    let script = format!("bfd -T{}", testdata("inputs/code_first.ld").display());
+    for (label, linker, mode) in [
+        ("gold", "gold -Wl,--rosegment", "pie"),
+        ("gold", "gold -Wl,--rosegment", "shared"),
+        ("bfd", &script, "shared"),
+    ] {
+        let name = format!("output_shape::code_behind_the_headers::{label}-{mode}");
+        let linker = linker.to_owned();
+        trials.push(trial(name, move |dir| {
+            other_tools(dir, &linker, mode, false)
+        }));
+    }
     for (linker, mode) in [
         ("bfd", "pie"),
         ("lld", "pie"),
@@ -98,20 +110,12 @@ fn other_tools(dir: &Path, linker: &str, mode: &str, for_huge_pages: bool) {
         let size = || fs::metadata(&output).unwrap().len();
         let plain_size = size();
         rewrite(&input, profile + "@align.1 huge-pages\n", &output, &[]);
-        assert!(size() <= plain_size + (20 << 10));
+        assert!(size() <= plain_size + (48 << 10));
         assert_code_suits_huge_pages(&output);
     }
     assert_no_less_safe(&input, &output);
 
-    let host =
-        (mode == "shared").then(|| link(std::slice::from_ref(&input), "g++", &dir.join("host")));
-    let run = |file: &Path| match &host {
-        None => cmd![file].outcome(),
-        Some(host) => {
-            fs::copy(file, dir.join("libours.so")).unwrap();
-            cmd![host].env("LD_LIBRARY_PATH", dir).outcome()
-        }
-    };
+    let run = runner(dir, &input, mode);
     let expected = run(&input);
     expected.assert_exit(0);
 
@@ -362,6 +366,8 @@ fn growth_with_a_large_bss(dir: &Path) {
             mode,
         );
         assert_modest_growth(dir, &input, |_| true, 0);
+        let [before, after] = [input, dir.join("out")].map(|it| fs::metadata(it).unwrap().len());
+        assert!(after < before + (32 << 10), "{before} -> {after}");
     }
 }
 

@@ -21,7 +21,7 @@ use super::mismatch::{self, Check, Mismatch, Pair, in_order};
 use super::rules::{self, Facts};
 use super::unwinding::Unwinder;
 use crate::ids::{Addr, Span};
-use crate::x86::{Flow, Instruction};
+use crate::x86::{self, Flow, Instruction};
 
 /// Neighbouring roots mostly share a function, and so the FDEs that a task has decoded.
 const ROOTS_PER_TASK: usize = 256;
@@ -133,6 +133,19 @@ impl<'a> Walk<'a> {
                     && self.reached.contains(pad.new)
                     && programs.old_code.has_endbr(old) == programs.new_code.has_endbr(pad.new);
                 return Ok(if is_shown { None } else { edge(old) });
+            }
+        }
+        // Or it is a mark of its own, and then a jump into a pad that the walk has come to.
+        let mark = x86::ENDBR64.len() as u64;
+        let behind = programs.new_code.settle(pad.new + mark)?;
+        let known = behind.and_then(|new| Some(self.slot(new)?.load(Relaxed)));
+        for &old in pad
+            .candidates
+            .iter()
+            .filter(|it| programs.old_code.has_endbr(**it))
+        {
+            if (programs.old_code.settle(old + mark)?).map(|it| self.meaning_of(it)) == known {
+                return Ok(edge(old));
             }
         }
         Ok(edge(pad.candidates[0]))

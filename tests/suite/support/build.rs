@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use super::{Run, limited, llvm_tool, repository, scratch, testdata};
+use super::{Outcome, Run, limited, llvm_tool, repository, scratch, testdata};
 
 /// The usual input: optimised, with an address map.
 pub const MAPPED_CLANG: &str = "clang-22 -O2 -g -fbasic-block-address-map";
@@ -74,6 +74,19 @@ pub fn compile(dir: &Path, source: impl AsRef<Path>, compiler: &str, link_flags:
     let linker = format!("{} {link_flags}", if is_cpp { "g++" } else { "gcc" });
     let output = dir.join(source.file_stem().unwrap());
     link(&[object(source, compiler)], &linker, &output)
+}
+
+/// Runs versions of `input`. In the mode `shared` it is `libours.so`, and holds `main` too.
+pub fn runner(dir: &Path, input: &Path, mode: &str) -> impl Fn(&Path) -> Outcome + use<> {
+    let host = (mode == "shared").then(|| link(&[input.to_owned()], "g++", &dir.join("host")));
+    let dir = dir.to_owned();
+    move |file| match &host {
+        None => cmd![file].outcome(),
+        Some(host) => {
+            fs::copy(file, dir.join("libours.so")).unwrap();
+            cmd![host].env("LD_LIBRARY_PATH", &dir).outcome()
+        }
+    }
 }
 
 /// The entries of a folder, sorted.
