@@ -15,6 +15,8 @@ packages=(
     linux-perf valgrind bolt-22 libbolt-22-dev
     # Interrupts a command in the middle of a write.
     strace
+    # Moves sections about, as the tools that build Python wheels do.
+    patchelf
     csmith libcsmith-dev
     # Runs the page of `restitch diff --html`.
     chromium

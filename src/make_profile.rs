@@ -59,7 +59,7 @@ pub(crate) fn profile_program(
     timings: &mut Timings,
 ) -> Result<(Profile, LayoutSummary)> {
     let sources = Measurements::merge(sources);
-    let layout = timings.phase("lay out", || {
+    let mut layout = timings.phase("lay out", || {
         layout::lay_out(program, &sources, options, &stale::stamper(program))
     })?;
     if layout.profile.functions.is_empty() {
@@ -68,6 +68,7 @@ pub(crate) fn profile_program(
                 .into(),
         ));
     }
+    layout.profile.code_hash = stale::code_hash(program);
     let warnings = sources
         .into_iter()
         .flat_map(|source| source.warnings)

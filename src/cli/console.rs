@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
-use std::process::{Command, ExitStatus};
+use std::process::Command;
 use std::time::Duration;
 
 use indicatif::ProgressBar;
@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::{SharedArgs, interrupt};
 use crate::error::{Error, Result};
+use crate::optimize::{Ended, run_to_end};
 use crate::timings::Timings;
 
 /// Goes up only when a field changes its meaning or is removed.
@@ -96,19 +97,23 @@ impl Console {
 
     /// A way to run another program that prints, with no progress drawn over it. Under `--json`,
     /// all that it prints goes to standard error.
-    pub(super) fn runner(&self) -> impl Fn(&mut Command) -> io::Result<ExitStatus> + use<> {
+    pub(super) fn runner(&self) -> impl Fn(&mut Command) -> io::Result<Ended> + use<> {
         let (progress, json) = (self.progress.clone(), self.json);
         move |command| {
             if json {
                 command.stdout(io::stderr());
             }
-            interrupt::ignoring_ctrl_c(|| progress.suspend(|| command.status()))
+            interrupt::ignoring_ctrl_c(|| progress.suspend(|| run_to_end(command, None)))
         }
     }
 
     pub(super) fn warn(&self, warnings: &[String]) {
+        self.warn_about("", warnings);
+    }
+
+    pub(super) fn warn_about(&self, prefix: &str, warnings: &[String]) {
         for warning in warnings {
-            self.note(format_args!("warning: {warning}"));
+            self.note(format_args!("warning: {prefix}{warning}"));
         }
     }
 

@@ -1,6 +1,7 @@
 //! Reading the text files that arguments name, and keeping results off the inputs.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::elf::MappedFile;
@@ -52,12 +53,16 @@ pub(super) fn refuse_to_overwrite<'a>(
     result: &Path,
     others: impl IntoIterator<Item = &'a PathBuf>,
 ) -> Result<()> {
+    refuse_to_overwrite_any([result.to_owned()], others.into_iter().cloned())
+}
+
+pub(super) fn refuse_to_overwrite_any(
+    results: impl IntoIterator<Item = PathBuf>,
+    others: impl IntoIterator<Item = PathBuf>,
+) -> Result<()> {
     let place = |path: &Path| output::real_place(path).ok();
-    let target = place(result);
-    match others
-        .into_iter()
-        .find(|other| target.is_some() && place(other) == target)
-    {
+    let others = BTreeMap::from_iter(others.into_iter().filter_map(|it| Some((place(&it)?, it))));
+    match results.into_iter().find_map(|it| others.get(&place(&it)?)) {
         Some(other) => Err(Error::Mismatch(format!(
             "the result would overwrite {}; give it another name",
             other.display()

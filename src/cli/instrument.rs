@@ -16,14 +16,7 @@ Example:
   restitch instrument app -o app.counting
   ./app.counting workload
   restitch profile app app.counting.counts -o app.profile
-  restitch rewrite app --profile app.profile -o app.fast
-
-Where something else starts the program, put the copy in its place:
-  mv build/app app.plain
-  restitch instrument app.plain -o build/app
-  ctest --test-dir build
-  restitch profile app.plain build/app.counts -o app.profile
-  restitch rewrite app.plain --profile app.profile -o build/app")]
+  restitch rewrite app --profile app.profile -o app.fast")]
 pub(super) struct Args {
     /// A linked program or shared library
     #[arg(value_name = "IN")]
@@ -52,12 +45,12 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     };
     let summary = instrument_timed(&args.input, &args.output, &options, &mut console.timings)?;
     console.warn(&summary.warnings);
-    print_uncounted(&summary.skipped, console);
+    print_uncounted("", &summary.skipped, console);
     console.summary(&summary)
 }
 
-pub(super) fn print_uncounted(uncounted: &[Uncounted], console: &Console) {
+pub(super) fn print_uncounted(prefix: &str, uncounted: &[Uncounted], console: &Console) {
     for Uncounted { function, reason } in uncounted.iter().filter(|_| console.verbose) {
-        console.note(format_args!("cannot count {function} as {reason}"));
+        console.note(format_args!("{prefix}cannot count {function} as {reason}"));
     }
 }

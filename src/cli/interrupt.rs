@@ -1,4 +1,5 @@
-//! Ctrl-C, `kill` and a closed terminal remove the temporary files before they end the process.
+//! Ctrl-C, `kill` and a closed terminal end the user's command, put the inputs back and remove the
+//! temporary files before they end the process.
 
 use std::fs;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -8,6 +9,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::{Handle, Signals};
 use signal_hook::low_level::emulate_default_handler;
 
+use crate::optimize;
 use crate::scratch;
 
 static CTRL_C: Mutex<Option<(Handle, JoinHandle<()>)>> = Mutex::new(None);
@@ -44,7 +46,10 @@ fn watch_for(signals: &[i32]) -> Option<(Handle, JoinHandle<()>)> {
     let handle = signals.handle();
     let thread = thread::Builder::new().spawn(move || {
         if let Some(signal) = signals.forever().next() {
-            scratch::remove_all_and(|| drop(emulate_default_handler(signal)));
+            scratch::undo_all_between(
+                || optimize::stop_all(signal),
+                || drop(emulate_default_handler(signal)),
+            );
         }
     });
     Some((handle, thread.ok()?))

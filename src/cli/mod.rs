@@ -1,5 +1,6 @@
 //! The command line. It is the only place that prints.
 
+mod bench;
 mod console;
 mod diff;
 mod dump;
@@ -10,6 +11,7 @@ mod manual;
 mod optimize;
 mod profile;
 mod rewrite;
+mod sets;
 mod values;
 mod verify;
 
@@ -55,7 +57,7 @@ struct SharedArgs {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Train a binary on a command, and rewrite it for that workload
+    /// Train binaries on a command, and rewrite them for that workload
     Optimize(optimize::Args),
     /// Make a copy of a binary that counts its branches as it runs
     Instrument(instrument::Args),
@@ -65,6 +67,8 @@ enum Command {
     Rewrite(rewrite::Args),
     /// Check that a rewritten binary does what its input does, without running either
     Verify(verify::Args),
+    /// Time a command on two files or folders
+    Bench(bench::Args),
     /// Show a binary's functions, parts, blocks and edges
     Dump(dump::Args),
     /// Compare the layouts of two builds of a program
@@ -89,6 +93,7 @@ pub fn run_command_line() -> ExitCode {
         Command::Instrument(args) => instrument::run(&args, &mut console),
         Command::Profile(args) => profile::run(&args, &mut console),
         Command::Verify(args) => verify::run(&args, &mut console),
+        Command::Bench(args) => bench::run(&args, &mut console),
         Command::Diff(args) => diff::run(&args, &mut console),
         Command::Dump(args) => dump::run(&args, &mut console),
         Command::Completions(args) => manual::completions(&args, &console),

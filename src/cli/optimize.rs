@@ -2,63 +2,78 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use super::Console;
-use super::files::refuse_to_overwrite;
+use super::bench::LimitArgs;
+use super::files::refuse_to_overwrite_any;
 use super::instrument::print_uncounted;
 use super::profile::LayoutArgs;
-use super::rewrite::{OptionArgs, print_warnings};
+use super::rewrite::OptionArgs;
+use super::sets::{SetArgs, print_warnings};
+use super::{Console, values};
 use crate::error::Result;
-use crate::optimize::{Request, optimize};
+use crate::optimize::{Limits, Request, Template, Timing, optimize};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   restitch optimize app -o app.fast -- {} workload
-  restitch optimize app -o app.fast -- sh -c '{} first && {} second >/dev/null'
-  restitch optimize libx.so -o libx.fast.so -- env LD_LIBRARY_PATH={dir} ./host workload")]
+  restitch optimize app -o app.fast --measure -- sh -c '{} first && {} second'
+  restitch optimize app liba.so libb.so --out-dir fast -- {} workload
+  restitch optimize libx.so -o libx.fast.so -- env LD_LIBRARY_PATH={dir} ./host workload
+  restitch optimize build --in-place -- ctest --test-dir build")]
 pub(super) struct Args {
-    /// A linked program or shared library
-    #[arg(value_name = "IN")]
-    input: PathBuf,
-    /// Where to write the result; may be IN
-    #[arg(short, long, value_name = "OUT")]
-    output: PathBuf,
-    /// Keep the sections profile, for `restitch rewrite` or Clang
+    #[command(flatten)]
+    set: SetArgs,
+    /// Keep the sections profile for `restitch rewrite`; for several files, in this folder
     #[arg(long, value_name = "FILE")]
     save_profile: Option<PathBuf>,
     /// Count exactly when threads run the same code at once; slower
     #[arg(long)]
     atomic: bool,
+    /// Run the command again and again, to check the result and to time it against the input
+    #[arg(long)]
+    measure: bool,
+    /// Also spend so long on racing other layouts; keep the fastest, or the input if none beats it
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds, conflicts_with = "budget")]
+    tune: Option<Duration>,
+    #[command(flatten)]
+    limits: LimitArgs,
     #[command(flatten)]
     layout: LayoutArgs,
     #[command(flatten)]
     options: OptionArgs,
-    /// The training command, in which {} is an instrumented copy of IN and {dir} its folder
+    /// The training command, in which {} is an instrumented copy of the first IN and {dir} its folder
     #[arg(value_name = "CMD", last = true, required = true)]
     command: Vec<OsString>,
 }
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
-    refuse_to_overwrite(&args.output, args.options.inputs())?;
-    if let Some(profile) = &args.save_profile {
-        refuse_to_overwrite(
-            profile,
-            args.options.inputs().chain([&args.input, &args.output]),
-        )?;
+    let set = args.set.gather(console)?;
+    let (results, read) = (args.options.results(&set), args.options.inputs().cloned());
+    refuse_to_overwrite_any(results.clone(), read.clone())?;
+    if let Some(option) = &args.save_profile {
+        let profiles = set.members.iter().map(|it| set.profile_of(it, option));
+        let inputs = set.members.iter().map(|it| it.path.clone());
+        refuse_to_overwrite_any(profiles, read.chain(inputs).chain(results))?;
     }
+    let limits = args.limits.limits();
     let request = Request {
-        input: &args.input,
-        output: &args.output,
         save_profile: args.save_profile.as_deref(),
-        command: &args.command,
+        command: Template(&args.command),
         atomic: args.atomic,
         layout: args.layout.options(),
-        options: args.options.read()?,
+        options: args.options.read(&set)?,
+        timing: match args.tune {
+            Some(budget) => Some(Timing::Tune(Limits { budget, ..limits })),
+            None => args.measure.then_some(Timing::Measure(limits)),
+        },
     };
-    let summary = optimize(&request, console.runner(), &mut console.timings)?;
-    console.warn(&summary.layout.warnings);
-    print_uncounted(&summary.uncounted, console);
-    print_warnings(&summary.rewrite, console);
+    let summary = optimize(&set, &request, console.runner(), &mut console.timings)?;
+    for (name, file) in summary.files.each() {
+        console.warn_about(&name, &file.layout.warnings);
+        print_uncounted(&name, &file.uncounted, console);
+    }
+    print_warnings(&summary.files, console);
     console.summary(&summary)
 }

@@ -54,6 +54,7 @@ impl LayoutArgs {
             huge_pages: self.huge_pages,
             keep_callbacks: self.keep_callbacks,
             align_branches: self.align_branches,
+            ..ProfileOptions::default()
         }
     }
 }

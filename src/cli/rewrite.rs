@@ -2,28 +2,25 @@
 
 use std::path::PathBuf;
 
-use super::files::{read_profile_for, read_symbol_order, refuse_to_overwrite};
+use super::files::{read_profile_for, read_symbol_order, refuse_to_overwrite_any};
+use super::sets::{SetArgs, print_warnings};
 use super::{Console, values};
 use crate::debug::DebugInfo;
-use crate::elf::{Elf, MappedFile};
-use crate::error::Result;
-use crate::output::{self, SectionStyle};
-use crate::recover::Program;
-use crate::report::RewriteSummary;
-use crate::rewrite::{Job, LeftAlone, RewriteOptions, commit};
+use crate::error::{Error, Result};
+use crate::output::SectionStyle;
+use crate::rewrite::{RewriteOptions, Set, rewrite_set};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  restitch rewrite app --profile app.profile -o app.fast")]
+#[command(after_help = "\
+Examples:
+  restitch rewrite app --profile app.profile -o app.fast
+  restitch rewrite prefix --profile profiles --in-place")]
 pub(super) struct Args {
-    /// A linked program or shared library
-    #[arg(value_name = "IN")]
-    input: PathBuf,
-    /// A basic block sections profile, of version 0 or 1
+    #[command(flatten)]
+    set: SetArgs,
+    /// A basic block sections profile, of version 0 or 1; for several files, a folder of them
     #[arg(long, value_name = "FILE")]
     profile: PathBuf,
-    /// Where to write the result; may be IN
-    #[arg(short, long, value_name = "OUT")]
-    output: PathBuf,
     /// Check the result as `restitch verify` does, before it is put in place [default]
     #[arg(long, overrides_with = "no_verify")]
     verify: bool,
@@ -67,12 +64,31 @@ pub(super) struct OptionArgs {
 }
 
 impl OptionArgs {
+    /// The outputs, and the debug file if there will be one.
+    pub(super) fn results(&self, set: &Set) -> Vec<PathBuf> {
+        let outputs = set.members.iter().map(|it| it.output.clone());
+        // The input's debug file may be replaced along with the input, which the job decides.
+        let real = |path: &PathBuf| path.canonicalize().ok();
+        let is_new = |it: &PathBuf| {
+            self.debug_file
+                .as_ref()
+                .is_some_and(|old| real(old) != real(it))
+        };
+        let debug_files = outputs.clone().map(|it| it.with_added_extension("debug"));
+        outputs.chain(debug_files.filter(is_new)).collect()
+    }
+
     /// The files that these options name.
-    pub(super) fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+    pub(super) fn inputs(&self) -> impl Iterator<Item = &PathBuf> + Clone {
         self.symbol_order.iter().chain(&self.debug_file)
     }
 
-    pub(super) fn read(&self) -> Result<RewriteOptions> {
+    pub(super) fn read(&self, set: &Set) -> Result<RewriteOptions> {
+        if !set.is_single() && self.inputs().next().is_some() {
+            let message =
+                "--debug-file and --symbol-order are for one file, not for several or a folder";
+            return Err(Error::Mismatch(message.into()));
+        }
         let symbol_order = self.symbol_order.as_deref().map(read_symbol_order);
         Ok(RewriteOptions {
             symbol_order: symbol_order.transpose()?.unwrap_or_default(),
@@ -91,40 +107,26 @@ impl OptionArgs {
 }
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
-    refuse_to_overwrite(&args.output, args.options.inputs().chain([&args.profile]))?;
+    let set = args.set.gather(console)?;
     let options = RewriteOptions {
         verify: !args.no_verify,
-        ..args.options.read()?
+        ..args.options.read(&set)?
     };
-    output::require_folder(&args.output)?;
-    let mapped = MappedFile::open(&args.input)?;
-    let companion = options.open_debug_file()?;
-    let file = Elf::parse_with(&mapped, companion.as_ref())?;
-    let read_profile = || read_profile_for(&args.profile, file.build_id_text().as_deref());
-    let load = || rayon::join(read_profile, || Program::load(&file));
-    let (profile, program) = console.timings.phase("load", load);
-    let (profile, program) = (profile?, program?);
-    let job = Job {
-        input: &mapped,
-        program: &program,
-        output: &args.output,
-        options: &options,
-    };
-    let checked = job.run(&profile, &LeftAlone::new(), &mut console.timings)?;
-    let summary = checked.summary.clone();
-    commit(vec![checked], Vec::new(), || ())?;
-    // The process ends with this job, so freeing these would only cost time.
-    std::mem::forget((profile, program));
-    print_warnings(&summary, console);
-    console.summary(&summary)
-}
-
-pub(super) fn print_warnings(summary: &RewriteSummary, console: &Console) {
-    console.warn(&summary.warnings);
-    for skipped in summary.skipped.iter().filter(|_| console.verbose) {
-        console.note(format_args!(
-            "skipped {} as {}",
-            skipped.function, skipped.reason
-        ));
-    }
+    let profiles = set
+        .members
+        .iter()
+        .map(|it| set.profile_of(it, &args.profile));
+    refuse_to_overwrite_any(
+        args.options.results(&set),
+        args.options.inputs().cloned().chain(profiles),
+    )?;
+    let files = rewrite_set(
+        &set,
+        &args.profile,
+        read_profile_for,
+        &options,
+        &mut console.timings,
+    )?;
+    print_warnings(&files, console);
+    console.summary(&files)
 }

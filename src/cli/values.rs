@@ -1,5 +1,7 @@
 //! Parsers for the values of options. They keep `clap` out of the library's types.
 
+use std::time::Duration;
+
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use crate::debug::DebugInfo;
@@ -18,6 +20,14 @@ pub(super) fn share(text: &str) -> Result<f64, String> {
         share @ ..=100.0 => Ok(share),
         _ => Err("expected a percentage of at most 100".into()),
     }
+}
+
+pub(super) fn seconds(text: &str) -> Result<Duration, String> {
+    const MONTH: f64 = 31.0 * 24.0 * 3600.0;
+    let number = text.trim_end_matches('s').parse().ok();
+    (number.filter(|it| (0.0..=MONTH).contains(it)))
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| "expected a number of seconds, such as 120, and at most a month".into())
 }
 
 pub(super) fn section_style() -> impl TypedValueParser<Value = SectionStyle> {

@@ -201,8 +201,17 @@ impl<'data> Elf<'data> {
 
     /// The name by which programs ask for this library.
     pub(crate) fn soname(&self) -> Option<&'data [u8]> {
-        let name =
-            Addr(self.dynamic_value(elf::DT_STRTAB)?) + self.dynamic_value(elf::DT_SONAME)?;
+        self.dynamic_string(self.dynamic_value(elf::DT_SONAME)?)
+    }
+
+    /// The names of the libraries that are loaded with it.
+    pub(crate) fn needed_libraries(&self) -> impl Iterator<Item = &'data [u8]> {
+        let needed = self.dynamic.iter().filter(|it| it.tag == elf::DT_NEEDED);
+        needed.filter_map(|it| self.dynamic_string(it.value))
+    }
+
+    fn dynamic_string(&self, offset: u64) -> Option<&'data [u8]> {
+        let name = Addr(self.dynamic_value(elf::DT_STRTAB)?) + offset;
         self.bytes_from(name).split(|&byte| byte == 0).next()
     }
 

@@ -1,10 +1,12 @@
 //! A file mapped into memory.
 
+use std::fmt;
 use std::fs::{File, Metadata};
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapMut};
 
 use crate::error::{Error, Result};
 
@@ -46,6 +48,18 @@ impl MappedFile {
         })
     }
 
+    /// A copy in our own memory, for a file that may be changed while it is in use.
+    pub(crate) fn snapshot(path: &Path) -> Result<Self> {
+        let mapped = Self::open(path)?;
+        let copy = || {
+            let mut copy = MmapMut::map_anon(mapped.map.len())?;
+            File::open(path)?.read_exact(&mut copy)?;
+            copy.make_read_only()
+        };
+        let map = copy().map_err(Error::io("read", path))?;
+        Ok(Self { map, ..mapped })
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.map
     }
@@ -62,5 +76,12 @@ impl Stamp {
 
     pub(crate) fn of(path: &Path) -> Option<Self> {
         path.metadata().ok().as_ref().map(Self::new)
+    }
+}
+
+impl fmt::Display for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (seconds, nanoseconds) = self.modified;
+        write!(f, "{} {} {seconds}.{nanoseconds:09}", self.inode, self.size)
     }
 }

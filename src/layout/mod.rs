@@ -62,6 +62,10 @@ pub struct ProfileOptions {
     pub keep_callbacks: bool,
     /// Keep hot branches off 32-byte boundaries, which slow Intel's Skylake to Comet Lake.
     pub align_branches: bool,
+    /// How often the price of a cloned byte is doubled or, below zero, halved.
+    pub(crate) clone_price_doublings: i32,
+    /// Whether hot functions stay in the order of their addresses.
+    pub(crate) keeps_order: bool,
 }
 
 pub(crate) struct Layout {
@@ -108,7 +112,7 @@ pub(crate) fn lay_out(
     let discount = (CROWDED_BYTES / weight(hot_bytes)).clamp(1.0, GREATEST_DISCOUNT);
     let price = |bytes| weight(before.taken_branches) / weight(bytes) / discount;
     let (clone_price, inline_price) = (
-        price(CLONE_BYTES_FOR_ALL_BRANCHES),
+        price(CLONE_BYTES_FOR_ALL_BRANCHES) * 2f64.powi(options.clone_price_doublings),
         price(INLINE_BYTES_FOR_ALL_BRANCHES),
     );
     // Its graph is in the cache only this once more, and its memory serves the next function.
@@ -122,7 +126,10 @@ pub(crate) fn lay_out(
 
     let ((order, after), stays) = rayon::join(
         || {
-            let order = placement_order(program, &arranged);
+            let order = match options.keeps_order {
+                true => (0..arranged.len()).collect(),
+                false => placement_order(program, &arranged),
+            };
             let after = predict(&arranged, &order);
             (order, after)
         },

@@ -1,87 +1,204 @@
-//! The `optimize` job: instrument, train, lay out, rewrite and verify.
+//! The jobs that run a user's command. `optimize` instruments, trains, lays out, rewrites and
+//! verifies, and on request checks and times the result by running it. `bench` only times.
 
-mod stand_in;
+mod bench;
+mod blame;
+mod command;
+mod mirror;
+mod processes;
+mod race;
+mod saving;
+mod stage;
+mod statistics;
+mod subject;
 mod training;
+mod trial;
+mod tune;
+mod witness;
 
-use std::ffi::OsString;
 use std::io;
 use std::path::Path;
-use std::process::{Command, ExitStatus};
+use std::process::Command;
 
-use self::stand_in::StandIn;
+use self::bench::Runner;
+pub(crate) use self::bench::bench;
+pub(crate) use self::command::Template;
+pub(crate) use self::processes::{Ended, run_to_end, stop_all};
+pub(crate) use self::race::Limits;
+use self::stage::Stage;
+use self::subject::{Layout, Subject, reopen};
 use self::training::Training;
-use crate::elf::{Elf, MappedFile, Stamp};
+use self::trial::{INPUT, Trial};
+use crate::elf::{Elf, MappedFile};
 use crate::error::Result;
-use crate::instrument::Job;
 use crate::layout::ProfileOptions;
-use crate::make_profile::{profile_program, save_profile};
-use crate::output::{self, Access, Staged};
+use crate::measure::{counters, saturating_sum};
 use crate::recover::Program;
-use crate::report::OptimizeSummary;
-use crate::rewrite::{self, LeftAlone, RewriteOptions, changed_input};
-use crate::skip_list::SkipList;
+use crate::report::{OptimizeSummary, Optimized, Remarks, Verdict};
+use crate::rewrite::{Checked, Job, LeftAlone, RewriteOptions, Set};
 use crate::timings::Timings;
 
 pub(crate) struct Request<'a> {
-    pub(crate) input: &'a Path,
-    pub(crate) output: &'a Path,
     pub(crate) save_profile: Option<&'a Path>,
-    /// The training command and its arguments, with `{}` and `{dir}` still in them.
-    pub(crate) command: &'a [OsString],
+    pub(crate) command: Template<'a>,
     pub(crate) atomic: bool,
     pub(crate) layout: ProfileOptions,
     pub(crate) options: RewriteOptions,
+    /// Without this, the command runs exactly once.
+    pub(crate) timing: Option<Timing>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Timing {
+    Measure(Limits),
+    Tune(Limits),
 }
 
 /// `run` runs the training command to its end.
 pub(crate) fn optimize(
+    set: &Set,
     request: &Request<'_>,
-    run: impl FnOnce(&mut Command) -> io::Result<ExitStatus>,
+    run: impl FnOnce(&mut Command) -> io::Result<Ended>,
     timings: &mut Timings,
 ) -> Result<OptimizeSummary> {
-    let mapped = MappedFile::open(request.input)?;
-    let companion = request.options.open_debug_file()?;
-    let file = Elf::parse_with(&mapped, companion.as_ref())?;
     // Training may take hours, so whatever would waste it is found out first.
-    output::refuse_appended_data(&file, request.options.keep_appended)?;
-    for path in request.save_profile.into_iter().chain([request.output]) {
-        Staged::write(path, &Access::for_program(request.input)?, |_| Ok(()))?;
-    }
-    let training = Training::new(request.command, &file)?;
-    let program = timings.phase("load", || Program::load(&file))?;
+    set.check_writable()?;
+    saving::check_writable(set, request)?;
+    let (runner, stage) = (Runner::new(request.command), Stage::new(set)?);
+    let training = Training::run(request, &stage, run, timings)?;
 
-    let stand_in = StandIn::prepare(request.input, file.soname())?;
-    let job = Job {
-        functions: SkipList::new(&request.options.skip).others(&program),
-        output: &stand_in.file,
-        access: Access::for_stand_in(request.input)?,
-        counts: stand_in.counts(),
-        atomic: request.atomic,
-    };
-    let instrumented = job.run(&program, timings)?;
-    timings.phase("train", || training.run(&stand_in, run))?;
-    if Stamp::of(request.input) != Some(mapped.stamp) {
-        return Err(changed_input(request.input));
-    }
-    let measurements = timings.phase("read the counts", || {
-        training::read_counts(&program, &stand_in)
+    let loaded = Vec::from_iter(training.counting.iter().filter(|it| it.was_loaded()));
+    let mapped = (loaded.iter()).map(|it| reopen(request, &set.members[it.member].path, Some(it)));
+    let mapped: Vec<_> = mapped.collect::<Result<_>>()?;
+    let companion = request.options.debug_file.as_deref();
+    let companion = companion.map(|it| reopen(request, it, None)).transpose()?;
+    let files = mapped
+        .iter()
+        .map(|it| Elf::parse_with(it, companion.as_ref()));
+    let files: Vec<_> = files.collect::<Result<_>>()?;
+    let programs: Vec<_> = timings.phase("load", || {
+        files.iter().map(Program::load).collect::<Result<_>>()
     })?;
-    drop(stand_in);
 
-    let (profile, layout) =
-        profile_program(&program, vec![measurements], &request.layout, timings)?;
-    // Saved first, so that a failed check does not cost another training run.
-    if let Some(path) = request.save_profile {
-        save_profile(&profile, request.input, path)?;
+    let mut left_as_is = vec![String::from("it did not run"); set.members.len()];
+    (training.refused.iter()).for_each(|(member, why)| left_as_is[*member].clone_from(why));
+    let (mut subjects, mut layouts) = (Vec::new(), Vec::new());
+    for ((counting, input), program) in loaded.into_iter().zip(&mapped).zip(&programs) {
+        let member = &set.members[counting.member];
+        let read = || {
+            counters::read(
+                program,
+                MappedFile::open(&counting.counts)?.bytes(),
+                "the counts file",
+            )
+        };
+        let measurements = timings
+            .phase("read the counts", read)
+            .map_err(set.blame(member))?;
+        if measurements.functions.is_empty() {
+            left_as_is[counting.member] = "it was loaded, but none of its functions ran".into();
+            continue;
+        }
+        let subject = Subject {
+            set,
+            counting,
+            job: Job {
+                input,
+                program,
+                output: &member.output,
+                access: &member.access,
+                options: &request.options,
+            },
+            measurements: matches!(request.timing, Some(Timing::Tune(_)))
+                .then(|| measurements.clone()),
+            left_alone: LeftAlone::new(),
+        };
+        layouts.push(subject.lay_out(measurements, &request.layout, timings)?);
+        subjects.push(subject);
     }
-    let job = rewrite::Job {
-        input: &mapped,
-        program: &program,
-        output: request.output,
-        options: &request.options,
+    if subjects.is_empty() {
+        return Err(training.counted_nothing(&stage));
+    }
+    let mut remarks = Remarks::default();
+    training.idle_skips.report(&request.options, &mut remarks)?;
+    remarks.warnings.extend(training.warnings.iter().cloned());
+    remarks.warnings.extend(warn_if_short(&layouts));
+    // Saved first, so that a failed check does not cost another training run.
+    saving::save(request, &subjects, &layouts)?;
+    saving::describe(set, request, &subjects, &mut remarks);
+
+    let (mut measured, mut tuned, mut new_profiles) = (None, None, Vec::new());
+    let builds: Vec<Checked> = match request.timing {
+        None => (subjects.iter().zip(&layouts))
+            .map(|(subject, layout)| subject.build(&layout.profile, timings))
+            .collect::<Result<_>>()?,
+        Some(timing) => {
+            let mut trial =
+                timings.phase("run the input", || Trial::new(&stage, runner, &subjects))?;
+            let mut passed = blame::until_alike(&mut trial, &mut subjects, &layouts, timings)?;
+            remarks.warnings.extend(passed.warning.take());
+            let builds = match timing {
+                Timing::Measure(limits) => {
+                    let timed = timings
+                        .phase("measure", || trial.time(&[INPUT, passed.version], limits))?;
+                    let comparison = measured.insert(timed.comparison(1));
+                    if comparison.verdict == Verdict::Slower {
+                        let warning =
+                            "the output is slower than the input; --tune looks for one that is not";
+                        remarks.warnings.push(warning.into());
+                    }
+                    passed.builds
+                }
+                Timing::Tune(limits) => {
+                    let (default, choices) = ((layouts, passed), (&request.layout, limits));
+                    let (chosen, comparison, tuning) =
+                        tune::tune(&mut trial, &subjects, default, choices, timings)?;
+                    (layouts, measured, tuned) = (chosen.layouts, Some(comparison), Some(tuning));
+                    new_profiles = saving::stage(request, &subjects, &layouts)?;
+                    chosen.builds
+                }
+            };
+            remarks.notes.push(match trial.compares_output() {
+                true => "checked by running: the command succeeds and prints as with the input".into(),
+                false => "checked by running: the command succeeds; what it prints varies, so that was not compared".into(),
+            });
+            stage.clear()?;
+            builds
+        }
     };
-    let checked = job.run(&profile, &LeftAlone::new(), timings)?;
-    let rewrite = checked.summary.clone();
-    rewrite::commit(vec![checked], Vec::new(), || ())?;
-    Ok(OptimizeSummary::new(instrumented, layout, rewrite))
+
+    let mut results = Vec::from_iter(left_as_is.into_iter().map(Err));
+    let mut by_member = Vec::from_iter(set.members.iter().map(|_| None));
+    for ((subject, layout), build) in subjects.iter().zip(layouts).zip(builds) {
+        let (member, counted) = (subject.counting.member, &subject.counting.summary);
+        results[member] = Ok(Optimized::new(
+            counted,
+            layout.summary,
+            build.summary.clone(),
+        ));
+        by_member[member] = Some(build);
+    }
+    set.deliver(by_member, new_profiles)?;
+    Ok(OptimizeSummary {
+        files: set.summarise(results, remarks),
+        other_libraries: training.other_libraries.clone(),
+        measured,
+        tuned,
+    })
+}
+
+/// Start-up alone runs much code, but each part of it only a few times.
+fn warn_if_short(layouts: &[Layout]) -> Option<String> {
+    const LEAST_BLOCKS: u64 = 1_000_000;
+    const LEAST_BLOCKS_PER_HOT_BYTE: u64 = 10;
+    let entries = layouts.iter().flat_map(|it| &it.profile.functions);
+    let blocks = saturating_sum(entries.map(|it| it.weight()));
+    let hot_bytes = saturating_sum(layouts.iter().map(|it| it.summary.before.hot_bytes));
+    (blocks < LEAST_BLOCKS.max(hot_bytes.saturating_mul(LEAST_BLOCKS_PER_HOT_BYTE))).then(|| {
+        format!(
+            "the training is too short to trust: it ran only {} blocks of code, so the layout and \
+             its predicted gain may be those of start-up; train on a real workload",
+            indicatif::HumanCount(blocks)
+        )
+    })
 }

@@ -33,7 +33,7 @@ pub(crate) use address_map::NewRecord;
 pub(crate) use header::NonLoaded;
 pub use sections::SectionStyle;
 pub(crate) use side_files::{debug_link, relocatable};
-pub(crate) use staged::{Staged, Staging, destination, real_place, require_folder};
+pub(crate) use staged::{Staged, Staging, destination, real_place, require_folder, sync};
 pub(crate) use trace_points::moved_trace_points;
 
 use crate::elf::{Elf, FileHeader, LE, PAGE, Segment, claims};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use rustix::io::Errno;
@@ -89,6 +89,27 @@ impl Staged {
         let staging = Staging::begin(target, access)?;
         staging.write(|out| contents(out))?;
         staging.finish()
+    }
+
+    pub(crate) fn symbolic_link(text: &Path, target: &Path) -> Result<Self> {
+        Self::link(target, |path| symlink(text, path))
+    }
+
+    /// Another name for this file.
+    pub(crate) fn hard_link(&self, target: &Path) -> Result<Self> {
+        Self::link(target, |path| fs::hard_link(self.path(), path))
+    }
+
+    /// Unlike a file, a link replaces a link.
+    fn link(target: &Path, create: impl FnMut(&Path) -> io::Result<()>) -> Result<Self> {
+        let stage = || {
+            let folder = real_place(folder_of(&std::path::absolute(target)?))?;
+            let target = folder.join(target.file_name().unwrap_or_default());
+            let file =
+                Scratch::new(|| Ok(make_in(nearest_folder(&target), create)?.into_temp_path()))?;
+            Ok(Self { file, target })
+        };
+        stage().map_err(Error::io("write", target))
     }
 
     /// Where the file is until it is put in place.

@@ -29,6 +29,15 @@ pub(super) const FILE_KINDS: &[Kind<Profile>] = &[
         write: |profile| profile.build_id.iter().cloned().collect(),
     },
     Kind {
+        tag: "@code.1",
+        read: |profile, line, text| {
+            let [hash] = line.fields(text, "a hash in hexadecimal")?;
+            profile.code_hash = Some(line.hash(hash)?);
+            Ok(())
+        },
+        write: |profile| Vec::from_iter(profile.code_hash.map(|it| format!("{it:x}"))),
+    },
+    Kind {
         tag: "@bypass.1",
         read: read_bypass,
         write: |profile| Vec::from_iter(profile.requests.bypasses_plt.then(|| "plt".into())),
@@ -42,6 +51,15 @@ pub(super) const FILE_KINDS: &[Kind<Profile>] = &[
 
 /// Kinds that describe the function above them.
 pub(super) const FUNCTION_KINDS: &[Kind<FunctionProfile>] = &[
+    Kind {
+        tag: "@address.1",
+        read: |function, line, text| {
+            let [address] = line.fields(text, "an address in hexadecimal")?;
+            function.address = Some(line.hash(address)?);
+            Ok(())
+        },
+        write: |function| Vec::from_iter(function.address.map(|it| format!("{it:x}"))),
+    },
     Kind {
         tag: "@call.1",
         read: read_call,

@@ -75,6 +75,8 @@ pub(crate) struct FunctionProfile {
     pub(crate) names: Vec<String>,
     /// The compile unit that the function must come from, without a leading `./`.
     pub(crate) unit: Option<String>,
+    /// Of the function in the binary that was measured.
+    pub(crate) address: Option<u64>,
     /// Where the entry starts in its file, from 1.
     pub(crate) line: usize,
     pub(crate) clusters: Vec<Vec<CopyId>>,
@@ -138,6 +140,8 @@ pub struct Profile {
     pub(crate) warnings: Vec<String>,
     /// The build id of the binary that was measured, in lower-case hexadecimal.
     pub(crate) build_id: Option<String>,
+    /// A hash of its code, if it had no build id.
+    pub(crate) code_hash: Option<u64>,
     pub(crate) requests: Requests,
     /// Built by the first query by name; `functions` must not change after that.
     pub(crate) index_by_name: OnceLock<FxHashMap<String, usize>>,
@@ -204,6 +208,14 @@ impl Profile {
     /// Like [`edge_count`](Self::edge_count), but 0 where the profile does not say, as in LLVM.
     pub fn edge_count_or_zero(&self, function: &str, from: CopyId, to: CopyId) -> u64 {
         self.edge_count(function, from, to).unwrap_or(0)
+    }
+
+    /// Keeps the counts, and drops every request for a change.
+    pub(crate) fn ask_for_nothing(&mut self) {
+        self.requests = Requests::default();
+        for entry in &mut self.functions {
+            (entry.clusters, entry.paths, entry.inlined_calls) = Default::default();
+        }
     }
 
     fn entry(&self, name: &str) -> Option<&FunctionProfile> {

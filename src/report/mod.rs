@@ -1,5 +1,6 @@
 //! Results as values, which serialise to JSON and display as text.
 
+mod bench_summary;
 pub(crate) mod diff;
 pub(crate) mod dump;
 mod instrument_summary;
@@ -7,15 +8,18 @@ mod layout_summary;
 mod names;
 mod optimize_summary;
 mod rewrite_summary;
+mod set_summary;
 mod staleness;
 mod unaccounted;
 mod wording;
 
+pub(crate) use bench_summary::{BenchSummary, Comparison, Costs, Ratio, Verdict};
 pub use instrument_summary::{InstrumentSummary, Uncounted};
 pub use layout_summary::LayoutSummary;
 pub(crate) use names::any_spelling;
 use names::demangle;
-pub(crate) use optimize_summary::OptimizeSummary;
+pub(crate) use optimize_summary::{OptimizeSummary, Optimized, Tuning};
 pub use rewrite_summary::{RewriteSummary, Skipped};
+pub(crate) use set_summary::{FileSummary, Files, Remarks, Row};
 pub use staleness::Staleness;
 pub(crate) use unaccounted::unaccounted_percent;

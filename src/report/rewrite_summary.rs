@@ -76,7 +76,6 @@ impl RewriteSummary {
         plan: &Plan<'_>,
         outcome: &Outcome,
         size_before: u64,
-        size_after: u64,
     ) -> Self {
         let skipped: Vec<Skipped> = outcome.declined.iter().map(Skipped::new).collect();
         let total_weight = skipped
@@ -88,10 +87,13 @@ impl RewriteSummary {
             rewritten: plan.functions.len(),
             clones: plan.functions.iter().map(|plan| plan.clones).sum(),
             parts: plan.order.len(),
-            applied_percent: 100.0 - percent(total_weight - outcome.applied_weight, total_weight),
+            applied_percent: match plan.functions.is_empty() {
+                true => 0.0,
+                false => 100.0 - percent(total_weight - outcome.applied_weight, total_weight),
+            },
             unaccounted_percent: 0.0,
             size_before,
-            size_after,
+            size_after: size_before,
             warnings: profile_warnings
                 .into_iter()
                 .chain(outcome.warnings.messages())

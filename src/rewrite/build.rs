@@ -1,6 +1,7 @@
 //! From a profile to complete temporary files. This calls the phases in order.
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
@@ -12,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::output::{self, Access, Contents, NewRecord, Output, SectionStyle, Staged, Staging};
 use crate::plan::{FunctionPlan, Plan};
 use crate::profile::Profile;
-use crate::recover::Program;
+use crate::recover::{FunctionIndex, Program};
 use crate::redirect::Redirects;
 use crate::report::{self, RewriteSummary};
 use crate::skip_list::SkipList;
@@ -23,6 +24,7 @@ use crate::unwind::{NewFrame, Unwinding};
 /// An output that is complete, but neither checked nor in place. Dropping it removes its files.
 pub(super) struct Built {
     pub(super) summary: RewriteSummary,
+    pub(super) moved: Vec<FunctionIndex>,
     pub(super) file: Staged,
     /// Those that only debuggers read.
     pub(super) side_files: Vec<Staged>,
@@ -38,6 +40,7 @@ pub(super) fn build(
         input: mapped,
         program,
         output,
+        access,
         options,
     } = job;
     output::refuse_appended_data(program.image.file, options.keep_appended)?;
@@ -53,7 +56,24 @@ pub(super) fn build(
         let draft = |plan: &mut FunctionPlan<'_>| draft(program, plan, &coverage);
         Plan::from_profile(program, &profile, &options.symbol_order, is_skipped, draft)
     })?;
-    let (suits_huge_pages, warnings) = (profile.requests.huge_pages, profile.warnings.clone());
+    let mut summary = RewriteSummary::new(
+        profile.warnings.clone(),
+        &plan,
+        &outcome,
+        mapped.bytes().len() as u64,
+    );
+    complete_summary(&mut summary, program, fit, left_alone);
+    if plan.functions.is_empty() && can_be_copied(job) {
+        let staging = Staging::begin(output, access)?;
+        staging.write(|out| out.write_all(mapped.bytes()))?;
+        return Ok(Built {
+            summary,
+            moved: Vec::new(),
+            file: staging.finish()?,
+            side_files: Vec::new(),
+        });
+    }
+    let suits_huge_pages = profile.requests.huge_pages;
     drop(profile);
     let (sized, frames, records): (_, _, Vec<_>) = drafts.into_iter().collect();
     let text_start = match suits_huge_pages {
@@ -110,7 +130,7 @@ pub(super) fn build(
         }
         DebugInfo::Strip => Ok(debug::Changes::default()),
     };
-    let staging = Staging::begin(output, &Access::for_program(&mapped.path)?)?;
+    let staging = Staging::begin(output, access)?;
     // Only one thread can write to a file, so the others make its remaining sections meanwhile.
     let write_loaded = |timings: &mut Timings| -> Result<_> {
         let loaded = timings.phase("assemble", || output::assemble_loaded(&contents))?;
@@ -143,19 +163,7 @@ pub(super) fn build(
         .chain(split_files)
         .collect();
 
-    let mut summary = RewriteSummary::new(
-        warnings,
-        &plan,
-        &outcome,
-        mapped.bytes().len() as u64,
-        assembled.end().0,
-    );
-    summary.explain_exclusions(left_alone.iter().map(|(&it, &why)| (program.name(it), why)));
-    summary.unaccounted_percent = report::unaccounted_percent(program);
-    if let Some(fit) = &fit {
-        summary.note_staleness(fit);
-    }
-    summary.warnings.extend(skips.idle_patterns(program));
+    summary.size_after = assembled.end().0;
     summary.notes.extend(assembled.notes.iter().cloned());
     summary.warnings.extend(debug.warnings.iter().cloned());
     summary.notes.extend(debug.notes.iter().cloned());
@@ -175,9 +183,41 @@ pub(super) fn build(
     })?;
     Ok(Built {
         summary,
+        moved: plan.functions.iter().map(|it| it.graph.function).collect(),
         file: staging.finish()?,
         side_files: stage_side_files(job, &side_files, &debug.split_sources)?,
     })
+}
+
+fn complete_summary(
+    summary: &mut RewriteSummary,
+    program: &Program<'_>,
+    fit: Option<stale::Fit>,
+    left_alone: &LeftAlone,
+) {
+    summary.explain_exclusions(left_alone.iter().map(|(&it, &why)| (program.name(it), why)));
+    summary.unaccounted_percent = report::unaccounted_percent(program);
+    if let Some(fit) = &fit {
+        summary.note_staleness(fit);
+    }
+    if summary.rewritten == 0 {
+        summary
+            .warnings
+            .push("nothing was applied: no function has moved".into());
+    }
+    if program.image.file.is_rewritten() {
+        let warning = "the input is already an output of restitch, and each rewrite adds to its size; \
+                       start from the file that the linker wrote";
+        summary.warnings.push(warning.into());
+    }
+}
+
+/// Whether the input itself is the right output if nothing moves.
+fn can_be_copied(job: &Job<'_, '_>) -> bool {
+    // These go by the program's name.
+    let has_side_file =
+        job.options.debug_file.is_some() || job.input.path.with_added_extension("dwp").exists();
+    job.options.debug_info == DebugInfo::Update && !has_side_file
 }
 
 fn stage_side_files(

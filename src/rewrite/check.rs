@@ -14,8 +14,10 @@ use crate::verify;
 /// A build that may be put in place. Dropping it removes its files.
 pub(crate) struct Checked {
     pub(crate) summary: RewriteSummary,
-    /// The program is the last.
-    files: Vec<Staged>,
+    /// The functions that it moves, in the order of the profile.
+    pub(crate) moved: Vec<FunctionIndex>,
+    file: Staged,
+    side_files: Vec<Staged>,
     input: (PathBuf, Stamp),
 }
 
@@ -26,6 +28,12 @@ pub(super) struct Rejection {
     pub(super) functions: Vec<FunctionIndex>,
 }
 
+impl Checked {
+    pub(crate) fn file(&self) -> &Staged {
+        &self.file
+    }
+}
+
 impl Job<'_, '_> {
     /// A threshold that is not met is an error, since leaving functions alone would not help.
     pub(super) fn check(
@@ -33,7 +41,7 @@ impl Job<'_, '_> {
         built: Built,
         timings: &mut Timings,
     ) -> Result<Result<Checked, Rejection>> {
-        let (mut summary, mut files) = (built.summary, built.side_files);
+        let mut summary = built.summary;
         check_gates(&summary, self.options)?;
         if self.options.verify {
             let result = MappedFile::open(built.file.path())?;
@@ -49,10 +57,11 @@ impl Job<'_, '_> {
             }
             summary.verified = true;
         }
-        files.push(built.file);
         Ok(Ok(Checked {
             summary,
-            files,
+            moved: built.moved,
+            file: built.file,
+            side_files: built.side_files,
             input: (self.input.path.clone(), self.input.stamp),
         }))
     }
@@ -65,31 +74,46 @@ pub(crate) fn commit(
     mut others: Vec<Staged>,
     then: impl FnOnce(),
 ) -> Result<()> {
-    for Checked { files, input, .. } in builds {
+    for Checked {
+        file,
+        side_files,
+        input,
+        ..
+    } in builds
+    {
         if Stamp::of(&input.0) != Some(input.1) {
-            return Err(changed_input(&input.0));
+            return Err(changed_input(&input.0, None));
         }
-        others.extend(files);
+        others.extend(side_files.into_iter().chain([file]));
     }
     Staged::commit_all(others, then)
 }
 
-pub(crate) fn changed_input(path: &Path) -> Error {
+/// `kept` is where its earlier contents are.
+pub(crate) fn changed_input(path: &Path, kept: Option<&Path>) -> Error {
+    let kept = kept.map(|it| format!("\n  what it was before is now {}", it.display()));
     Error::CheckFailed(format!(
         "{} changed while restitch was working on it, so nothing was written; finish building it \
-         first, and train with a command that only runs it",
-        path.display()
+         first, and train with a command that only runs it{}",
+        path.display(),
+        kept.unwrap_or_default()
     ))
 }
 
-fn check_gates(summary: &RewriteSummary, options: &RewriteOptions) -> Result<()> {
-    let growth = summary.growth_percent();
-    let failure = if options.strict && !summary.warnings.is_empty() {
-        format!(
+pub(super) fn refuse_warnings(warnings: &[String], options: &RewriteOptions) -> Result<()> {
+    match options.strict && !warnings.is_empty() {
+        true => Err(Error::CheckFailed(format!(
             "--strict allows no warnings:\n  {}",
-            summary.warnings.join("\n  ")
-        )
-    } else if let Some(least) = options
+            warnings.join("\n  ")
+        ))),
+        false => Ok(()),
+    }
+}
+
+fn check_gates(summary: &RewriteSummary, options: &RewriteOptions) -> Result<()> {
+    refuse_warnings(&summary.warnings, options)?;
+    let growth = summary.growth_percent();
+    let failure = if let Some(least) = options
         .min_applied
         .filter(|&least| summary.applied_percent < least)
     {

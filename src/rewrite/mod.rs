@@ -5,6 +5,12 @@
 
 mod build;
 mod check;
+mod deliver;
+mod held;
+mod idle_skips;
+mod many;
+mod search;
+mod set;
 #[cfg(test)]
 mod tests;
 
@@ -12,14 +18,20 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use self::build::{Built, build};
-pub(crate) use self::check::{Checked, changed_input, commit};
+use self::check::commit;
+pub(crate) use self::check::{Checked, changed_input};
+pub(crate) use self::held::link_over;
+pub(crate) use self::idle_skips::IdleSkips;
+pub(crate) use self::many::rewrite_set;
+pub(crate) use self::search::Found;
+pub(crate) use self::set::{Destination, Set, common_folder, folder_of};
 use crate::debug::DebugInfo;
 use crate::elf::{Elf, MappedFile};
 use crate::error::{Error, Result};
-use crate::output::{self, SectionStyle};
+use crate::output::{self, Access, SectionStyle};
 use crate::profile::Profile;
 use crate::recover::{FunctionIndex, Program};
-use crate::report::RewriteSummary;
+use crate::report::{Remarks, RewriteSummary};
 use crate::timings::Timings;
 
 /// How to rewrite. Start from `default()` and set what you need.
@@ -89,10 +101,15 @@ pub fn rewrite(
         input: &mapped,
         program: &Program::load(&file)?,
         output,
+        access: &Access::for_program(input)?,
         options,
     };
     let checked = job.run(profile, &LeftAlone::new(), &mut Timings::default())?;
-    let summary = checked.summary.clone();
+    let (mut idle_skips, mut remarks) = (IdleSkips::default(), Remarks::default());
+    idle_skips.note(&options.skip, job.program);
+    idle_skips.report(options, &mut remarks)?;
+    let mut summary = checked.summary.clone();
+    summary.warnings.extend(remarks.warnings);
     commit(vec![checked], Vec::new(), || ())?;
     Ok(summary)
 }
@@ -103,6 +120,7 @@ pub(crate) struct Job<'a, 'data> {
     pub(crate) input: &'a MappedFile,
     pub(crate) program: &'a Program<'data>,
     pub(crate) output: &'a Path,
+    pub(crate) access: &'a Access,
     pub(crate) options: &'a RewriteOptions,
 }
 

@@ -33,6 +33,7 @@ fn rewrite_with(output: &Path, strict: bool, fault: impl Fn(&Path)) -> Result<Re
         input: &input,
         program: &Program::load(&file)?,
         output,
+        access: &Access::for_program(SAMPLE.as_ref())?,
         options: &RewriteOptions {
             strict,
             ..RewriteOptions::default()

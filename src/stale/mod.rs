@@ -9,6 +9,7 @@ mod counts;
 pub(crate) mod names;
 mod renamed;
 mod shape;
+mod stripped;
 
 use std::borrow::Cow;
 use std::sync::OnceLock;
@@ -19,6 +20,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub(crate) use blocks::match_blocks;
 pub(crate) use counts::carry;
 pub(crate) use shape::{Shape, field, layout_hash};
+pub(crate) use stripped::code_hash;
 
 use crate::elf::symbols::name_by_address;
 use crate::error::{Error, Result};
@@ -71,6 +73,7 @@ pub(crate) fn stamper<'a>(
         let hashes = shape::llvm_hashes(graph).filter(|_| graph.has_compiler_ids);
         let ids = graph.blocks.iter().map(|block| block.id);
         FunctionProfile {
+            address: Some(program.functions[graph.function].entry.0),
             blocks: Shape::with_names(program, graph, &name_hash).to_stored(),
             hashes: ids.zip(hashes.into_iter().flatten()).collect(),
             ..FunctionProfile::default()
@@ -142,6 +145,9 @@ pub(crate) fn adapt<'a>(
     program: &Program<'_>,
     profile: &'a Profile,
 ) -> Result<(Cow<'a, Profile>, Option<Fit>)> {
+    if let Some(profile) = stripped::by_address(program, profile) {
+        return Ok((Cow::Owned(profile), None));
+    }
     if was_measured_on(program, profile) {
         return Ok((Cow::Borrowed(profile), None));
     }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use gimli::{Operation, Pointer, Register, X86_64};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::frames::FrameIndex;
 use super::mismatch::{Check, Mismatch, Pair};
@@ -192,7 +192,10 @@ impl<'data> State<'data> {
             return Err(Unlike::Encoding);
         }
         let same_types = |&filter: &i64| types(old_table, filter).eq(types(new_table, filter));
-        if old.filters != new.filters || !old.filters.iter().all(same_types) {
+        // Thousands of actions may share one long specification.
+        let mut specifications = FxHashSet::default();
+        let mut distinct = (old.filters.iter()).filter(|&&it| it >= 0 || specifications.insert(it));
+        if old.filters != new.filters || !distinct.all(same_types) {
             return Err(Unlike::Actions);
         }
         Ok(old.pad.zip(new.pad).map(|(old, new)| Pair::new(old, new)))

@@ -16,6 +16,7 @@ mod debug_info;
 mod exception_tables;
 mod headers;
 mod instrumentation;
+mod jobs;
 mod limits;
 mod mutants;
 mod oracle;
@@ -37,6 +38,7 @@ fn main() -> std::process::ExitCode {
         shipped::trials(),
         debug_info::trials(),
         instrumentation::trials(),
+        jobs::trials(),
         programs::trials(),
         csmith::trials(),
         stale_profiles::trials(),
