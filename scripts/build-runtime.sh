@@ -7,5 +7,5 @@ set -euo pipefail
 folder=$(dirname "$0")/../src/instrument
 object=$(mktemp)
 trap 'rm -f "$object"' EXIT
-as --64 -o "$object" "$folder/runtime.s"
+as --64 -I "$folder" -o "$object" "$folder/runtime.s"
 objcopy -O binary --only-section .text "$object" "${1:-$folder/runtime.bin}"

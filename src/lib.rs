@@ -70,7 +70,7 @@ pub use cli::run_command_line;
 pub use debug::DebugInfo;
 pub use error::Error;
 pub use instrument::{InstrumentOptions, instrument};
-pub use layout::{LayoutMetrics, ProfileOptions};
+pub use layout::{LayoutMetrics, ProfileOptions, Unmeasured};
 pub use make_profile::make_profile;
 pub use output::SectionStyle;
 pub use profile::{BlockId, CopyId, Profile, ProfileError};

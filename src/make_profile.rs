@@ -48,7 +48,9 @@ pub(crate) fn profile_files(
             .map(|path| read(path.as_ref()))
             .collect::<Result<_>>()
     })?;
-    profile_program(program, sources, options, timings)
+    let (profile, mut summary) = profile_program(program, sources, options, timings)?;
+    summary.warnings.extend(measure::overlooked_counts(data));
+    Ok((profile, summary))
 }
 
 /// The same, for measurements that are already read.

@@ -16,12 +16,13 @@ use crate::emit::{self, Code, FunctionCode, Label, PieceKind};
 use crate::error::Result;
 use crate::ids::{Addr, OutAddr};
 use crate::measure::counters::Network;
-use crate::measure::counters::file::{Directory, Entry};
+use crate::measure::counters::file::{Directory, Entry, LaneShape};
 use crate::plan::{CopyIndex, FunctionPlan, PartRef, Plan, Probe};
 use crate::recover::{FunctionIndex, Graph, Program, Skip};
 use crate::redirect::Redirects;
 use crate::unwind::{self, NewFde, NewFrame, Placed};
 use crate::x86::encode::NEAR_JUMP_SIZE;
+use crate::x86::flags::Flags;
 use crate::x86::probe::{COUNTER_SIZE, ProbeCode};
 
 /// How much old code makes a batch: little enough for its graphs to stay in the cache.
@@ -35,6 +36,8 @@ pub(super) struct Emitted<'data> {
     pub(super) codes: Vec<FunctionCode>,
     pub(super) directory: Directory,
     pub(super) counters: u64,
+    /// How many each of the plans has.
+    pub(super) own_counters: Vec<u64>,
     pub(super) call_sites: usize,
     pub(super) skipped: Vec<(FunctionIndex, Skip)>,
     pub(super) fdes: Vec<NewFde>,
@@ -51,7 +54,8 @@ struct Used {
     counters: u64,
 }
 
-/// Also returns the text, which starts with the runtime.
+/// Also returns the text, which starts with the runtime. It is of no use if the counters turn out
+/// not to fit the runtime's room.
 pub(super) fn emit_all<'data>(
     program: &Program<'data>,
     functions: &[FunctionIndex],
@@ -137,7 +141,7 @@ impl<'data> Emitter<'_, 'data> {
         }
         let mut plan = with_one_part_each(std::mem::take(&mut kept.plans));
         let placed = turn.take(|used| {
-            self.number_counters(&mut plan, &mut kept, used)?;
+            self.number_counters(&mut plan, &mut kept, used);
             let code = Code::place(&plan, std::mem::take(&mut kept.codes), used.text_end);
             let mut tables = Placed::at(code.tables_start + code.tables_size);
             let lsdas = unwind::write_exception_tables(&plan, &code, &mut tables)?;
@@ -177,10 +181,15 @@ impl<'data> Emitter<'_, 'data> {
     fn plan(&self, function: FunctionIndex, batch: &mut Emitted<'data>) -> Result<(), Skip> {
         let program = self.program;
         let graph = program.graph(function)?;
-        let network = Network::new(&program.image, &graph);
+        let network = Network::new(&program.image, &graph, !self.runtime.is_atomic);
         let mut plan = function::plan(program, &self.calls, graph, &network)?;
         // Which counters it gets makes no difference to its size.
-        plan.probes.links = self.runtime.links(self.runtime.counters);
+        let file = program.image.file;
+        let finds_stack = !file.is_library()
+            && program.functions[function].entry == file.entry()
+            && network.live[Graph::ENTRY].with(self.calls.flags_returned_by(function))
+                == Flags::NONE;
+        plan.probes.links = self.runtime.links(self.runtime.counters, finds_stack);
         batch.directory.entries.push(Entry {
             offset: (program.functions[function].entry - self.runtime.image.start) as u32,
             first_counter: batch.counters as u32,
@@ -189,6 +198,7 @@ impl<'data> Emitter<'_, 'data> {
         });
         batch.directory.choices.extend(network.choice());
         batch.counters += network.counters;
+        batch.own_counters.push(network.counters);
         let is_call_site = |probe: &&Probe| matches!(probe.code, ProbeCode::CallTarget { .. });
         batch.call_sites += plan.probes.list.iter().filter(is_call_site).count();
         batch
@@ -198,21 +208,14 @@ impl<'data> Emitter<'_, 'data> {
         Ok(())
     }
 
-    fn number_counters(
-        &self,
-        plan: &mut Plan<'_>,
-        batch: &mut Emitted<'_>,
-        used: &mut Used,
-    ) -> Result<()> {
-        let (runtime, first) = (self.runtime, used.counters);
+    fn number_counters(&self, plan: &mut Plan<'_>, batch: &mut Emitted<'_>, used: &mut Used) {
+        let first = used.counters;
         used.counters += batch.counters;
-        runtime.check_room(used.counters * COUNTER_SIZE)?;
         for (function, entry) in plan.functions.iter_mut().zip(&mut batch.directory.entries) {
-            entry.first_counter += first as u32;
-            let counters = runtime.counters + u64::from(entry.first_counter) * COUNTER_SIZE;
-            function.probes.links = runtime.links(counters);
+            entry.first_counter = entry.first_counter.wrapping_add(first as u32);
+            function.probes.links.counters =
+                self.runtime.counters + u64::from(entry.first_counter) * COUNTER_SIZE;
         }
-        Ok(())
     }
 
     fn store(&self, address: OutAddr, bytes: &[u8]) {
@@ -225,11 +228,19 @@ impl<'data> Emitter<'_, 'data> {
 }
 
 impl Emitted<'_> {
+    pub(super) fn lane_shape(&self) -> LaneShape {
+        LaneShape {
+            counters: u32::try_from(self.counters).unwrap_or(u32::MAX),
+            call_slots: Runtime::call_slots(self.call_sites + self.plans.len()),
+        }
+    }
+
     fn append(&mut self, batch: Self) {
         self.plans.extend(batch.plans);
         self.codes.extend(batch.codes);
         self.directory.append(batch.directory);
         self.counters += batch.counters;
+        self.own_counters.extend(batch.own_counters);
         self.call_sites += batch.call_sites;
         self.skipped.extend(batch.skipped);
         self.fdes.extend(batch.fdes);

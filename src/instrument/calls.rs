@@ -24,7 +24,9 @@ pub(super) struct Calls {
 impl Calls {
     pub(super) fn survey(program: &Program<'_>) -> Self {
         Self {
-            forks: forks(program),
+            forks: ways_into(program, |name| {
+                matches!(name, b"fork" | b"_Fork" | b"forkpty" | b"daemon")
+            }),
             returning_flags: returning_flags(program),
         }
     }
@@ -88,22 +90,25 @@ fn indirect_tail_call(program: &Program<'_>, graph: &Graph<'_>, block: BlockInde
     (last.flow == Flow::IndirectJump && has_no_frame).then(|| last.span())
 }
 
-fn forks(program: &Program<'_>) -> FxHashSet<Addr> {
+/// The entries, PLT stubs and GOT slots of the functions whose names `is_wanted` accepts.
+pub(super) fn ways_into(
+    program: &Program<'_>,
+    is_wanted: impl Fn(&[u8]) -> bool,
+) -> FxHashSet<Addr> {
     let image = &program.image;
-    let is_fork =
-        |symbol: &&Symbol<'_>| matches!(symbol.name, b"fork" | b"_Fork" | b"forkpty" | b"daemon");
+    let is_wanted = |symbol: &&Symbol<'_>| is_wanted(symbol.name);
     let slots = image.relocations.iter().filter(|entry| {
         let symbol = image.dynamic_symbols.get(entry.symbol as usize);
-        symbol.filter(is_fork).is_some()
+        symbol.filter(is_wanted).is_some()
     });
     let symbols = image.symbols.iter().chain(&image.dynamic_symbols);
-    let entries = symbols.filter(is_fork).filter(|symbol| symbol.is_defined());
-    let mut forks: FxHashSet<Addr> = (slots.map(|entry| entry.location))
+    let entries = symbols.filter(is_wanted).filter(|it| it.is_defined());
+    let mut ways: FxHashSet<Addr> = (slots.map(|entry| entry.location))
         .chain(entries.map(|symbol| symbol.address))
         .collect();
-    let stubs = (program.plt_slots.iter()).filter(|(_, slot)| forks.contains(slot));
-    forks.extend(stubs.map(|(&stub, _)| stub).collect::<Vec<_>>());
-    forks
+    let stubs = (program.plt_slots.iter()).filter(|(_, slot)| ways.contains(slot));
+    ways.extend(stubs.map(|(&stub, _)| stub).collect::<Vec<_>>());
+    ways
 }
 
 /// The functions behind a call of which comes an instruction that reads a flag.

@@ -4,8 +4,11 @@
 
 mod batches;
 mod calls;
+mod confinement;
 mod function;
+mod keeper;
 mod relay;
+mod room;
 mod runtime;
 
 use std::os::unix::ffi::OsStrExt;
@@ -14,13 +17,14 @@ use std::path::{Path, PathBuf};
 use object::elf;
 
 use self::batches::Emitted;
+pub(crate) use self::keeper::Keeper;
 use self::runtime::{Runtime, Settings};
 use crate::debug::{self, DebugInfo};
 use crate::elf::{COUNTERS_SECTION, Elf, MappedFile, PAGE, trace_points};
 use crate::emit::Code;
 use crate::error::{Error, Result};
-use crate::ids::{Addr, Span};
-use crate::measure::counters::file::{self, LaneShape};
+use crate::ids::Addr;
+use crate::measure::counters::file;
 use crate::output::{self, Access, Additions, Contents, SectionStyle, Staged};
 use crate::recover::{FunctionIndex, Program};
 use crate::redirect::Patch;
@@ -28,11 +32,6 @@ use crate::report::InstrumentSummary;
 use crate::skip_list::SkipList;
 use crate::timings::Timings;
 use crate::unwind::{Placed, Unwinding};
-
-/// Address space for counters: so much for each byte of code, and so much besides. Only what is
-/// used takes memory.
-const ROOM_PER_CODE_BYTE: u64 = 4;
-const ROOM_BESIDES: u64 = 32 << 20;
 
 /// How to instrument. Start from `default()` and set what you need.
 #[derive(Clone, Debug, Default)]
@@ -75,6 +74,7 @@ pub(crate) fn instrument_timed(
         output,
         access: Access::for_stand_in(input)?,
         counts,
+        keeper: None,
         atomic: options.atomic,
     };
     let mut summary = job.run(&program, timings)?;
@@ -88,6 +88,8 @@ pub(crate) struct Job<'a> {
     pub(crate) access: Access,
     /// The absolute path of the counts file, unless `RESTITCH_COUNTS` names another.
     pub(crate) counts: PathBuf,
+    /// Opens that file for processes that cannot.
+    pub(crate) keeper: Option<&'a Keeper>,
     pub(crate) atomic: bool,
 }
 
@@ -97,9 +99,8 @@ impl Job<'_> {
         program: &Program<'_>,
         timings: &mut Timings,
     ) -> Result<InstrumentSummary> {
-        let runtime = place_runtime(program, self.atomic);
-        let (mut emitted, mut text) = timings.phase("add counters", || {
-            batches::emit_all(program, &self.functions, &runtime)
+        let (runtime, mut emitted, mut text) = timings.phase("add counters", || {
+            room::emit_with_room(program, &self.functions, self.atomic)
         })?;
         let mut summary =
             InstrumentSummary::new(program, emitted.plans.len(), &emitted.skipped, &self.counts);
@@ -123,6 +124,7 @@ impl Job<'_> {
             ));
         }
 
+        let is_writable = !can_start_read_only(program, &emitted);
         let mut redirects = emitted.redirects;
         let plan = batches::with_one_part_each(emitted.plans);
         let gates = (plan.functions.iter().zip(&emitted.codes))
@@ -162,6 +164,7 @@ impl Job<'_> {
             dropped: &about_old_bodies(program.image.file),
             additions: Some(Additions {
                 zeroed: (COUNTERS_SECTION, runtime.counters),
+                is_writable,
                 before_parts: ".restitch.runtime",
                 behind_parts: ".restitch.data",
             }),
@@ -182,14 +185,10 @@ impl Job<'_> {
         emitted: &mut Emitted<'_>,
         text: &mut Placed,
     ) -> Result<Vec<u8>> {
-        let shape = LaneShape {
-            counters: emitted.counters as u32,
-            call_slots: Runtime::call_slots(emitted.call_sites + emitted.plans.len()),
-        };
+        let shape = emitted.lane_shape();
+        let binary = program.image.file;
         let preamble = file::preamble(program, &emitted.directory, shape);
-        let start = program
-            .image
-            .file
+        let start = binary
             .dynamic
             .iter()
             .find(|entry| entry.tag == elf::DT_INIT);
@@ -203,6 +202,18 @@ impl Job<'_> {
             default_path: self.counts.as_os_str().as_bytes(),
             file_name: self.counts.file_name().unwrap_or_default().as_bytes(),
             old_start: start.map(|entry| Addr(entry.value)),
+            file_mode: if self.access.is_public() {
+                0o664
+            } else {
+                0o600
+            },
+            ticket: (self.keeper.map(|it| it.keep(&self.counts))).unwrap_or_default(),
+            is_for_glibc: is_for_glibc(program),
+            follows_loader: match binary.is_library() {
+                true => start.is_some(),
+                false => binary.segment(elf::PT_INTERP).is_some(),
+            },
+            may_confine_itself: confinement::may_confine_itself(program),
         };
         runtime.finish(&mut text.bytes, &settings)?;
         Ok(preamble)
@@ -216,16 +227,20 @@ fn about_old_bodies(file: &Elf<'_>) -> Vec<usize> {
     sections
 }
 
-fn place_runtime(program: &Program<'_>, is_atomic: bool) -> Runtime {
-    let binary = program.image.file;
-    let free = output::first_free_address(binary);
-    let sections = program.image.code_sections.iter();
-    let code_size: u64 = sections.map(|section| section.span.size()).sum();
-    let room = code_size * ROOM_PER_CODE_BYTE + ROOM_BESIDES;
-    Runtime::place(
-        Span::new(file::origin(binary), Addr(free.0)),
-        free,
-        room,
-        is_atomic,
-    )
+/// Whether the file is for glibc's loader. Its start-up files name this symbol even in a library that
+/// needs no other.
+fn is_for_glibc(program: &Program<'_>) -> bool {
+    let mut names = program.image.dynamic_symbols.iter().map(|it| it.name);
+    names.any(|name| name == b"__gmon_start__")
+}
+
+/// Whether the counters' segment may be read-only until the runtime starts. A conservative garbage
+/// collector scans every writable one, and then collects less often.
+fn can_start_read_only(program: &Program<'_>, emitted: &Emitted<'_>) -> bool {
+    let file = program.image.file;
+    if file.is_library() || file.segment(elf::PT_INTERP).is_some() {
+        // musl's loader fills only writable segments with zeros.
+        return is_for_glibc(program) && file.dynamic_value(elf::DT_INIT).is_some();
+    }
+    (emitted.plans.iter()).any(|plan| plan.graph.ranges[0].start == file.entry())
 }

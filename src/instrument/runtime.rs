@@ -8,23 +8,24 @@
 
 use std::ops::Range;
 
+use super::keeper::Ticket;
 use crate::elf::PAGE;
 use crate::emit;
 use crate::error::{Error, Result};
 use crate::ids::{Addr, OutAddr, Span};
-use crate::measure::counters::file::{CALL_SLOT_SIZE, LaneShape};
+use crate::measure::counters::file::{self, CALL_SLOT_SIZE, LaneShape, PATH_MAX};
 use crate::x86::probe::Links;
 
 const CODE: &[u8] = include_bytes!("runtime.bin");
 const VARIABLES_SIZE: u64 = 8 * PAGE;
 const MAX_CALL_TRIES: u32 = 32;
 const MIN_CALL_SLOTS: u32 = 1024;
-const PATH_MAX: usize = 4096;
 
 /// The offsets that the code starts with. The settings follow them.
 #[derive(Clone, Copy)]
 enum Offset {
     Attach,
+    AttachAtEntry,
     RecordCall,
     LibraryStart,
     LibraryStartEnd,
@@ -58,6 +59,14 @@ pub(super) struct Settings<'a> {
     pub(super) file_name: &'a [u8],
     /// The input's `DT_INIT`.
     pub(super) old_start: Option<Addr>,
+    /// The permissions of a new counts file, before the umask.
+    pub(super) file_mode: u32,
+    pub(super) ticket: Ticket,
+    /// If so, `DT_INIT` is given the environment.
+    pub(super) is_for_glibc: bool,
+    /// Whether the runtime first runs right after a dynamic loader.
+    pub(super) follows_loader: bool,
+    pub(super) may_confine_itself: bool,
 }
 
 impl Runtime {
@@ -96,14 +105,18 @@ impl Runtime {
         self.address_of(Offset::LibraryStart)
     }
 
-    /// For a function whose counters start at this address.
-    pub(super) fn links(&self, counters: OutAddr) -> Links {
+    /// For a function whose counters start at this address. One that `finds_stack` is the program's
+    /// entry point, with a gate that keeps no flags.
+    pub(super) fn links(&self, counters: OutAddr, finds_stack: bool) -> Links {
         Links {
             is_atomic: self.is_atomic,
             image: self.image.start,
             counters,
             is_attached: self.address - VARIABLES_SIZE,
-            attach: self.address_of(Offset::Attach),
+            attach: self.address_of(match finds_stack {
+                true => Offset::AttachAtEntry,
+                false => Offset::Attach,
+            }),
             record_call: self.address_of(Offset::RecordCall),
         }
     }
@@ -111,12 +124,12 @@ impl Runtime {
     /// Completes the code at the start of `text`, and appends the data that it needs.
     pub(super) fn finish(&self, text: &mut Vec<u8>, settings: &Settings<'_>) -> Result<()> {
         let shape = settings.shape;
-        self.check_room(shape.size())?;
         if settings.default_path.len() >= PATH_MAX {
             return Err(Error::Unsupported(
                 "the path of the counts file would be too long to open".into(),
             ));
         }
+        let code_size = text.len() as u64;
         let mut append = |pieces: &[&[u8]]| -> Range<u64> {
             let start = text.len() as u64;
             text.extend(pieces.concat());
@@ -127,15 +140,24 @@ impl Runtime {
         let values = [
             self.image.start.unmoved() - self.address,
             self.image.size(),
+            code_size,
             self.counters - self.address,
             shape.size(),
             self.counters + shape.calls_offset() - self.address,
             u64::from(shape.call_slots - MAX_CALL_TRIES - 1) * CALL_SLOT_SIZE,
             preamble.start,
             preamble_size,
-            preamble_size.next_multiple_of(PAGE),
+            file::first_lane(preamble_size),
             append(&[settings.default_path, b"\0"]).start,
+            settings.default_path.len() as u64 + 1,
             append(&[b"/", settings.file_name, b"\0"]).start,
+            settings.file_mode.into(),
+            append(&[&settings.ticket.address]).start,
+            settings.ticket.address.len() as u64,
+            settings.ticket.number,
+            settings.is_for_glibc.into(),
+            settings.follows_loader.into(),
+            settings.may_confine_itself.into(),
         ];
         let values = values.map(u64::to_le_bytes);
         text[SETTINGS..][..size_of_val(&values)].copy_from_slice(values.as_flattened());
@@ -152,14 +174,8 @@ impl Runtime {
         emit::distance(self.image.start.unmoved(), self.address + text.len() as u64).map(drop)
     }
 
-    pub(super) fn check_room(&self, lane_size: u64) -> Result<()> {
-        let room = self.address - VARIABLES_SIZE - self.counters;
-        match lane_size <= room {
-            true => Ok(()),
-            false => Err(Error::Unsupported(format!(
-                "the file needs more than {} MiB of counters; profile it with `perf record` instead",
-                room >> 20
-            ))),
-        }
+    /// The size of the largest lane that fits.
+    pub(super) fn room(&self) -> u64 {
+        self.address - VARIABLES_SIZE - self.counters
     }
 }

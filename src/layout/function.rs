@@ -34,7 +34,7 @@ pub(super) enum CallKind {
 pub(super) struct Measured {
     pub(super) function: FunctionIndex,
     pub(super) graph: FlowGraph,
-    calls: Vec<CallSite>,
+    pub(super) calls: Vec<CallSite>,
     trust: Trust,
     /// As it lies in the input.
     taken_branches: u64,

@@ -18,6 +18,7 @@ mod staying;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod unseen;
 
 use std::cmp::Reverse;
 
@@ -25,9 +26,11 @@ use rayon::prelude::*;
 
 pub use metrics::LayoutMetrics;
 pub(crate) use metrics::Scorecard;
+pub use unseen::Unmeasured;
 
 use self::function::{Arranged, CallKind, CallSite, Measured};
 use self::names::Namer;
+use self::unseen::Unseen;
 use crate::error::Result;
 use crate::measure::{Blend, Measurements, saturating_sum, weight};
 use crate::profile::{FunctionProfile, Profile, Requests};
@@ -72,6 +75,7 @@ pub(crate) struct Layout {
     pub(crate) profile: Profile,
     /// Functions that kept the compiler's block order for want of data.
     pub(crate) thin_functions: usize,
+    pub(crate) unseen: Unseen,
     pub(crate) before: LayoutMetrics,
     pub(crate) after: LayoutMetrics,
 }
@@ -83,13 +87,16 @@ pub(crate) fn lay_out(
     options: &ProfileOptions,
     begin_entry: &(dyn Fn(&Graph) -> FunctionProfile + Sync),
 ) -> Result<Layout> {
-    let blend = Blend::new(program, sources)?;
+    let blend = Blend::new(program, sources);
     let functions = blend.functions();
     let measure = |&function: &FunctionIndex| {
-        Ok(blend.counts(program, function)?.map(|(graph, counts)| {
-            let (measured, card) = Measured::new(program, &graph, counts);
-            (Box::new((measured, begin_entry(&graph))), card)
-        }))
+        let counts = blend.counts(program, function);
+        Ok(counts
+            .map_err(|why| (function, why))?
+            .map(|(graph, counts)| {
+                let (measured, card) = Measured::new(program, &graph, counts);
+                (Box::new((measured, begin_entry(&graph))), card)
+            }))
     };
     let (measured, namer) = rayon::join(
         || {
@@ -97,12 +104,15 @@ pub(crate) fn lay_out(
                 .par_iter()
                 .with_max_len(FUNCTIONS_PER_TASK)
                 .map(measure)
-                .collect::<Vec<Result<_>>>()
+                .collect::<Vec<Result<_, _>>>()
         },
         || Namer::new(program, &functions),
     );
-    let (measured, cards): (Vec<_>, Vec<_>) =
-        (measured.into_iter().filter_map(Result::transpose)).collect::<Result<_>>()?;
+    let mut left_out = Vec::new();
+    let keep = |result: Result<_, _>| result.map_err(|it| left_out.push(it)).ok()?;
+    let (measured, cards): (Vec<_>, Vec<_>) = measured.into_iter().filter_map(keep).unzip();
+    let seen = Vec::from_iter(measured.iter().map(|it| &it.0));
+    let unseen = Unseen::find(program, sources, &seen, &left_out)?;
     let namer = namer?;
     let (before, (hot_count, hot_bytes)) = rayon::join(
         move || Scorecard::sum(cards.iter().map(|card| (card, 0))).finish(),
@@ -161,6 +171,7 @@ pub(crate) fn lay_out(
             ..Profile::default()
         },
         thin_functions: arranged.iter().filter(|it| it.is_thin).count(),
+        unseen,
         before,
         after,
     })

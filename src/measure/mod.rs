@@ -10,12 +10,14 @@ mod perf;
 mod recording;
 mod repair;
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::path::Path;
 
 pub(crate) use model::{
     Count, Evidence, FunctionCounts, Measurements, saturating_sum, scale, weight,
 };
-pub(crate) use repair::{Blend, RepairedCounts, Support};
+pub(crate) use repair::{Blend, LeftOut, RepairedCounts, Support};
 
 use self::counters::file::CountsFile;
 use crate::elf::MappedFile;
@@ -38,6 +40,33 @@ pub(crate) fn recap(paths: &[impl AsRef<Path>]) -> Option<Vec<u8>> {
     });
     let first = recaps.next()??;
     (recaps.all(|other| other.as_ref() == Some(&first))).then_some(first)
+}
+
+/// A warning for each file that runs without `RESTITCH_COUNTS` added to, while others added to one of
+/// `paths`, unless it is among those.
+pub(crate) fn overlooked_counts(paths: &[impl AsRef<Path>]) -> Vec<String> {
+    let named: Vec<_> = paths.iter().flat_map(fs::canonicalize).collect();
+    let warning = |path: &Path| {
+        let file = MappedFile::open(path).ok()?;
+        let bytes = Some(file.bytes()).filter(|it| counters::file::recognises(it))?;
+        let counts = CountsFile::parse(bytes, "").ok()?;
+        let other_path = counts.other_path;
+        let own = path.metadata().ok()?;
+        let began = own.created().or(own.modified()).ok()?;
+        let other = MappedFile::open(other_path).ok()?;
+        let is_overlooked = !named.contains(&other_path.canonicalize().ok()?)
+            && other_path.metadata().ok()?.modified().ok()? >= began
+            && CountsFile::parse(other.bytes(), "").is_ok_and(|it| it.is_of_same_build(&counts));
+        is_overlooked.then(|| {
+            format!(
+                "{} has counts too, from processes that did not see RESTITCH_COUNTS, as after their \
+                 environment was cleared; name it as well",
+                other_path.display()
+            )
+        })
+    };
+    let warnings: BTreeSet<_> = paths.iter().filter_map(|it| warning(it.as_ref())).collect();
+    warnings.into_iter().collect()
 }
 
 /// Reads a file of measurements of `program`, which was loaded from `binary`. The file's contents

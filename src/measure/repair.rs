@@ -1,6 +1,7 @@
 //! Makes one complete set of counts for a function out of everything measured.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
@@ -8,7 +9,6 @@ use super::counters::{self, Solved};
 use super::infer::{self, COUNT_PER_SAMPLE, Estimate, Flow, Link, Site};
 use super::model::add_counts;
 use super::{Count, Evidence, FunctionCounts, Measurements, saturating_sum, scale};
-use crate::error::Result;
 use crate::ids::Addr;
 use crate::recover::{BlockIndex, Continuation, FunctionIndex, Graph, Program};
 
@@ -61,38 +61,38 @@ pub(crate) struct Blend<'a> {
     sources: Vec<(&'a Measurements, u64)>,
 }
 
+/// Why a function that was seen to run has no counts.
+pub(crate) enum LeftOut {
+    Unmovable,
+    /// The counts file of this name has counters for another graph.
+    Misfit(Arc<str>),
+}
+
 impl<'a> Blend<'a> {
-    pub(crate) fn new(program: &Program, sources: &'a [Measurements]) -> Result<Self> {
+    pub(crate) fn new(program: &Program, sources: &'a [Measurements]) -> Self {
         let with_total = |source: &'a Measurements| {
             if sources.len() == 1 {
-                return Ok((source, 1));
+                return (source, 1);
             }
             let events = |(&function, counts): (&FunctionIndex, &FunctionCounts)| {
                 let graph = (!counts.unsolved.is_empty()).then(|| program.graph(function));
-                Ok(match graph.and_then(Result::ok) {
-                    Some(graph) => {
-                        RepairedCounts::solved(program, &graph, counts, source.evidence)?.support[0]
-                    }
-                    None => Support::of(source.evidence, counts),
-                }
-                .events)
+                let solved = graph.and_then(Result::ok).and_then(|graph| {
+                    RepairedCounts::solved(program, &graph, counts, source.evidence).ok()
+                });
+                let unsolved = || Support::of(source.evidence, counts);
+                solved.map_or_else(unsolved, |it| it.support[0]).events
             };
-            let events = saturating_sum(
-                source
-                    .functions
-                    .par_iter()
-                    .map(events)
-                    .collect::<Result<Vec<_>>>()?,
-            );
+            let events = source.functions.par_iter().map(events);
+            let events = events.reduce(|| 0, u64::saturating_add);
             let total = match source.evidence {
                 Evidence::Samples => scale(events, COUNT_PER_SAMPLE, INSTRUCTIONS_PER_BLOCK),
                 Evidence::Branches | Evidence::Exact => events,
             };
-            Ok((source, total.max(1)))
+            (source, total.max(1))
         };
-        Ok(Self {
-            sources: sources.iter().map(with_total).collect::<Result<_>>()?,
-        })
+        Self {
+            sources: sources.iter().map(with_total).collect(),
+        }
     }
 
     /// The functions that any source saw, in order.
@@ -107,21 +107,16 @@ impl<'a> Blend<'a> {
         functions
     }
 
-    /// A function's graph and counts, unless it cannot be moved.
+    /// A function's graph and counts, if any source saw it.
     pub(crate) fn counts<'data>(
         &self,
         program: &Program<'data>,
         function: FunctionIndex,
-    ) -> Result<Option<(Graph<'data>, RepairedCounts)>> {
-        let mut seen = (self.sources.iter()).filter_map(|&(source, total)| {
+    ) -> Result<Option<(Graph<'data>, RepairedCounts)>, LeftOut> {
+        let seen = (self.sources.iter()).filter_map(|&(source, total)| {
             Some((source.evidence, total, source.functions.get(&function)?))
         });
-        let Ok(graph) = program.graph(function) else {
-            return match seen.find_map(|(.., counts)| counts.unsolved.first()) {
-                Some(counters) => Err(counters::counted_on_other_blocks(&counters.file)),
-                None => Ok(None),
-            };
-        };
+        let graph = program.graph(function).or(Err(LeftOut::Unmovable))?;
         let greatest = self
             .sources
             .iter()
@@ -152,7 +147,11 @@ impl RepairedCounts {
         counts: FunctionCounts,
         evidence: Evidence,
     ) -> Self {
-        let Flow { blocks, edges } = repair(program, graph, &counts, evidence);
+        let flow = repair(program, graph, &counts, evidence, |_| true);
+        Self::with_flow(flow, counts, evidence)
+    }
+
+    fn with_flow(Flow { blocks, edges }: Flow, counts: FunctionCounts, evidence: Evidence) -> Self {
         Self {
             blocks,
             edges,
@@ -168,7 +167,7 @@ impl RepairedCounts {
         graph: &Graph,
         counts: &FunctionCounts,
         evidence: Evidence,
-    ) -> Result<Self> {
+    ) -> Result<Self, LeftOut> {
         let [first, others @ ..] = &counts.unsolved[..] else {
             return Ok(Self::new(program, graph, counts.clone(), evidence));
         };
@@ -176,7 +175,8 @@ impl RepairedCounts {
             flow,
             paths,
             mut calls,
-        } = counters::solve(program, graph, first, others)?;
+        } = counters::solve(program, graph, first, others)
+            .ok_or_else(|| LeftOut::Misfit(first.file.clone()))?;
         if counts.blocks.is_empty() && is_plausible(graph, &flow) {
             add_counts(&mut calls, counts.calls.clone());
             let all = flow.blocks.iter().chain(&flow.edges).copied();
@@ -199,7 +199,10 @@ impl RepairedCounts {
             unsolved: Vec::new(),
             ..counts.clone()
         });
-        Ok(Self::new(program, graph, sum, evidence))
+        // Lost increments make counts disagree, but are no sign that any other block ran.
+        let has_run = |block: BlockIndex| sum.blocks[block] != Count::Counted(0);
+        let flow = repair(program, graph, &sum, evidence, has_run);
+        Ok(Self::with_flow(flow, sum, evidence))
     }
 
     fn multiply(&mut self, factor: u64) {
@@ -231,7 +234,13 @@ fn edges(graph: &Graph) -> impl Iterator<Item = (BlockIndex, BlockIndex)> {
     graph.block_indices().flat_map(out_of)
 }
 
-fn repair(program: &Program, graph: &Graph, counts: &FunctionCounts, evidence: Evidence) -> Flow {
+fn repair(
+    program: &Program,
+    graph: &Graph,
+    counts: &FunctionCounts,
+    evidence: Evidence,
+    may_have_run: impl Fn(BlockIndex) -> bool,
+) -> Flow {
     let edge_count = |edge| counts.edges.get(&edge).copied().unwrap_or_default();
     if evidence == Evidence::Exact
         && let Some(blocks) = counts.blocks.iter().map(|count| count.known()).collect()
@@ -255,7 +264,7 @@ fn repair(program: &Program, graph: &Graph, counts: &FunctionCounts, evidence: E
             _ => estimate(count),
         },
         landing_pad: block.is_landing_pad,
-        leaves: block.leaves || block.successors.is_empty(),
+        leaves: block.leaves || !block.successors.iter().any(|&next| may_have_run(next)),
     };
     let link = |(from, to): (BlockIndex, BlockIndex)| Link {
         from: from.index(),
@@ -264,7 +273,12 @@ fn repair(program: &Program, graph: &Graph, counts: &FunctionCounts, evidence: E
         taken: graph.blocks[from].continuation != Continuation::FallsTo(to),
     };
     let sites: Vec<Site> = graph.blocks.iter().zip(&counts.blocks).map(site).collect();
-    let mut flow = infer::infer(&sites, &edges(graph).map(link).collect::<Vec<_>>());
+    let is_possible = |&(from, to): &_| may_have_run(from) && may_have_run(to);
+    let links: Vec<Link> = edges(graph).filter(is_possible).map(link).collect();
+    let mut flow = infer::infer(&sites, &links);
+    let mut inferred = flow.edges.into_iter();
+    let count = |edge| is_possible(&edge).then(|| inferred.next()).flatten();
+    flow.edges = edges(graph).map(count).map(|it| it.unwrap_or(0)).collect();
     if evidence != Evidence::Samples {
         keep_what_ran(counts, &mut flow);
     }

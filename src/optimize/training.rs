@@ -11,7 +11,7 @@ use super::stage::{Stage, StandIn};
 use super::witness::{self, Seen};
 use crate::elf::{Elf, MappedFile};
 use crate::error::{Error, Result};
-use crate::instrument::Job;
+use crate::instrument::{Job, Keeper};
 use crate::output::{self, Access};
 use crate::recover::Program;
 use crate::report::InstrumentSummary;
@@ -56,8 +56,9 @@ impl Training {
             Elf::open(&MappedFile::open(&member.path)?)?;
         }
         check_command(request, stage)?;
+        let keeper = Keeper::start()?;
         for (index, member) in set.members.iter().enumerate() {
-            match training.instrument(request, stage, index, timings) {
+            match training.instrument(request, stage, &keeper, index, timings) {
                 Ok(stand_in) => stand_ins.push(stand_in),
                 Err(Error::Unsupported(why) | Error::Malformed(why) | Error::Mismatch(why))
                     if !set.is_single() =>
@@ -109,6 +110,7 @@ impl Training {
         &mut self,
         request: &Request<'_>,
         stage: &Stage<'_>,
+        keeper: &Keeper,
         index: usize,
         timings: &mut Timings,
     ) -> Result<StandIn> {
@@ -128,6 +130,7 @@ impl Training {
             output: &output,
             access: Access::for_stand_in(path)?,
             counts: counts.clone(),
+            keeper: Some(keeper),
             atomic: request.atomic,
         };
         let summary = job.run(&program, timings)?;

@@ -67,6 +67,11 @@ impl Access {
         })
     }
 
+    /// Whether every user may read the source.
+    pub(crate) fn is_public(&self) -> bool {
+        self.source.is_public()
+    }
+
     /// For a file that tells what is in these others.
     pub(crate) fn for_data(first: &Path, others: &[&Path]) -> Result<Self> {
         let mut source = Rights::of(first)?;

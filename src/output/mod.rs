@@ -72,8 +72,10 @@ pub(crate) struct Contents<'a, 'data> {
 /// The sections that only an instrumented file has, by name.
 #[derive(Clone, Copy)]
 pub(crate) struct Additions {
-    /// Writable zeros, in a segment of their own from this address up to the text.
+    /// Zeros, in a segment of their own from this address up to the text.
     pub(crate) zeroed: (&'static str, OutAddr),
+    /// Whether those are loaded as writable.
+    pub(crate) is_writable: bool,
     /// What the text holds before the first part, and behind the last.
     pub(crate) before_parts: &'static str,
     pub(crate) behind_parts: &'static str,
@@ -162,6 +164,7 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
     let zeros = contents.additions.map(|it| it.zeroed.1);
     let added = Added {
         zeros: zeros.map(|start| (start, code.text_start - start)),
+        are_zeros_writable: contents.additions.is_some_and(|it| it.is_writable),
         code: (code.text_start, contents.text.len() as u64),
         data: (code.tables_start, data_end - code.tables_start),
         suits_huge_pages: contents.suits_huge_pages,

@@ -343,9 +343,13 @@ fn additions<'a>(
     };
     let (first, last) = (code.part(*order.first()?), code.part(*order.last()?));
     let (name, start) = additions.zeroed;
+    let access = match additions.is_writable {
+        true => elf::SHF_WRITE,
+        false => SectionFlags(0),
+    };
     let zeroed = Header {
         kind: elf::SHT_NOBITS,
-        ..header(name, elf::SHF_WRITE, start, code.text_start)
+        ..header(name, access, start, code.text_start)
     };
     let before = header(
         additions.before_parts,

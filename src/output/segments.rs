@@ -18,6 +18,7 @@ const MOST_ZEROS_FOR_BSS: u64 = 4 << 20;
 #[derive(Default)]
 pub(super) struct Added {
     pub(super) zeros: Option<(OutAddr, u64)>,
+    pub(super) are_zeros_writable: bool,
     pub(super) code: (OutAddr, u64),
     pub(super) data: (OutAddr, u64),
     pub(super) suits_huge_pages: bool,
@@ -43,9 +44,13 @@ impl Loads {
         first.physical_address = first.physical_address.wrapping_sub(headroom.shift);
         first.file_size += growth;
         first.memory_size += growth;
+        let access = match added.are_zeros_writable {
+            true => elf::PF_R | elf::PF_W,
+            false => elf::PF_R,
+        };
         parts.extend(added.zeros.map(|zeros| Segment {
             file_size: 0,
-            ..new_segment(elf::PT_LOAD, zeros, elf::PF_R | elf::PF_W)
+            ..new_segment(elf::PT_LOAD, zeros, access)
         }));
         parts.push(Segment {
             alignment: added.code_alignment,

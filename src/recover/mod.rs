@@ -106,7 +106,11 @@ impl<'data> Program<'data> {
         let (ranges, pointers) =
             rayon::join(|| ranges::find(&image, &records), || image.code_pointers());
         let ranges = ranges?;
-        if let Some(recap) = recap.and_then(|bytes| recap::read(bytes, &ranges)) {
+        let regroup = || {
+            let survey = Survey::take(&image, &ranges);
+            fragments::group(&image, &ranges, &survey, &pointers, &records)
+        };
+        if let Some(recap) = recap.and_then(|bytes| recap::read(bytes, &ranges, regroup)) {
             let survey = Survey::of_data_alone(ranges.len(), recap.data_starts);
             let mut program = Self::new(image, records, ranges, survey, pointers, recap.groups);
             program.by_name = program.index_names();

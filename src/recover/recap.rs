@@ -46,30 +46,45 @@ pub(super) fn write(program: &Program<'_>) -> Vec<u8> {
     out
 }
 
-/// `None` unless the bytes are a recap of these very ranges. Stripping a file changes those.
-pub(super) fn read(bytes: &[u8], ranges: &[CodeRange<'_>]) -> Option<Recap> {
+/// `None` unless the bytes are a whole recap. If it is of other ranges, as when the file was stripped
+/// or more functions are found now, its addresses still give each function the graph that it had.
+pub(super) fn read(
+    bytes: &[u8],
+    ranges: &[CodeRange<'_>],
+    regroup: impl FnOnce() -> Vec<Group>,
+) -> Option<Recap> {
     let input = &mut reader(bytes);
-    (input.read_uleb128().ok()? == hash(ranges)).then_some(())?;
-    let mut is_taken = vec![false; ranges.len()];
-    let mut members = |input: &mut Reader<'_>| {
-        let members = read_list(input, |input| {
-            let index = input.read_uleb128().ok()? as usize;
-            (!std::mem::replace(is_taken.get_mut(index)?, true)).then(|| RangeIndex::new(index))
-        })?;
-        (!members.is_empty()).then(|| SmallVec::from_vec(members))
+    let is_of_these = input.read_uleb128().ok()? == hash(ranges);
+    let split = read_list(input, |input| read_list(input, |it| it.read_uleb128().ok()))?;
+    Some(Recap {
+        dead_ends: read_addresses(input)?,
+        data_starts: read_addresses(input)?,
+        groups: match is_of_these {
+            true => groups(&split, ranges.len())?,
+            false => regroup(),
+        },
+    })
+}
+
+/// `split` lists the ranges of the functions that have several.
+fn groups(split: &[Vec<u64>], ranges: usize) -> Option<Vec<Group>> {
+    let mut is_taken = vec![false; ranges];
+    let mut take = |&index: &u64| {
+        let index = index as usize;
+        (!std::mem::replace(is_taken.get_mut(index)?, true)).then(|| RangeIndex::new(index))
     };
-    let split = read_list(input, &mut members)?;
-    let whole = (0..ranges.len()).filter(|&index| !is_taken[index]);
+    let members = |indices: &Vec<u64>| {
+        let members: SmallVec<_> = indices.iter().map(&mut take).collect::<Option<_>>()?;
+        (!members.is_empty()).then_some(members)
+    };
+    let split: Vec<_> = split.iter().map(members).collect::<Option<_>>()?;
+    let whole = (0..ranges).filter(|&index| !is_taken[index]);
     let whole = whole.map(|index| smallvec::smallvec![RangeIndex::new(index)]);
     let group = |ranges| Group {
         ranges,
         has_several_entries: false,
     };
-    Some(Recap {
-        groups: whole.chain(split).map(group).collect(),
-        dead_ends: read_addresses(input)?,
-        data_starts: read_addresses(input)?,
-    })
+    Some(whole.chain(split).map(group).collect())
 }
 
 fn read_addresses(input: &mut Reader<'_>) -> Option<Vec<Addr>> {

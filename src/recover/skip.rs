@@ -35,6 +35,8 @@ pub(crate) enum Skip {
     UnknownJump,
     #[error("its indirect jumps have more than ten million targets in all")]
     TooManyEdges,
+    #[error("its counters would take the file past 256 MiB of them")]
+    TooManyCounters,
     #[error("it computes with label addresses")]
     LabelArithmetic,
     #[error("not every source of its label addresses is known")]

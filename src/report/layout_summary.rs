@@ -5,8 +5,8 @@ use std::fmt;
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use super::wording::counted;
-use crate::layout::{Layout, LayoutMetrics};
+use super::wording::{counted, examples};
+use crate::layout::{Layout, LayoutMetrics, Unmeasured};
 use crate::measure::weight;
 
 /// What went into a profile, and what it should gain. `Display` gives it in a few lines.
@@ -17,6 +17,10 @@ pub struct LayoutSummary {
     pub functions: usize,
     /// Those with too little data to change the compiler's block order.
     pub thin_functions: usize,
+    /// Those that are known to have run but have no entry, the most called first.
+    pub unmeasured: Vec<Unmeasured>,
+    /// Their share of the measured calls within the file.
+    pub unmeasured_calls_percent: f64,
     /// The blocks to be cloned.
     pub clones: usize,
     /// The input's layout, on the measured counts.
@@ -28,7 +32,8 @@ pub struct LayoutSummary {
 }
 
 impl LayoutSummary {
-    pub(crate) fn new(layout: &Layout, warnings: Vec<String>) -> Self {
+    pub(crate) fn new(layout: &Layout, mut warnings: Vec<String>) -> Self {
+        warnings.extend(layout.unseen.warnings.iter().cloned());
         let paths = layout
             .profile
             .functions
@@ -37,6 +42,8 @@ impl LayoutSummary {
         Self {
             functions: layout.profile.functions.len(),
             thin_functions: layout.thin_functions,
+            unmeasured: layout.unseen.functions.clone(),
+            unmeasured_calls_percent: layout.unseen.calls_percent,
             clones: paths.map(|path| path.len() - 1).sum(),
             before: layout.before,
             after: layout.after,
@@ -59,6 +66,15 @@ impl fmt::Display for LayoutSummary {
                 "{} of them have too little data, so they are grouped but keep the compiler's \
                  block order; measure for longer, or use `restitch instrument`",
                 self.thin_functions
+            )?;
+        }
+        if !self.unmeasured.is_empty() {
+            writeln!(
+                f,
+                "the profile's weight leaves out {} that ran, with {:.1}% of the measured calls: {}",
+                counted(self.unmeasured.len(), "function"),
+                self.unmeasured_calls_percent,
+                examples(self.unmeasured.iter().map(|it| it.function.as_str()))
             )?;
         }
         writeln!(f, "{:<18}{:>15}{:>15}", "predicted", "before", "after")?;

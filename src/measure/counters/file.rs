@@ -6,15 +6,22 @@
 //!            then 16 bytes each: a hash of the binary's code, and a hash of the next three parts
 //! directory  for each function, u32s: its entry, its first counter, a checksum of its network, and
 //!            where its choice starts
-//! choices    a u32 size; then for each function, a bit for each arc: whether it has a counter
+//! choices    a u32 size; then for each function, a bit for each arc: whether it has a counter;
+//!            then, from a new byte and only if there are any, one for whether it has a witness
 //! recap      a u32 size; then what the survey of the binary showed
+//! other path a page of its own: if `RESTITCH_COUNTS` led here, the file that runs add to without it
 //! lanes      each on pages of its own: the u64 counters; then, at a multiple of 16, the call slots
 //! ```
 //!
-//! What precedes the lanes, the *preamble*, is written just once. A process maps one lane, which
+//! Version 2 has no witnesses and no page for the other path.
+//!
+//! What precedes that page, the *preamble*, is written just once. A process maps one lane, which
 //! no other running process has, so the file holds the sum of its lanes. A call slot is a u32 site,
 //! a u32 target and a u64 count; the last slot counts the calls that found no free one.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use object::pod::{self, Pod};
@@ -28,7 +35,9 @@ use crate::recover::Program;
 use crate::x86::probe::COUNTER_SIZE;
 
 const MAGIC: &[u8; 16] = b"restitch counts\n";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
+const OLDEST_VERSION: u32 = 2;
+pub(crate) const PATH_MAX: usize = 4096;
 const HEADER_SIZE: usize = 64;
 pub(crate) const CALL_SLOT_SIZE: u64 = 16;
 
@@ -81,6 +90,11 @@ impl LaneShape {
 /// The address that the file's addresses count from.
 pub(crate) fn origin(binary: &Elf<'_>) -> Addr {
     binary.loads().first().map_or(Addr(0), |load| load.address)
+}
+
+/// Its offset, behind a preamble of this size.
+pub(crate) fn first_lane(preamble_size: u64) -> u64 {
+    preamble_size.next_multiple_of(PAGE) + PATH_MAX as u64
 }
 
 pub(crate) fn recognises(bytes: &[u8]) -> bool {
@@ -137,6 +151,8 @@ pub(crate) struct CountsFile<'a> {
     directory: &'a [[Word; 4]],
     choices: &'a [u8],
     pub(crate) recap: &'a [u8],
+    /// Empty if no run was sent here by `RESTITCH_COUNTS`.
+    pub(crate) other_path: &'a Path,
     shape: LaneShape,
     lanes: &'a [u8],
 }
@@ -148,10 +164,10 @@ impl<'a> CountsFile<'a> {
         let mut rest = bytes.get(MAGIC.len()..).unwrap_or_default();
         let numbers: [Word; 4] = take(&mut rest, 1).ok_or_else(cut_short)?[0];
         let [version, functions, counters, call_slots] = numbers.map(|word| word.get(LE));
-        if version != VERSION {
+        if !(OLDEST_VERSION..=VERSION).contains(&version) {
             return Err(Error::Unsupported(format!(
-                "{name} is a counts file of version {version}, and this restitch reads version \
-                 {VERSION}; instrument the binary again"
+                "{name} is a counts file of version {version}, and this restitch reads versions \
+                 {OLDEST_VERSION} to {VERSION}; instrument the binary again"
             )));
         }
         let hashes: &[Hash] = take(&mut rest, 2).ok_or_else(cut_short)?;
@@ -170,13 +186,17 @@ impl<'a> CountsFile<'a> {
         {
             return Err(Error::Malformed(format!("{name} has a damaged preamble")));
         }
-        let first_lane = (bytes.len() - rest.len()).next_multiple_of(PAGE as usize);
+        let next_page = (bytes.len() - rest.len()).next_multiple_of(PAGE as usize);
+        let first_lane = next_page + if version == 2 { 0 } else { PATH_MAX };
+        let other_path = bytes.get(next_page..first_lane).unwrap_or_default();
+        let other_path = other_path.split(|&byte| byte == 0).next();
         let file = Self {
             name: name.into(),
             code_hash: hashes[0],
             directory,
             choices,
             recap,
+            other_path: OsStr::from_bytes(other_path.unwrap_or_default()).as_ref(),
             shape: LaneShape {
                 counters,
                 call_slots,
@@ -213,6 +233,10 @@ impl<'a> CountsFile<'a> {
             )));
         }
         Ok(())
+    }
+
+    pub(crate) fn is_of_same_build(&self, other: &CountsFile<'_>) -> bool {
+        self.code_hash == other.code_hash
     }
 
     fn lanes(&self) -> impl Iterator<Item = &'a [u8]> {

@@ -13,5 +13,5 @@ mod spanning;
 pub(crate) use dispatch::SharedJump;
 pub(super) use network::Solved;
 pub(crate) use network::{Network, Passage};
-pub(crate) use read::read;
-pub(super) use read::{counted_on_other_blocks, solve};
+pub(super) use read::solve;
+pub(crate) use read::{Tally, check_misfits, read};

@@ -30,45 +30,103 @@ pub(super) fn choose_counted(vertices: usize, arcs: &[Arc], costs: &[f32]) -> Ve
     is_counted
 }
 
+/// The arcs without counters, each with the end whose other arcs are all known by then.
+fn derivations(vertices: usize, arcs: &[Arc], is_counted: impl Fn(usize) -> bool) -> Vec<Step> {
+    // For each vertex, its unknown arcs: how many, and the exclusive or of their indices, which
+    // names the last one left.
+    let mut unknown = vec![(0u32, 0u32); vertices];
+    for (index, arc) in arcs.iter().enumerate() {
+        // Whether an arc is counted is as good as random.
+        let is_unknown = u32::from(!is_counted(index));
+        for end in [arc.from, arc.to] {
+            unknown[end as usize].0 += is_unknown;
+            unknown[end as usize].1 ^= index as u32 * is_unknown;
+        }
+    }
+    let mut steps = Vec::with_capacity(vertices);
+    for first in 0..vertices {
+        let mut leaf = first;
+        while leaf != OUTSIDE && unknown[leaf].0 == 1 {
+            let arc = std::mem::take(&mut unknown[leaf]).1;
+            let Arc { from, to } = arcs[arc as usize];
+            let parent = (from ^ to) as usize ^ leaf;
+            steps.push(Step {
+                arc: arc as usize,
+                leaf,
+                parent,
+            });
+            unknown[parent] = (unknown[parent].0 - 1, unknown[parent].1 ^ arc);
+            leaf = parent;
+        }
+    }
+    steps
+}
+
+struct Step {
+    arc: usize,
+    leaf: usize,
+    parent: usize,
+}
+
 /// The flow on every arc, given that on the counted ones. Where counts disagree, as when a run
 /// stopped between two counters, an arc whose flow would be negative gets none.
 pub(super) fn solve(vertices: usize, arcs: &[Arc], counts: &[Option<u64>]) -> Vec<u64> {
-    #[derive(Clone, Default)]
-    struct Vertex {
-        surplus: i128,
-        unknown_arcs: u32,
-        /// The exclusive or of their indices, which names the last one left.
-        unknown: u32,
+    let mut flows: Vec<u64> = counts.iter().map(|count| count.unwrap_or(0)).collect();
+    let mut surplus = vec![0i128; vertices];
+    for (arc, &flow) in arcs.iter().zip(&flows) {
+        surplus[arc.from as usize] -= i128::from(flow);
+        surplus[arc.to as usize] += i128::from(flow);
     }
-    let mut state = vec![Vertex::default(); vertices];
-    let mut flows = vec![0; arcs.len()];
-    for (index, (arc, count)) in arcs.iter().zip(counts).enumerate() {
-        flows[index] = count.unwrap_or(0);
-        for (end, sign) in [(arc.from, -1), (arc.to, 1)] {
-            let vertex = &mut state[end as usize];
-            vertex.surplus += sign * i128::from(flows[index]);
-            // Whether an arc is counted is as good as random.
-            vertex.unknown_arcs += u32::from(count.is_none());
-            vertex.unknown ^= index as u32 * u32::from(count.is_none());
-        }
-    }
-    for first in 0..vertices {
-        let mut leaf = first;
-        while leaf != OUTSIDE && state[leaf].unknown_arcs == 1 {
-            let Vertex {
-                surplus, unknown, ..
-            } = std::mem::take(&mut state[leaf]);
-            let Arc { from, to } = arcs[unknown as usize];
-            let (flow, parent) = match from as usize == leaf {
-                true => (surplus, to),
-                false => (-surplus, from),
-            };
-            flows[unknown as usize] = flow.clamp(0, u64::MAX.into()) as u64;
-            leaf = parent as usize;
-            state[leaf].surplus += surplus;
-            state[leaf].unknown_arcs -= 1;
-            state[leaf].unknown ^= unknown;
-        }
+    for Step { arc, leaf, parent } in derivations(vertices, arcs, |it| counts[it].is_some()) {
+        let flow = match arcs[arc].from as usize == leaf {
+            true => surplus[leaf],
+            false => -surplus[leaf],
+        };
+        flows[arc] = flow.clamp(0, u64::MAX.into()) as u64;
+        surplus[parent] += surplus[leaf];
     }
     flows
+}
+
+/// For each arc, whether [`solve`] subtracts a counter to find it. If threads lose increments, a sum
+/// is still of the right size, but a difference can be anything.
+pub(super) fn differences(vertices: usize, arcs: &[Arc], is_counted: &[bool]) -> Vec<bool> {
+    // A tree arc carries the balance of the subtree below it. With vertices numbered so that each
+    // subtree is an interval, the extremes of the far ends show whether an arc crosses its edge.
+    let steps = derivations(vertices, arcs, |arc| is_counted[arc]);
+    let (mut sizes, mut is_root) = (vec![1u32; vertices], vec![true; vertices]);
+    for step in &steps {
+        sizes[step.parent] += sizes[step.leaf];
+        is_root[step.leaf] = false;
+    }
+    let (mut numbers, mut next_child, mut end) = (vec![0; vertices], vec![0; vertices], 0);
+    for root in (0..vertices).filter(|&vertex| is_root[vertex]) {
+        (numbers[root], next_child[root]) = (end, end + 1);
+        end += sizes[root];
+    }
+    for &Step { leaf, parent, .. } in steps.iter().rev() {
+        (numbers[leaf], next_child[leaf]) = (next_child[parent], next_child[parent] + 1);
+        next_child[parent] += sizes[leaf];
+    }
+
+    let widened =
+        |(low, high): (u32, u32), other: (u32, u32)| (low.min(other.0), high.max(other.1));
+    let mut sources: Vec<(u32, u32)> = numbers.iter().map(|&own| (own, own)).collect();
+    let mut targets = sources.clone();
+    for (arc, _) in arcs.iter().zip(is_counted).filter(|(_, counted)| **counted) {
+        let (from, to) = (arc.from as usize, arc.to as usize);
+        sources[to] = widened(sources[to], (numbers[from], numbers[from]));
+        targets[from] = widened(targets[from], (numbers[to], numbers[to]));
+    }
+    let mut is_difference = vec![false; arcs.len()];
+    for Step { arc, leaf, parent } in steps {
+        let (low, high) = match arcs[arc].from as usize == leaf {
+            true => targets[leaf],
+            false => sources[leaf],
+        };
+        is_difference[arc] = low < numbers[leaf] || high >= numbers[leaf] + sizes[leaf];
+        sources[parent] = widened(sources[parent], sources[leaf]);
+        targets[parent] = widened(targets[parent], targets[leaf]);
+    }
+    is_difference
 }

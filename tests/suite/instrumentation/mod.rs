@@ -4,6 +4,7 @@ mod exactness;
 mod messages;
 mod optimize;
 mod runs;
+mod surroundings;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
     let areas = [
         exactness::trials(),
         runs::trials(),
+        surroundings::trials(),
         optimize::trials(),
         messages::trials(),
     ];

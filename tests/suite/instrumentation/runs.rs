@@ -18,6 +18,8 @@ pub fn trials() -> Vec<Trial> {
         trial("instrumentation::static_pie", static_pie),
         trial("instrumentation::libraries", libraries),
         trial("instrumentation::unusable_files", unusable_files),
+        trial("instrumentation::other_functions", other_functions),
+        trial("instrumentation::uncounted_functions", uncounted_functions),
         trial("instrumentation::fixture", fixture),
         trial("instrumentation::runtime_is_current", |dir| {
             let built = dir.join("runtime.bin");
@@ -140,6 +142,13 @@ fn threads(dir: &Path) {
         program.loops("threads"),
         loops_times(4, &program.loops("nothing"))
     );
+
+    // Otherwise increments are lost, which must not make it seem that other blocks ran.
+    let exact = program.loops("threads");
+    fs::remove_file(dir.join("threads")).unwrap();
+    let racy = Endings::build(dir, "", &[]).loops("threads");
+    let mut blocks = racy.keys().filter(|place| place.2.is_none());
+    assert_eq!(blocks.find(|block| !exact.contains_key(block)), None);
 }
 
 /// Here counted code runs before the program has relocated itself.
@@ -222,16 +231,20 @@ fn unusable_files(dir: &Path) {
     }
 }
 
-/// If this fails, old counts files can no longer be read: raise the format's version.
+/// If the last step fails, the format has changed: raise its version, and add a file of that one.
 fn fixture(dir: &Path) {
     let (sample, counting) = (testdata("sample/sample"), dir.join("counting"));
     let committed = dir.join("committed");
-    fs::copy(testdata("sample/sample.counts"), &committed).unwrap();
-    let counts = Counts::read(&sample, &committed);
+    let read = |name| {
+        fs::copy(testdata("sample").join(name), &committed).unwrap();
+        Counts::read(&sample, &committed)
+    };
+    let counts = read("sample.counts");
     assert_eq!(
         (counts.calls_of("chain_length"), counts.calls_of("print")),
         (99_998, 5)
     );
+    assert_eq!(read("sample.v3.counts"), counts);
 
     let fresh = instrument(&sample, &counting, &["--threads=1"]);
     let first = fs::read(&counting).unwrap();
@@ -239,4 +252,53 @@ fn fixture(dir: &Path) {
     assert!(fs::read(&counting).unwrap() == first);
     assert_same_run(&sample, &counting, &[]);
     cmd!["cmp", fresh, committed].text();
+}
+
+/// A later release may find other functions than the one that counted.
+fn other_functions(dir: &Path) {
+    let (source, counting) = (dir.join("found.c"), dir.join("counting"));
+    // Only its symbol shows `halt`, and with it that the call does not return.
+    let text = r#"
+        asm(".text; .type halt, @function; halt: ud2; .size halt, 2");
+        asm(".type plain, @function; plain: lea 1(%rdi), %eax; nop; nop; ret; .size plain, .-plain");
+        asm(".type check, @function; check: .cfi_startproc; test %edi, %edi; jnz 1f; call halt;"
+            "1: mov %edi, %eax; ret; .cfi_endproc; .size check, .-check");
+        int check(int), plain(int), puts(const char *);
+        int main(int argc) { puts("done"); return plain(check(argc)) - 2; }"#;
+    fs::write(&source, text).unwrap();
+    let (more, fewer) = (compile(dir, source, "gcc -O2", ""), dir.join("fewer"));
+    cmd!["objcopy", "-Nhalt", "-Nplain", more, fewer].text();
+
+    let counts = instrument(&fewer, &counting, &[]);
+    cmd![counting].text();
+    assert_eq!(Counts::read(&more, &counts).calls_of("check"), 1);
+
+    fs::remove_file(&counts).unwrap();
+    instrument(&more, &counting, &[]);
+    cmd![counting].text();
+    let outcome = restitch!["profile", fewer, counts, "-o", dir.join("saved")].outcome();
+    outcome.assert_exit(0).assert_stderr_has("1 of the");
+    let profile = fs::read_to_string(dir.join("saved")).unwrap();
+    assert!(profile.contains("\nf check\n"), "{profile}");
+}
+
+/// `twice` is called through a pointer, and `event` directly.
+fn uncounted_functions(dir: &Path) {
+    let program = Endings::build(dir, "", &["--skip=twice", "--skip=event"]);
+    program.command("nothing", "counts").text();
+    let mut command = restitch![
+        "profile",
+        program.input,
+        dir.join("counts"),
+        "-o",
+        dir.join("out")
+    ];
+    assert!(command.text().contains("leaves out 2 functions that ran"));
+    let summary: serde_json::Value = command.arg("--json").outcome().json();
+    let twice = (0..300_000).filter(|n| n % 5 != 1 && matches!(n % 7, 1 | 2) && n % 3 != 1);
+    let expected = serde_json::json!([
+        {"function": "twice", "calls": twice.count()},
+        {"function": "event", "calls": 1},
+    ]);
+    assert_eq!(summary["unmeasured"], expected);
 }

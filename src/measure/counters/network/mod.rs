@@ -6,6 +6,11 @@
 //!
 //! A small block that joins paths and then branches has a node for each predecessor, so that the
 //! counts tell which predecessor led to which successor.
+//!
+//! Threads lose increments. So a block whose count would be a difference of counters can get one
+//! more, its *witness*, and then a block that never ran counts as zero whatever is lost.
+
+mod witnesses;
 
 use std::collections::BTreeMap;
 
@@ -37,6 +42,8 @@ pub(crate) struct Network {
     /// Node by node: each one's body, and then its ways out.
     pub(crate) passages: Vec<(Passage, Option<u32>)>,
     pub(crate) counters: u64,
+    /// The number of the first counter that is a witness, if there is one.
+    first_witness: u64,
     /// One for each passage.
     arcs: Vec<Arc>,
 }
@@ -71,12 +78,15 @@ pub(in crate::measure) struct Solved {
 
 impl Network {
     /// With counters where they should cost least.
-    pub(crate) fn new(image: &Image<'_>, graph: &Graph<'_>) -> Self {
+    pub(crate) fn new(image: &Image<'_>, graph: &Graph<'_>, has_witnesses: bool) -> Self {
         let predecessors = Predecessors::new(&graph.blocks);
         let mut network = Self::of_graph(image, graph, &predecessors);
         let flags = |block: &Block| FlagUse::of(image.bytes(block.span));
         let flags: Vec<FlagUse> = graph.blocks.iter().map(flags).collect();
         network.choose_counters(&graph.blocks, &flags, &predecessors);
+        if has_witnesses {
+            network.add_witnesses();
+        }
         network
     }
 
@@ -94,13 +104,20 @@ impl Network {
                 .is_some_and(|it| it >> (bit % 8) & 1 != 0)
         };
         self.add_counters((0..).map(is_set));
+        self.first_witness = self.counters;
+        self.add_counters((self.passages.len().next_multiple_of(8)..).map(is_set));
     }
 
-    /// A bit for each passage: whether it has a counter.
+    /// A bit for each passage: whether it has a counter. Then the same for witnesses, if any.
     pub(crate) fn choice(&self) -> impl Iterator<Item = u8> {
-        let add_bit =
-            |byte, (_, counter): &(_, Option<u32>)| byte << 1 | u8::from(counter.is_some());
-        (self.passages.chunks(8)).map(move |eight| eight.iter().rfold(0, add_bit))
+        let bits = move |witnesses: bool| {
+            let add_bit = move |byte, (_, counter): &(_, Option<u32>)| {
+                byte << 1 | u8::from(counter.is_some_and(|it| self.is_witness(it) == witnesses))
+            };
+            (self.passages.chunks(8)).map(move |eight| eight.iter().rfold(0, add_bit))
+        };
+        let witnesses = (self.first_witness < self.counters).then(|| bits(true));
+        bits(false).chain(witnesses.into_iter().flatten())
     }
 
     fn of_graph(image: &Image<'_>, graph: &Graph<'_>, predecessors: &Predecessors) -> Self {
@@ -125,6 +142,7 @@ impl Network {
             nodes: Vec::with_capacity(blocks.len() * 2),
             counters: dispatch.counters,
             dispatch,
+            first_witness: u64::MAX,
             live: Vec::new(),
             passages: Vec::with_capacity(blocks.len() * 4),
             arcs: Vec::with_capacity(blocks.len() * 4),
@@ -281,9 +299,12 @@ impl Network {
 
     /// Derives the count of every block, edge and recorded path from the function's counters.
     pub(super) fn solve(&self, blocks: &[Block], counters: &[u64]) -> Solved {
-        let counted = |(_, counter): &(Passage, Option<u32>)| Some(counters[(*counter)? as usize]);
+        let counted = |&(_, counter): &(Passage, Option<u32>)| {
+            Some(counters[counter.filter(|&it| !self.is_witness(it))? as usize])
+        };
         let counted: Vec<Option<u64>> = self.passages.iter().map(counted).collect();
-        let flows = spanning::solve(self.vertices(), &self.arcs, &counted);
+        let mut flows = spanning::solve(self.vertices(), &self.arcs, &counted);
+        self.hear_witnesses(counters, &mut flows);
         let mut edges = 0;
         let first_edge = |block: &Block| {
             edges += block.successors.len();

@@ -12,7 +12,7 @@ struct Function {
     network: Network,
 }
 
-fn random_function(random: &mut Rng) -> Function {
+fn random_function(random: &mut Rng, has_witnesses: bool) -> Function {
     let size = random.usize(1..24);
     let mut block = |index: usize| {
         let span = Span::sized(Addr(index as u64 * 8), 8);
@@ -55,6 +55,9 @@ fn random_function(random: &mut Rng) -> Function {
     };
     let (mut chosen, mut network) = (uncounted(), uncounted());
     chosen.choose_counters(&blocks, &vec![FlagUse::default(); size], &predecessors);
+    if has_witnesses {
+        chosen.add_witnesses();
+    }
     network.follow_choice(&Vec::from_iter(chosen.choice()));
     assert_eq!(network.checksum(), chosen.checksum());
     Function {
@@ -139,7 +142,7 @@ fn solved_counts_are_exact_but_for_one_for_each_frame_that_is_cut_short() {
     let (mut exact, mut inexact, mut paths, mut counters, mut arcs) = (0, 0, 0, 0, 0);
     for seed in 0..1500 {
         let mut random = Rng::with_seed(seed);
-        let function = random_function(&mut random);
+        let function = random_function(&mut random, false);
         let mut run = Run {
             counters: vec![0; function.network.counters as usize],
             ..Run::default()
@@ -192,5 +195,37 @@ fn solved_counts_are_exact_but_for_one_for_each_frame_that_is_cut_short() {
     assert!(
         counters * 3 < arcs * 2,
         "{counters} counters for {arcs} arcs"
+    );
+}
+
+#[test]
+fn with_witnesses_a_block_keeps_as_much_of_its_count_as_the_counters_do() {
+    let (mut never_ran, mut witnesses) = (0, 0);
+    for seed in 0..600 {
+        let mut random = Rng::with_seed(seed);
+        let function = random_function(&mut random, true);
+        let network = &function.network;
+        let mut run = Run {
+            counters: vec![0; network.counters as usize],
+            ..Run::default()
+        };
+        (0..4).for_each(|_| function.call(&mut random, &mut run));
+        if run.cut_short > 0 {
+            continue;
+        }
+        let lose_some = |&count: &u64| count * random.u64(500..=1000);
+        let racy: Vec<u64> = run.counters.iter().map(lose_some).collect();
+        let solved = network.solve(&function.blocks, &racy);
+        for (block, count) in solved.flow.blocks.iter().enumerate() {
+            let truth = run.blocks.get(&block).copied().unwrap_or(0);
+            let bounds = 500 * truth..=1000 * truth;
+            assert!(bounds.contains(count), "seed {seed}: block {block}");
+            never_ran += u32::from(truth == 0);
+        }
+        witnesses += network.counters - network.first_witness;
+    }
+    assert!(
+        never_ran > 500 && witnesses > 500,
+        "{never_ran} {witnesses}"
     );
 }
