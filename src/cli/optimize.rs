@@ -22,6 +22,8 @@ Examples:
   restitch optimize app liba.so libb.so --out-dir fast -- {} workload
   restitch optimize libx.so -o libx.fast.so -- env LD_LIBRARY_PATH={dir} ./host workload
   restitch optimize build --in-place -- ctest --test-dir build")]
+#[command(group = clap::ArgGroup::new("timing").args(["measure", "tune"]).multiple(true))]
+#[command(mut_arg("budget", |it| it.requires("timing")), mut_arg("precision", |it| it.requires("timing")))]
 pub(super) struct Args {
     #[command(flatten)]
     set: SetArgs,

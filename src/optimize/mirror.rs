@@ -32,6 +32,12 @@ impl Mirror {
         let is_inside = |path: &&Path| named_folders.iter().any(|it| path.starts_with(it));
         let mut listed = BTreeSet::new();
         let links = set.links.keys().map(PathBuf::as_path).filter(is_inside);
+        let links = links.chain(
+            set.named
+                .iter()
+                .map(PathBuf::as_path)
+                .filter(|it| it.is_symlink()),
+        );
         for file in files.iter().copied().chain(links) {
             let inside = file.ancestors().skip(1).take_while(is_inside).count();
             listed.extend(file.ancestors().skip(1).take(inside.max(1) + LEVELS_ABOVE));

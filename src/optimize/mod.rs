@@ -3,6 +3,7 @@
 
 mod bench;
 mod blame;
+mod choice;
 mod command;
 mod mirror;
 mod processes;
@@ -22,20 +23,22 @@ use std::process::Command;
 
 use self::bench::Runner;
 pub(crate) use self::bench::bench;
+use self::choice::Chosen;
+pub(crate) use self::choice::Timing;
 pub(crate) use self::command::Template;
 pub(crate) use self::processes::{Ended, run_to_end, stop_all};
 pub(crate) use self::race::Limits;
 use self::stage::Stage;
 use self::subject::{Layout, Subject, reopen};
 use self::training::Training;
-use self::trial::{INPUT, Trial};
+use self::trial::Trial;
 use crate::elf::{Elf, MappedFile};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::layout::ProfileOptions;
 use crate::measure::{counters, saturating_sum};
 use crate::recover::Program;
-use crate::report::{OptimizeSummary, Optimized, Remarks, Verdict};
-use crate::rewrite::{Checked, Job, LeftAlone, RewriteOptions, Set};
+use crate::report::{OptimizeSummary, Optimized, Remarks};
+use crate::rewrite::{Job, LeftAlone, RewriteOptions, Set};
 use crate::timings::Timings;
 
 pub(crate) struct Request<'a> {
@@ -46,12 +49,6 @@ pub(crate) struct Request<'a> {
     pub(crate) options: RewriteOptions,
     /// Without this, the command runs exactly once.
     pub(crate) timing: Option<Timing>,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Timing {
-    Measure(Limits),
-    Tune(Limits),
 }
 
 /// `run` runs the training command to its end.
@@ -113,8 +110,14 @@ pub(crate) fn optimize(
                 .then(|| measurements.clone()),
             left_alone: LeftAlone::new(),
         };
-        layouts.push(subject.lay_out(measurements, &request.layout, timings)?);
-        subjects.push(subject);
+        match subject.lay_out(measurements, &request.layout, timings) {
+            Ok(layout) => {
+                layouts.push(layout);
+                subjects.push(subject);
+            }
+            Err(Error::Mismatch(why)) if !set.is_single() => left_as_is[counting.member] = why,
+            Err(error) => return Err(error),
+        }
     }
     if subjects.is_empty() {
         return Err(training.counted_nothing(&stage));
@@ -127,44 +130,34 @@ pub(crate) fn optimize(
     saving::save(request, &subjects, &layouts)?;
     saving::describe(set, request, &subjects, &mut remarks);
 
-    let (mut measured, mut tuned, mut new_profiles) = (None, None, Vec::new());
-    let builds: Vec<Checked> = match request.timing {
-        None => (subjects.iter().zip(&layouts))
-            .map(|(subject, layout)| subject.build(&layout.profile, timings))
-            .collect::<Result<_>>()?,
+    let chosen = match request.timing {
+        None => Chosen::built(&subjects, layouts, timings)?,
         Some(timing) => {
-            let mut trial =
-                timings.phase("run the input", || Trial::new(&stage, runner, &subjects))?;
-            let mut passed = blame::until_alike(&mut trial, &mut subjects, &layouts, timings)?;
-            remarks.warnings.extend(passed.warning.take());
-            let builds = match timing {
-                Timing::Measure(limits) => {
-                    let timed = timings
-                        .phase("measure", || trial.time(&[INPUT, passed.version], limits))?;
-                    let comparison = measured.insert(timed.comparison(1));
-                    if comparison.verdict == Verdict::Slower {
-                        let warning =
-                            "the output is slower than the input; --tune looks for one that is not";
-                        remarks.warnings.push(warning.into());
-                    }
-                    passed.builds
-                }
-                Timing::Tune(limits) => {
-                    let (default, choices) = ((layouts, passed), (&request.layout, limits));
-                    let (chosen, comparison, tuning) =
-                        tune::tune(&mut trial, &subjects, default, choices, timings)?;
-                    (layouts, measured, tuned) = (chosen.layouts, Some(comparison), Some(tuning));
-                    new_profiles = saving::stage(request, &subjects, &layouts)?;
-                    chosen.builds
-                }
-            };
-            remarks.notes.push(match trial.compares_output() {
-                true => "checked by running: the command succeeds and prints as with the input".into(),
-                false => "checked by running: the command succeeds; what it prints varies, so that was not compared".into(),
-            });
+            let start = || Trial::new(&stage, runner, &subjects);
+            let mut trial = timings.phase("run the input", start)?;
+            let passed = blame::until_alike(&mut trial, &mut subjects, &layouts, timings)?;
+            let default = (layouts, passed);
+            let chosen = Chosen::timed(
+                &mut trial,
+                &subjects,
+                default,
+                (&request.layout, timing),
+                &mut remarks,
+                timings,
+            )?;
             stage.clear()?;
-            builds
+            chosen
         }
+    };
+    let Chosen {
+        layouts,
+        builds,
+        measured,
+        tuned,
+    } = chosen;
+    let new_profiles = match tuned {
+        Some(_) => saving::stage(request, &subjects, &layouts)?,
+        None => Vec::new(),
     };
 
     let mut results = Vec::from_iter(left_as_is.into_iter().map(Err));

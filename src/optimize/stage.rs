@@ -114,6 +114,8 @@ impl<'a> Stage<'a> {
         }?;
         staging.write(|out| io::copy(&mut File::open(source)?, out).map(drop))?;
         let file = staging.finish()?;
+        // Otherwise `make check` would link again whatever depends on it.
+        file.set_modified(self.set.members[member].modified);
         held.iter().try_for_each(|held| held.expect(file.path()))?;
         Ok(StandIn { member, file })
     }

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 
 use rustix::io::Errno;
 use tempfile::{NamedTempFile, TempPath};
@@ -110,6 +111,11 @@ impl Staged {
             Ok(Self { file, target })
         };
         stage().map_err(Error::io("write", target))
+    }
+
+    /// Build tools go by this, but no result depends on it, so a failure is passed over.
+    pub(crate) fn set_modified(&self, time: SystemTime) {
+        let _ = File::open(self.path()).and_then(|file| file.set_modified(time));
     }
 
     /// Where the file is until it is put in place.

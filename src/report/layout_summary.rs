@@ -32,6 +32,17 @@ pub struct LayoutSummary {
 }
 
 impl LayoutSummary {
+    pub(super) fn describe_unmeasured(&self) -> Option<String> {
+        (!self.unmeasured.is_empty()).then(|| {
+            format!(
+                "the profile's weight leaves out {} that ran, with {:.1}% of the measured calls: {}",
+                counted(self.unmeasured.len(), "function"),
+                self.unmeasured_calls_percent,
+                examples(self.unmeasured.iter().map(|it| it.function.as_str()))
+            )
+        })
+    }
+
     pub(crate) fn new(layout: &Layout, mut warnings: Vec<String>) -> Self {
         warnings.extend(layout.unseen.warnings.iter().cloned());
         let paths = layout
@@ -68,15 +79,7 @@ impl fmt::Display for LayoutSummary {
                 self.thin_functions
             )?;
         }
-        if !self.unmeasured.is_empty() {
-            writeln!(
-                f,
-                "the profile's weight leaves out {} that ran, with {:.1}% of the measured calls: {}",
-                counted(self.unmeasured.len(), "function"),
-                self.unmeasured_calls_percent,
-                examples(self.unmeasured.iter().map(|it| it.function.as_str()))
-            )?;
-        }
+        (self.describe_unmeasured().iter()).try_for_each(|it| writeln!(f, "{it}"))?;
         writeln!(f, "{:<18}{:>15}{:>15}", "predicted", "before", "after")?;
         let (before, after) = (&self.before, &self.after);
         for (name, before, after) in [

@@ -1,5 +1,6 @@
 //! What `optimize` did.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
@@ -66,6 +67,10 @@ impl FileSummary for Optimized {
     fn rewrite_mut(&mut self) -> &mut RewriteSummary {
         &mut self.rewrite
     }
+
+    fn omissions(&self) -> Vec<String> {
+        Vec::from_iter(self.layout.describe_unmeasured())
+    }
 }
 
 impl fmt::Display for Optimized {
@@ -80,9 +85,18 @@ impl fmt::Display for Optimized {
 impl fmt::Display for OptimizeSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.files.fmt(f)?;
-        if !self.other_libraries.is_empty() {
-            let names = self.other_libraries.join(", ");
-            writeln!(f, "also loaded, and not among the inputs: {names}")?;
+        let mut folders = BTreeMap::<_, Vec<_>>::new();
+        for path in &self.other_libraries {
+            let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+            folders.entry(folder).or_default().push(name);
+        }
+        for (folder, names) in folders {
+            let from = if folder.is_empty() { "" } else { " from " };
+            writeln!(
+                f,
+                "not among the inputs, but loaded{from}{folder}: {}",
+                names.join(", ")
+            )?;
         }
         self.tuned.iter().try_for_each(|it| it.fmt(f))?;
         let is_kept = self.tuned.as_ref().is_none_or(|it| it.kept.is_some());

@@ -12,6 +12,11 @@ use super::wording::counted;
 pub(crate) trait FileSummary: Serialize + fmt::Display {
     fn rewrite(&self) -> &RewriteSummary;
     fn rewrite_mut(&mut self) -> &mut RewriteSummary;
+
+    /// Lines about hot code that the rewrite never heard of.
+    fn omissions(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 impl FileSummary for RewriteSummary {
@@ -92,12 +97,15 @@ impl<T: FileSummary> fmt::Display for Files<T> {
             "{:<width$}{:>22}{:>9}{:>13}{:>9}",
             "file", "functions moved", "weight", "unaccounted", "size"
         )?;
+        // The files that changed come last, where a terminal still shows them.
+        let mut rows = Vec::from_iter(files);
+        rows.sort_by_key(|it| it.summary.is_some());
         for Row {
             input,
             unchanged,
             summary,
             ..
-        } in files
+        } in rows
         {
             let Some(it) = summary.as_ref().map(T::rewrite) else {
                 let why = unchanged.iter().flat_map(|it| it.lines()).next();
@@ -122,7 +130,10 @@ impl<T: FileSummary> fmt::Display for Files<T> {
         let changed = self.each();
         for (name, summary) in &changed {
             let it = summary.rewrite();
-            for line in it.skips_by_reason().iter().chain(&it.notes) {
+            for line in (summary.omissions().iter())
+                .chain(&it.skips_by_reason())
+                .chain(&it.notes)
+            {
                 writeln!(f, "{name}{line}")?;
             }
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::set::{Destination, Member, Set, common_folder, folder_of};
 use super::{Checked, commit};
@@ -25,7 +26,7 @@ impl Set {
         builds: Vec<Option<Checked>>,
         mut others: Vec<Staged>,
     ) -> Result<()> {
-        let mut links = Vec::new();
+        let (mut links, now) = (Vec::new(), SystemTime::now());
         for (member, build) in self.members.iter().zip(&builds) {
             let file = match (build, &self.destination) {
                 (Some(build), _) => build.file(),
@@ -35,6 +36,10 @@ impl Set {
                     &others[others.len() - 1]
                 }
             };
+            // A program that was older than its library would be linked again, and lose its layout.
+            if self.members.len() > 1 {
+                file.set_modified(now);
+            }
             for twin in &member.places[1..] {
                 links.push(file.hard_link(&self.result_at(twin))?);
             }

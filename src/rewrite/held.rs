@@ -123,6 +123,17 @@ pub(super) fn recover(file: &Path) -> Result<Option<String>> {
             place.folder.display()
         )));
     }
+    let is_ours = |name: OsString| {
+        ["original", "record", "next"].iter().any(|it| name == *it)
+            || name.as_bytes().starts_with(b".restitch-")
+    };
+    let mut entries = fs::read_dir(&place.folder).map_err(Error::io("read", &place.folder))?;
+    if !entries.all(|it| it.is_ok_and(|it| is_ours(it.file_name()))) {
+        return Err(Error::Mismatch(format!(
+            "{} holds files that restitch did not put there; move it away",
+            place.folder.display()
+        )));
+    }
     let _lock = place.lock()?;
     let had_original = place.original().exists();
     let kept = scratch::uninterrupted(|| place.end()).map_err(Error::io("restore", file))?;

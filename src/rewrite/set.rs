@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::held::{self, Held};
 use super::search::Found;
@@ -35,6 +36,7 @@ pub(crate) struct Member {
     pub(crate) output: PathBuf,
     /// Of the output. It is read before any other file takes this one's place.
     pub(crate) access: Access,
+    pub(crate) modified: SystemTime,
     /// Its path below `--out-dir`.
     pub(crate) relative: PathBuf,
     /// With no link in them. There are several if the set has hard links to it.
@@ -79,6 +81,7 @@ impl Set {
                 false => set.add_file(argument, &named, &mut inodes, warn)?,
             }
         }
+        set.add_links_beside_named_files();
         set.keep_links_that_matter();
         match &set.destination {
             Destination::File(output) => output::require_folder(output)?,
@@ -156,13 +159,6 @@ impl Set {
     ) -> Result<()> {
         let real = output::real_place(named).map_err(Error::io("read", argument))?;
         held::recover(&real)?.into_iter().for_each(warn);
-        // Such as the one that a library's soname leads to.
-        let siblings = fs::read_dir(folder_of(named))
-            .into_iter()
-            .flatten()
-            .flatten();
-        let links = siblings.filter(|it| it.file_type().is_ok_and(|it| it.is_symlink()));
-        links.for_each(|link| self.add_link(link.path()));
         let listed = if real.starts_with(&self.root) {
             &real
         } else {
@@ -171,6 +167,15 @@ impl Set {
         let index = self.add(argument, listed, &real, inodes)?;
         self.members[index].is_named = true;
         Ok(())
+    }
+
+    /// Such as the one that a library's soname leads to.
+    fn add_links_beside_named_files(&mut self) {
+        let files = self.named.iter().filter(|it| !it.is_dir());
+        let folders = BTreeSet::from_iter(files.map(|it| folder_of(it).to_owned()));
+        let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten();
+        let links = entries.filter(|it| it.file_type().is_ok_and(|it| it.is_symlink()));
+        links.for_each(|link| self.add_link(link.path()));
     }
 
     fn add_link(&mut self, link: PathBuf) {
@@ -200,6 +205,7 @@ impl Set {
                         Destination::InPlace => path.to_owned(),
                     },
                     access: Access::for_program(path)?,
+                    modified: metadata.modified().map_err(Error::io("read", path))?,
                     relative,
                     places: Vec::new(),
                     held: Vec::new(),

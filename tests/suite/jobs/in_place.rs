@@ -40,7 +40,12 @@ fn success(dir: &Path) {
     assert!(is_same_file(&dir.join("outside"), &dir.join("plain")));
     assert_eq!(shell(dir, TRAIN), expected);
 
-    let again = job(dir, OPTIMIZE, TRAIN).outcome();
+    // To `make`, no file looks newer than another that it was not newer than.
+    let times = "stat -c %y prefix/bin/host prefix/lib/*.0";
+    let before = shell(dir, times);
+    assert_eq!(before.lines().next(), before.lines().last());
+    let again = job(dir, OPTIMIZE, &format!("{TRAIN}; {times} > seen")).outcome();
+    assert_eq!(shell(dir, "cat seen"), before);
     again
         .assert_exit(0)
         .assert_stderr_has("already an output of restitch");
@@ -151,4 +156,13 @@ fn newer_build(dir: &Path) {
         .assert_exit(1)
         .assert_stderr_has("sample.original-2");
     check("sample.original-2");
+
+    shell(
+        dir,
+        "mkdir .sample.restitch; echo mine > .sample.restitch/notes",
+    );
+    job(dir, "optimize sample --in-place", "false")
+        .outcome()
+        .assert_exit(2);
+    assert_eq!(shell(dir, "cat .sample.restitch/*"), "mine\n");
 }

@@ -93,6 +93,20 @@ fn files(dir: &Path) {
     );
     assert!(tree(&out).keys().eq(tree(&prefix).keys()));
 
+    // A library whose link leads out of the set's folder takes the link's place.
+    shell(
+        dir,
+        "mkdir elsewhere; mv prefix/lib/*.0 elsewhere; ln -s ../../elsewhere/libplugin.so.1.0 prefix/lib",
+    );
+    let outcome = job(dir, &words.replace("dir out", "dir far"), "{} libplugin.so").outcome();
+    assert!(
+        !outcome.assert_exit(0).stderr.contains("itself"),
+        "{outcome}"
+    );
+    shell(dir, "mv elsewhere away");
+    assert!(has_moved(&dir.join("far/lib/libplugin.so"), "work"));
+    shell(dir, "mv away elsewhere");
+
     // One file that fails its check keeps all from being written.
     let words = words.replace("dir out", "dir none");
     let outcome = job(dir, &format!("{words} --max-growth 1"), "{} libplugin.so").outcome();
@@ -105,6 +119,11 @@ fn wrong_sets(dir: &Path) {
     shell(dir, "mkdir empty tmp; echo text > text");
     let before = tree(dir);
     for (words, script, message) in [
+        (
+            "optimize prefix --in-place --budget 5",
+            "touch ran",
+            "--measure",
+        ),
         ("optimize prefix -o out", "touch ran {}", "use --out-dir"),
         (
             "optimize prefix --out-dir prefix",
