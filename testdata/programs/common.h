@@ -20,11 +20,23 @@ __attribute__((noinline, unused)) static long note(long value) {
   return trace >> 40;
 }
 
-#define SHOW(expression) ({ long shown = (long)(expression); printf("%s = %ld, %lx\n", #expression, shown, trace); })
+// For the campaign. With TRAINING=N, a run sweeps only every fifth value and ends after N results.
+#ifdef TRAINS
+#include <stdlib.h>
+static int results;
+#define STRIDE (getenv("TRAINING") ? 5 : 1)
+#define MAY_END() (getenv("TRAINING") && ++results == atoi(getenv("TRAINING")) ? exit(0) : (void)0)
+#else
+#define STRIDE 1
+#define MAY_END() ((void)0)
+#endif
+
+#define SHOW(expression) ({ long shown = (long)(expression); printf("%s = %ld, %lx\n", #expression, shown, trace); MAY_END(); })
 
 // Prints one line for calls with every `i` from `low` to `high`.
-#define SWEEP(low, high, call) ({                         \
-    for (long i = OPAQUE(low); i <= OPAQUE(high); i++)    \
-      note(call);                                         \
-    printf("%s: %lx\n", #call, trace);                    \
+#define SWEEP(low, high, call) ({                             \
+    for (long i = OPAQUE(low); i <= OPAQUE(high); i += STRIDE) \
+      note(call);                                             \
+    printf("%s: %lx\n", #call, trace);                        \
+    MAY_END();                                                \
   })

@@ -32,7 +32,9 @@ fn risky(key: u64) -> u64 {
 
 fn main() {
     panic::set_hook(Box::new(|info| println!("panic: {:?}", info.payload_as_str())));
-    for key in 0..16 {
+    // For the campaign, a training run takes only some of the keys.
+    let stride = if std::env::var_os("TRAINING").is_some() { 6 } else { 1 };
+    for key in (0..16).step_by(stride) {
         let job: Box<dyn Fn() -> u64> = Box::new(move || risky(key));
         let result = panic::catch_unwind(panic::AssertUnwindSafe(black_box(job)));
         println!("{key}: {:?} {:x}", result.ok(), TRACE.load(Relaxed));

@@ -8,6 +8,7 @@ mod support;
 mod address_maps;
 mod alignment;
 mod architecture;
+mod campaign;
 mod command_line;
 mod comparing;
 mod csmith;
@@ -35,6 +36,7 @@ fn main() -> std::process::ExitCode {
     let areas = [
         // The slowest come first, so that no core idles at the end.
         real_programs::trials(),
+        campaign::trials(),
         shipped::trials(),
         debug_info::trials(),
         instrumentation::trials(),

@@ -10,30 +10,35 @@ use crate::support::*;
 /// The only programs that are run: `--version` makes them print and exit.
 const HARMLESS: &str = include_str!("../../testdata/inputs/harmless.txt");
 
+const LEAST_MOVED_PERCENT: usize = 90;
+
 pub fn trials() -> Vec<Trial> {
     let listed = env::var_os("RESTITCH_SWEEP").map(|list| fs::read_to_string(list).unwrap());
+    let has_floor = listed.is_none();
     let files = listed.unwrap_or("/usr/bin/sort\n/bin/sed".to_owned());
     let trials = files.lines().map(PathBuf::from).map(|file| {
         let name = format!("sweep::{}", file.to_string_lossy().replace('/', "_"));
-        trial(name, move |dir| sweep(dir, &file))
+        trial(name, move |dir| sweep(dir, &file, has_floor))
     });
     trials.collect()
 }
 
-fn sweep(dir: &Path, file: &Path) {
+fn sweep(dir: &Path, file: &Path, has_floor: bool) {
     let name = file.file_name().unwrap().to_str().unwrap();
     let plain_name = name.trim_start_matches("x86_64-linux-gnu-");
     let is_run = HARMLESS.split_whitespace().any(|it| it == plain_name);
+    // Hand-written code and foreign runtimes may be left alone, but not these programs.
+    let has_floor = has_floor || is_run;
 
     let outcome = restitch!["dump", file, "--json"].outcome();
-    if outcome.status.code() == Some(2) && !is_run {
+    if outcome.status.code() == Some(2) && !has_floor {
         return record(&format!(
             "refused\t{name}\t{}\n",
             outcome.stderr.lines().next().unwrap()
         ));
     }
     let dump: Dump = outcome.assert_exit(0).json();
-    if dump.functions.iter().all(|it| it.skipped.is_some()) {
+    if !has_floor && dump.functions.iter().all(|it| it.skipped.is_some()) {
         return record(&format!("refused\t{name}\tno function can be moved\n"));
     }
     let path = dir.join("out");
@@ -60,6 +65,12 @@ fn sweep(dir: &Path, file: &Path) {
         version(&output.path).assert_same_as(&version(file));
     }
     let functions = &output.dump.functions;
+    let (moved, patched) = (output.report.rewritten, output.patched_entries());
+    assert!(
+        !has_floor || moved.min(patched) * 100 >= functions.len().max(1) * LEAST_MOVED_PERCENT,
+        "of {} functions, {moved} moved and {patched} have a patched entry",
+        functions.len()
+    );
     let mut lines = format!(
         "file\t{name}\t{}\t{}\t{}\n",
         functions.len(),

@@ -7,7 +7,8 @@ mod expectations;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use declaration::{Build, Declaration};
+use declaration::Build;
+pub use declaration::Declaration;
 
 use crate::instrumentation::instrument;
 use crate::support::*;

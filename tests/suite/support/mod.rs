@@ -31,6 +31,7 @@ pub use counted::*;
 pub use dump::*;
 pub use inspect::*;
 pub use libtest_mimic::Trial;
+pub use poison::poison;
 pub use profile::*;
 pub use rewrite::*;
 pub use run::*;
@@ -54,13 +55,16 @@ pub fn trial(name: impl Into<String>, body: impl FnOnce(&Path) + Send + 'static)
             fs::remove_dir_all(&dir)?;
         }
         fs::create_dir_all(&dir)?;
-        match panic::catch_unwind(AssertUnwindSafe(|| body(&dir))) {
+        match catch_failure(|| body(&dir)) {
             Ok(()) => Ok(fs::remove_dir_all(&dir)?),
-            Err(_) => {
-                Err(format!("{}\nfiles are kept in {}", FAILURE.take(), dir.display()).into())
-            }
+            Err(failure) => Err(format!("{failure}\nfiles are kept in {}", dir.display()).into()),
         }
     })
+}
+
+/// The result, or else the message of the assertion that failed.
+pub fn catch_failure<T>(body: impl FnOnce() -> T) -> Result<T, String> {
+    panic::catch_unwind(AssertUnwindSafe(body)).map_err(|_| FAILURE.take())
 }
 
 /// A path below the top of the repository.
