@@ -7,14 +7,14 @@ use crate::error::{Error, Result};
 use crate::layout::{self, ProfileOptions};
 use crate::measure::{self, Measurements};
 use crate::output::{Access, Staged};
-use crate::profile::Profile;
+use crate::profile::{self, Profile};
 use crate::recover::Program;
 use crate::report::LayoutSummary;
 use crate::stale;
 use crate::timings::Timings;
 
-/// Lays out the binary at `input` for the measurements in `data`: counts files, `perf.data` files
-/// or BOLT `.fdata` files. Pass the profile to [`rewrite`](crate::rewrite()), or save it as text.
+/// Lays out the binary at `input` for the measurements in `data`: counts files, `perf.data` files,
+/// BOLT `.fdata` files or earlier profiles. Pass the profile to [`rewrite`](crate::rewrite()), or save it as text.
 pub fn make_profile(
     input: &Path,
     data: &[impl AsRef<Path>],
@@ -23,7 +23,7 @@ pub fn make_profile(
     let mapped = MappedFile::open(input)?;
     let file = Elf::open(&mapped)?;
     let program = load_for(&file, data)?;
-    profile_files(&program, input, data, options, &mut Timings::default())
+    profile_files(&program, input, data, &[], options, &mut Timings::default())
 }
 
 /// Loads as much of a program as laying it out for `data` needs.
@@ -34,23 +34,38 @@ pub(crate) fn load_for<'data>(
     Program::recall(file, measure::recap(data).as_deref())
 }
 
-/// The job, for a program that is already loaded from `input`.
+/// The job, for a program that is already loaded from `input`. Each file's counts are multiplied by its
+/// weight, if it has one.
 pub(crate) fn profile_files(
     program: &Program<'_>,
     input: &Path,
     data: &[impl AsRef<Path>],
+    weights: &[u64],
     options: &ProfileOptions,
     timings: &mut Timings,
 ) -> Result<(Profile, LayoutSummary)> {
-    let read = |path: &Path| measure::read(program, input, path);
+    let read = |(index, path): (usize, &Path)| {
+        let weight = weights.get(index).copied().unwrap_or(1);
+        Ok(read_source(program, input, path)?.weighted(weight))
+    };
     let sources = timings.phase("read the measurements", || {
-        data.iter()
-            .map(|path| read(path.as_ref()))
+        (data.iter().map(AsRef::as_ref).enumerate())
+            .map(read)
             .collect::<Result<_>>()
     })?;
     let (profile, mut summary) = profile_program(program, sources, options, timings)?;
     summary.warnings.extend(measure::overlooked_counts(data));
     Ok((profile, summary))
+}
+
+fn read_source(program: &Program<'_>, input: &Path, path: &Path) -> Result<Measurements> {
+    match MappedFile::open(path) {
+        Ok(file) if profile::recognises(file.bytes()) => {
+            let name = path.to_string_lossy();
+            stale::counts_in(program, &Profile::parse(file.bytes(), &name)?, &name)
+        }
+        _ => measure::read(program, input, path),
+    }
 }
 
 /// The same, for measurements that are already read.
@@ -81,7 +96,7 @@ pub(crate) fn profile_program(
 
 pub(crate) fn save_profile(profile: &Profile, input: &Path, path: &Path) -> Result<()> {
     Staged::write(path, &Access::for_data(input, &[])?, |out| {
-        profile.write_to(out)
+        profile.write_as(path, out)
     })?
     .commit()
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Console;
 use super::files::refuse_to_overwrite;
 use crate::elf::{Elf, MappedFile};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::layout::ProfileOptions;
 use crate::make_profile::{load_for, profile_files, save_profile};
 
@@ -15,15 +15,20 @@ Examples:
   restitch profile app app.counting.counts -o app.profile
 
   perf record -e cpu-clock:u -- ./app workload
-  restitch profile app perf.data -o app.profile")]
+  restitch profile app perf.data -o app.profile
+
+  restitch profile app web.profile batch.profile.gz --weights 3,1 -o app.profile.gz")]
 pub(super) struct Args {
     /// The program or shared library that was measured, without instrumentation
     #[arg(value_name = "IN")]
     input: PathBuf,
-    /// Counts files, perf.data files or BOLT .fdata files; several are merged
+    /// Counts files, perf.data files, BOLT .fdata files or profiles of any build; several are merged
     #[arg(value_name = "DATA", required = true)]
     data: Vec<PathBuf>,
-    /// Where to write the sections profile
+    /// Multiply each file's counts by a whole number, in the order of DATA
+    #[arg(long, value_name = "N,N...", value_delimiter = ',', value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
+    weights: Vec<u64>,
+    /// Where to write the sections profile; with gzip if the name ends in .gz
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     #[command(flatten)]
@@ -61,6 +66,12 @@ impl LayoutArgs {
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     refuse_to_overwrite(&args.output, args.data.iter().chain([&args.input]))?;
+    if ![0, args.data.len()].contains(&args.weights.len()) {
+        return Err(Error::Mismatch(format!(
+            "--weights needs one number for each of the {} files",
+            args.data.len()
+        )));
+    }
     let mapped = MappedFile::open(&args.input)?;
     let file = Elf::open(&mapped)?;
     let program = console
@@ -70,6 +81,7 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
         &program,
         &args.input,
         &args.data,
+        &args.weights,
         &args.layout.options(),
         &mut console.timings,
     )?;

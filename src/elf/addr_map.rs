@@ -14,6 +14,8 @@
 //! previous block, and a block's size is the sum of its call steps and its rest. LLVM 14's
 //! section type has no version or features, and counts gaps from the function's address.
 
+use std::borrow::Cow;
+
 use gimli::Reader as _;
 use object::elf::SectionType;
 use thin_vec::ThinVec;
@@ -91,7 +93,7 @@ pub(crate) struct Successor {
 /// One record, kept encoded because most are never needed.
 #[derive(Clone, Debug)]
 pub(crate) struct RawRecord<'data> {
-    pub(crate) bytes: &'data [u8],
+    pub(crate) bytes: Cow<'data, [u8]>,
     /// From each range's address to the end of its last block.
     pub(crate) spans: Vec<Span>,
     pub(crate) version: u8,
@@ -100,7 +102,7 @@ pub(crate) struct RawRecord<'data> {
 impl RawRecord<'_> {
     pub(crate) fn decode(&self) -> Record {
         // `read` has already decoded these bytes once.
-        Record::read(&mut reader(self.bytes), self.version > 0).unwrap_or_default()
+        Record::read(&mut reader(&self.bytes), self.version > 0).unwrap_or_default()
     }
 }
 
@@ -113,12 +115,17 @@ pub(crate) fn read<'data>(file: &Elf<'data>) -> Result<Vec<RawRecord<'data>>> {
     let mut records = Vec::new();
     for section in file.sections.iter().filter(|section| is_map(section)) {
         let versioned = section.kind == SECTION_TYPE;
-        let mut input = reader(section.bytes);
+        let contents = file.contents(section)?;
+        let mut input = reader(&contents);
         while !input.is_empty() {
-            let start = input.slice();
+            let start = contents.len() - input.len();
             let record = Record::read(&mut input, versioned)?;
+            let own = start..contents.len() - input.len();
             records.push(RawRecord {
-                bytes: &start[..start.len() - input.len()],
+                bytes: match &contents {
+                    Cow::Borrowed(all) => all[own].into(),
+                    Cow::Owned(all) => all[own].to_vec().into(),
+                },
                 spans: record.ranges.iter().map(BlockRange::span).collect(),
                 version: record.version,
             });

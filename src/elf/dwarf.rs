@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use gimli::{DwarfSections, constants};
 use rayon::prelude::*;
 
-use super::{Elf, Reader, reader};
+use super::{Elf, Reader, reader, split_unit};
 use crate::error::{Error, Result};
 use crate::ids::{Addr, Span};
 
@@ -35,12 +35,10 @@ impl<'data> DebugSections<'data> {
 
     pub(crate) fn compile_units(&self) -> Result<Vec<CompileUnit>> {
         self.for_each_unit(|unit| {
-            let name = unit
-                .name
-                .map(|name| name.to_string_lossy())
-                .unwrap_or_default();
+            let name = unit.name.map(|name| name.to_string_lossy().into_owned());
+            let split_name = || unit.dwo_id.and_then(|_| split_unit::name(unit));
             Ok(CompileUnit {
-                name: name.into_owned(),
+                name: name.or_else(split_name).unwrap_or_default(),
                 spans: spans(unit.unit_ranges()?)?,
             })
         })

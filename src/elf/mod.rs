@@ -10,6 +10,7 @@ mod headers;
 pub(crate) mod lsda;
 mod mapped;
 pub(crate) mod relocations;
+mod split_unit;
 pub(crate) mod symbols;
 pub(crate) mod trace_points;
 

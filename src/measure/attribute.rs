@@ -9,7 +9,9 @@ use super::recording::{Recording, Run};
 use super::{Count, Evidence, FunctionCounts, Measurements, saturating_sum, scale};
 use crate::error::{Error, Result};
 use crate::ids::Addr;
-use crate::recover::{BlockIndex, Continuation, FunctionIndex, Graph, Program, Skip, Target};
+use crate::recover::{
+    BlockIndex, Branch, Continuation, FunctionIndex, Graph, Program, Skip, Target,
+};
 
 /// Above this share of records that fit no branch, they describe some other build.
 const MAX_MISFIT_PERCENT: u64 = 20;
@@ -49,7 +51,7 @@ pub(super) fn attribute(
         .map(|(function, records)| {
             let counted = program.graph(function).map(|graph| {
                 let mut counter = Counter::new(program, &graph, evidence, has_runs);
-                counter.count(&records, has_runs);
+                counter.count(&records);
                 (counter.counts, counter.misfits)
             });
             (function, records.weight(), counted)
@@ -147,10 +149,18 @@ fn by_function(
     groups
 }
 
+/// Whether a block is empty or only a jump.
+fn only_leads_on(graph: &Graph, block: BlockIndex) -> bool {
+    let block = &graph.blocks[block];
+    let is_jump = |it: &Branch| it.condition.is_none() && it.span == block.span;
+    block.span.is_empty() || block.branches.first().is_some_and(is_jump)
+}
+
 struct Counter<'a> {
     program: &'a Program<'a>,
     graph: &'a Graph<'a>,
     counts: FunctionCounts,
+    has_runs: bool,
     misfits: u64,
 }
 
@@ -172,25 +182,32 @@ impl<'a> Counter<'a> {
             });
             if evidence == Evidence::Branches {
                 let chooses = block.successors.len() > 1 || block.leaves;
-                let start = if chooses {
-                    Count::Counted(0)
-                } else {
-                    Count::Uncounted
+                // BOLT takes `jcc; jmp` as one block, so it lists no edge between the two. Its
+                // counters also miss the way past a conditional tail call.
+                let is_hidden = |to| {
+                    !has_runs
+                        && block.continuation == Continuation::FallsTo(to)
+                        && (block.leaves || only_leads_on(graph, to))
+                };
+                let start = |to| match chooses && !is_hidden(to) {
+                    true => Count::Counted(0),
+                    false => Count::Uncounted,
                 };
                 counts
                     .edges
-                    .extend(block.successors.iter().map(|&to| ((index, to), start)));
+                    .extend(block.successors.iter().map(|&to| ((index, to), start(to))));
             }
         }
         Self {
             program,
             graph,
             counts,
+            has_runs,
             misfits: 0,
         }
     }
 
-    fn count(&mut self, records: &Records, has_runs: bool) {
+    fn count(&mut self, records: &Records) {
         for &(address, count) in &records.samples {
             if let Some(block) = self.block_reached(address) {
                 self.add_to_block(block, count);
@@ -208,7 +225,7 @@ impl<'a> Counter<'a> {
             .blocks
             .iter()
             .all(|block| block.successors.len() < 2);
-        if records.samples.is_empty() && !has_runs && never_branches {
+        if records.samples.is_empty() && !self.has_runs && never_branches {
             let calls_out = records.branches.iter().map(|&(.., count)| count);
             self.counts.blocks[Graph::ENTRY] =
                 Count::Counted(calls_out.fold(records.entries, u64::max));
@@ -228,7 +245,11 @@ impl<'a> Counter<'a> {
 
     fn add_to_edge(&mut self, from: BlockIndex, to: BlockIndex, count: u64) {
         if let Some(edge) = self.counts.edges.get_mut(&(from, to)) {
-            *edge = edge.plus(Count::Counted(count));
+            *edge = match *edge {
+                // With runs, its block's count says more. Without, this is all there is.
+                Count::Uncounted if !self.has_runs => Count::Counted(count),
+                known => known.plus(Count::Counted(count)),
+            };
         }
     }
 

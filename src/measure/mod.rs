@@ -72,7 +72,7 @@ pub(crate) fn overlooked_counts(paths: &[impl AsRef<Path>]) -> Vec<String> {
 /// Reads a file of measurements of `program`, which was loaded from `binary`. The file's contents
 /// say what kind it is.
 pub(crate) fn read(program: &Program, binary: &Path, path: &Path) -> Result<Measurements> {
-    let file = MappedFile::open(path)?;
+    let file = MappedFile::open(&perf::main_file(path))?;
     let (bytes, name) = (file.bytes(), path.display().to_string());
     if counters::file::recognises(bytes) {
         let measurements = counters::read(program, bytes, &name)?;
@@ -94,7 +94,10 @@ pub(crate) fn read(program: &Program, binary: &Path, path: &Path) -> Result<Meas
                 .map(|load| (load.offset, load.stored()))
                 .collect(),
         };
-        perf::read(bytes, &name, &target)?
+        let parts = perf::other_files(&file.path).map(|path| MappedFile::open(&path));
+        let parts: Vec<_> = parts.collect::<Result<_>>()?;
+        let parts = Vec::from_iter(parts.iter().map(MappedFile::bytes));
+        perf::read(bytes, &parts, &name, &target)?
     } else {
         let text = encoding_rs::UTF_8.decode(bytes).0;
         if !fdata::recognises(&text) {
@@ -106,7 +109,7 @@ pub(crate) fn read(program: &Program, binary: &Path, path: &Path) -> Result<Meas
                 "is of an unknown kind"
             };
             return Err(Error::Unsupported(format!(
-                "{name} {fault}; expected a counts file, a perf.data file or a BOLT .fdata file"
+                "{name} {fault}; expected a counts file, a perf.data file, a BOLT .fdata file or a profile"
             )));
         }
         fdata::read(&text, &name, &program.image.symbols)?

@@ -62,6 +62,8 @@ pub(crate) struct FunctionCounts {
     pub(crate) calls: BTreeMap<(Addr, FunctionIndex), u64>,
     /// More counts, which can only be worked out with the function's graph.
     pub(crate) unsolved: Vec<Counters>,
+    /// Whether they look exact, but were made from samples.
+    pub(crate) may_miss_blocks: bool,
 }
 
 /// One function's counters, as a counts file has them.
@@ -78,6 +80,7 @@ pub(crate) struct Counters {
 impl FunctionCounts {
     pub(super) fn add(&mut self, other: Self) {
         self.unsolved.extend(other.unsolved);
+        self.may_miss_blocks &= other.may_miss_blocks;
         self.blocks
             .resize(self.blocks.len().max(other.blocks.len()), Count::Missing);
         for (own, other) in self.blocks.iter_mut().zip(other.blocks) {
@@ -90,6 +93,21 @@ impl FunctionCounts {
         add_counts(&mut self.paths, other.paths);
         add_counts(&mut self.calls, other.calls);
     }
+
+    fn multiply(&mut self, factor: u64) {
+        let counted =
+            (self.blocks.iter_mut().chain(self.edges.values_mut())).filter_map(
+                |count| match count {
+                    Count::Counted(count) => Some(count),
+                    Count::Uncounted | Count::Missing => None,
+                },
+            );
+        let counters = self.unsolved.iter_mut().flat_map(|it| &mut it.values);
+        let others = self.paths.values_mut().chain(self.calls.values_mut());
+        for count in counted.chain(counters).chain(others) {
+            *count = count.saturating_mul(factor);
+        }
+    }
 }
 
 /// What one source, or several of one kind, says about a program.
@@ -98,6 +116,8 @@ pub(crate) struct Measurements {
     pub(crate) evidence: Evidence,
     /// Only functions that were seen to run.
     pub(crate) functions: BTreeMap<FunctionIndex, FunctionCounts>,
+    /// The most that any of the counts were multiplied by.
+    pub(crate) factor: u64,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -106,8 +126,17 @@ impl Measurements {
         Self {
             evidence,
             functions: BTreeMap::new(),
+            factor: 1,
             warnings: Vec::new(),
         }
+    }
+
+    pub(crate) fn weighted(mut self, factor: u64) -> Self {
+        if factor > 1 {
+            (self.functions.values_mut()).for_each(|counts| counts.multiply(factor));
+            self.factor = factor;
+        }
+        self
     }
 
     /// Adds up the sources of each kind of evidence.
@@ -118,6 +147,7 @@ impl Measurements {
                 sums.insert(source.evidence, source);
                 continue;
             };
+            sum.factor = sum.factor.max(source.factor);
             sum.warnings.extend(source.warnings);
             for (function, counts) in source.functions {
                 match sum.functions.get_mut(&function) {

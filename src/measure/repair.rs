@@ -10,7 +10,7 @@ use super::infer::{self, COUNT_PER_SAMPLE, Estimate, Flow, Link, Site};
 use super::model::add_counts;
 use super::{Count, Evidence, FunctionCounts, Measurements, saturating_sum, scale};
 use crate::ids::Addr;
-use crate::recover::{BlockIndex, Continuation, FunctionIndex, Graph, Program};
+use crate::recover::{Block, BlockIndex, Continuation, FunctionIndex, Graph, Program, Target};
 
 /// For weighing samples against counts before any block has been looked at.
 const INSTRUCTIONS_PER_BLOCK: u64 = 4;
@@ -88,7 +88,7 @@ impl<'a> Blend<'a> {
                 Evidence::Samples => scale(events, COUNT_PER_SAMPLE, INSTRUCTIONS_PER_BLOCK),
                 Evidence::Branches | Evidence::Exact => events,
             };
-            (source, total.max(1))
+            (source, (total / source.factor).max(1))
         };
         Self {
             sources: sources.iter().map(with_total).collect(),
@@ -113,9 +113,8 @@ impl<'a> Blend<'a> {
         program: &Program<'data>,
         function: FunctionIndex,
     ) -> Result<Option<(Graph<'data>, RepairedCounts)>, LeftOut> {
-        let seen = (self.sources.iter()).filter_map(|&(source, total)| {
-            Some((source.evidence, total, source.functions.get(&function)?))
-        });
+        let seen = (self.sources.iter())
+            .filter_map(|&(source, total)| Some((source, total, source.functions.get(&function)?)));
         let graph = program.graph(function).or(Err(LeftOut::Unmovable))?;
         let greatest = self
             .sources
@@ -124,8 +123,13 @@ impl<'a> Blend<'a> {
             .max()
             .unwrap_or(1);
         let mut sum: Option<RepairedCounts> = None;
-        for (evidence, total, counts) in seen {
-            let mut own = RepairedCounts::solved(program, &graph, counts, evidence)?;
+        for (source, total, counts) in seen {
+            let mut own = RepairedCounts::solved(program, &graph, counts, source.evidence)?;
+            // A weight adds nothing to what was observed.
+            own.support[0].events /= source.factor;
+            if counts.may_miss_blocks {
+                own.support[0].evidence = Evidence::Samples;
+            }
             // A whole factor keeps flow conserved.
             if greatest / total > 1 {
                 own.multiply(greatest / total);
@@ -193,7 +197,7 @@ impl RepairedCounts {
             edges: (edges(graph).zip(flow.edges.into_iter().map(Count::Counted))).collect(),
             paths,
             calls,
-            unsolved: Vec::new(),
+            ..FunctionCounts::default()
         };
         sum.add(FunctionCounts {
             unsolved: Vec::new(),
@@ -252,7 +256,11 @@ fn repair(
         return flow;
     }
     let estimate = |count: Count| count.known().map_or(Estimate::Unknown, Estimate::Count);
-    let site = |(block, &count): (&crate::recover::Block, &Count)| Site {
+    let leaves = |block: &Block| {
+        block.leaves
+            && !(evidence == Evidence::Branches && has_idle_tail_call(program, block, counts))
+    };
+    let site = |(block, &count): (&Block, &Count)| Site {
         estimate: match (evidence, count) {
             (Evidence::Samples, Count::Counted(samples)) => {
                 let instructions = program.image.decode(block.span).count().max(1) as u64;
@@ -264,7 +272,7 @@ fn repair(
             _ => estimate(count),
         },
         landing_pad: block.is_landing_pad,
-        leaves: block.leaves || !block.successors.iter().any(|&next| may_have_run(next)),
+        leaves: leaves(block) || !block.successors.iter().any(|&next| may_have_run(next)),
     };
     let link = |(from, to): (BlockIndex, BlockIndex)| Link {
         from: from.index(),
@@ -283,6 +291,17 @@ fn repair(
         keep_what_ran(counts, &mut flow);
     }
     flow
+}
+
+/// Whether its way out of the function is a conditional jump that no branch record shows.
+fn has_idle_tail_call(program: &Program, block: &Block, counts: &FunctionCounts) -> bool {
+    block.branches.last().is_some_and(|branch| {
+        let Target::Outside(target) = branch.target else {
+            return false;
+        };
+        let is_idle = |callee| !counts.calls.contains_key(&(branch.span.start, callee));
+        branch.condition.is_some() && program.function_with_entry(target).is_some_and(is_idle)
+    })
 }
 
 /// Whether flow is conserved, apart from calls, which may return twice or never.

@@ -33,9 +33,8 @@ pub(super) fn stage(
         let member = &subject.set.members[subject.counting.member];
         let names_from = Vec::from_iter(request.options.debug_file.as_deref());
         let access = Access::for_data(&member.path, &names_from)?;
-        Staged::write_with_folder(&subject.set.profile_of(member, option), &access, |out| {
-            layout.profile.write_to(out)
-        })
+        let path = subject.set.profile_of(member, option);
+        Staged::write_with_folder(&path, &access, |out| layout.profile.write_as(&path, out))
     };
     subjects.iter().zip(layouts).map(stage).collect()
 }
@@ -62,7 +61,7 @@ pub(super) fn describe(
     remarks.notes.push(format!(
         "saved {} for `restitch rewrite --profile`{}",
         option.display(),
-        if has_maps {
+        if has_maps && option.extension().is_none_or(|it| it != "gz") {
             " or Clang's -fbasic-block-sections=list="
         } else {
             ""

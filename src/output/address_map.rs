@@ -50,7 +50,7 @@ pub(super) fn updated(contents: &Contents<'_, '_>) -> NonLoaded {
                 }
                 .write(&mut bytes);
             }
-            false => bytes.extend(old.bytes),
+            false => bytes.extend(&*old.bytes),
         }
     }
     bytes.reserve(contents.records.iter().map(|it| it.bytes.len()).sum());

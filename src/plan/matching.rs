@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::guids::Locals;
 use super::warnings::{Warning, Warnings};
 use crate::error::{Error, Result};
 use crate::profile::{FunctionProfile, Profile};
@@ -15,12 +16,16 @@ pub(crate) fn match_functions<'profile>(
     profile: &'profile Profile,
     warnings: &mut Warnings,
 ) -> Result<Vec<(&'profile FunctionProfile, Option<FunctionIndex>)>> {
-    let wants_units = profile.functions.iter().any(|entry| entry.unit.is_some());
+    let wants_units = profile
+        .functions
+        .iter()
+        .any(|entry| entry.unit.is_some() || entry.guid.is_some());
     let units = if wants_units {
         program.unit_names()?
     } else {
         Vec::new()
     };
+    let locals = Locals::for_profile(program, profile);
     let build_id = program.image.file.build_id_text();
     if let (Some(measured), Some(own)) = (&profile.build_id, &build_id)
         && measured != own
@@ -44,6 +49,11 @@ pub(crate) fn match_functions<'profile>(
             for function in bearers {
                 if entry.unit.is_some() && units[function].as_deref() != entry.unit.as_deref() {
                     lacks_unit |= units[function].is_none();
+                    continue;
+                }
+                let symbol = (program.functions[function].entry, &*entry.names[position]);
+                let unit = units.get(function.index()).and_then(Option::as_deref);
+                if !locals.admit(entry, symbol, unit) {
                     continue;
                 }
                 functions.push(function);

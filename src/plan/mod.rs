@@ -2,6 +2,7 @@
 
 mod alignment;
 mod cloning;
+mod guids;
 mod inlining;
 mod limits;
 mod lines;

@@ -17,6 +17,8 @@ mod counts;
 mod cursor;
 mod error;
 mod extension;
+pub(crate) mod guid;
+mod gzip;
 mod line;
 mod read;
 #[cfg(test)]
@@ -32,7 +34,7 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use counts::Counts;
 pub use error::ProfileError;
-pub(crate) use read::{normalise_unit, parse_symbol_order};
+pub(crate) use read::{normalise_unit, parse_symbol_order, recognises};
 
 /// A block of the input: its id in the address map or, without a map, its offset in the function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -77,6 +79,8 @@ pub(crate) struct FunctionProfile {
     pub(crate) unit: Option<String>,
     /// Of the function in the binary that was measured.
     pub(crate) address: Option<u64>,
+    /// If so, the entry is only for the local function that has it.
+    pub(crate) guid: Option<u64>,
     /// Where the entry starts in its file, from 1.
     pub(crate) line: usize,
     pub(crate) clusters: Vec<Vec<CopyId>>,
@@ -148,7 +152,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Reads a profile of version 0 or 1. `file_name` is only for messages.
+    /// Reads a profile of version 0 or 1, plain or packed by gzip. `file_name` is only for messages.
     pub fn parse(bytes: &[u8], file_name: &str) -> Result<Self, ProfileError> {
         Self::parse_for(bytes, file_name, None)
     }
@@ -160,7 +164,7 @@ impl Profile {
         file_name: &str,
         build_id: Option<&str>,
     ) -> Result<Self, ProfileError> {
-        read::parse(bytes, file_name, build_id)
+        read::parse(&gzip::unpacked(bytes, file_name)?, file_name, build_id)
     }
 
     /// What the reader accepted but will not act on, one message for each kind.
@@ -172,7 +176,10 @@ impl Profile {
     /// Without this, a query answers for the first of them.
     pub fn for_unit(&self, unit: &str) -> Self {
         let unit = normalise_unit(unit);
-        let applies = |entry: &&FunctionProfile| entry.unit.as_ref().is_none_or(|own| own == unit);
+        let applies = |entry: &&FunctionProfile| {
+            let has_guid = |own| entry.names.iter().any(|name| guid::is_of(own, unit, name));
+            entry.unit.as_ref().is_none_or(|own| own == unit) && entry.guid.is_none_or(has_guid)
+        };
         Self {
             functions: self.functions.iter().filter(applies).cloned().collect(),
             index_by_name: OnceLock::new(),

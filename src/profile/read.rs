@@ -8,7 +8,7 @@ use super::cursor::Cursor;
 use super::error::{head, printable};
 use super::extension::{BLOCKS_TAG, FILE_KINDS, FUNCTION_KINDS};
 use super::line::{Line, Result, decode, lines};
-use super::{CopyId, FunctionProfile, Profile, ProfileError};
+use super::{CopyId, FunctionProfile, Profile, ProfileError, gzip};
 
 /// Past this many kinds of warning, the rest are only counted.
 const MAX_WARNINGS: usize = 20;
@@ -32,6 +32,16 @@ pub(super) fn parse(bytes: &[u8], file_name: &str, build_id: Option<&str>) -> Re
         return parse(bytes, file_name, None);
     }
     Ok(reader.finish(file_name))
+}
+
+/// Whether a file is meant as a profile with counts.
+pub(crate) fn recognises(bytes: &[u8]) -> bool {
+    const ENOUGH_FOR_COMMENTS: usize = 1 << 16;
+    let start = decode(&bytes[..bytes.len().min(ENOUGH_FOR_COMMENTS)]);
+    gzip::is_packed(bytes)
+        || lines(&start, "")
+            .next()
+            .is_some_and(|line| line.text == "v1")
 }
 
 /// Reads a symbol order file, as linkers take it: one symbol a line.
@@ -74,12 +84,14 @@ struct Reader {
     skipped_blocks: bool,
     /// An `m` line that waits for its function, with its line number.
     next_unit: Option<(String, usize)>,
+    /// The same for a `u` line.
+    next_guid: Option<(u64, usize)>,
     /// The entry being read. It has no names while no function has started.
     function: FunctionProfile,
     clustered: FxHashSet<CopyId>,
     block_counts: Vec<(CopyId, u64)>,
     edge_counts: Vec<((CopyId, CopyId), u64)>,
-    entry_lines: FxHashMap<(String, Option<String>), usize>,
+    entry_lines: FxHashMap<(String, Option<String>, Option<u64>), usize>,
     /// For each message, the first line that drew it and how many more did.
     warnings: BTreeMap<String, (usize, usize)>,
 }
@@ -156,7 +168,13 @@ impl Reader {
             "p" => self.path(line, rest),
             "g" => self.counts(line, rest),
             "h" => self.hashes(line, rest),
-            "t" | "i" | "u" => {
+            "u" => {
+                self.drop_unused_guid();
+                let [guid] = line.fields(rest, "one GUID in hexadecimal")?;
+                self.next_guid = Some((line.hash(guid)?, line.number));
+                Ok(())
+            }
+            "t" | "i" => {
                 let meaning = check_unapplied(line, specifier, rest)?;
                 let message = format!("`{specifier}` lines ({meaning}) are not applied");
                 self.warn(line.number, &message);
@@ -190,7 +208,8 @@ impl Reader {
             return Err(line.expected(line.text, "a function's name"));
         };
         let unit = self.next_unit.take().map(|(unit, _)| unit);
-        let key = (name.clone(), unit.clone());
+        let guid = self.next_guid.take().map(|(guid, _)| guid);
+        let key = (name.clone(), unit.clone(), guid);
         if let Some(earlier) = self.entry_lines.insert(key, line.number) {
             let message = format!(
                 "this function already has an entry at line {earlier}; \
@@ -200,7 +219,7 @@ impl Reader {
         }
         self.end_function();
         self.function.names = names;
-        self.function.unit = unit;
+        (self.function.unit, self.function.guid) = (unit, guid);
         self.function.line = line.number;
         Ok(())
     }
@@ -328,6 +347,12 @@ impl Reader {
         }
     }
 
+    fn drop_unused_guid(&mut self) {
+        if let Some((_, line)) = self.next_guid.take() {
+            self.warn(line, "a `u` line with no `f` line of its own is ignored");
+        }
+    }
+
     fn warn(&mut self, line: usize, message: &str) {
         self.warnings
             .entry(message.to_owned())
@@ -337,6 +362,7 @@ impl Reader {
 
     fn finish(mut self, file_name: &str) -> Profile {
         self.drop_unused_unit();
+        self.drop_unused_guid();
         self.end_function();
         let mut warnings: Vec<_> = self.warnings.into_iter().collect();
         warnings.sort_by_key(|&(_, (line, _))| line);
@@ -367,17 +393,12 @@ fn check_unapplied(line: &Line, specifier: &str, rest: &str) -> Result<&'static 
             site(line.parts(field, b',', "`block,call`")?)?;
             Ok("prefetch targets")
         }
-        "i" => {
+        _ => {
             let [from, to] = line.fields(rest, "`block,call function,block,call`")?;
             site(line.parts(from, b',', "`block,call`")?)?;
             let [_, block, call] = line.parts(to, b',', "`function,block,call`")?;
             site([block, call])?;
             Ok("prefetch instructions")
-        }
-        _ => {
-            let [guid] = line.fields(rest, "one GUID in hexadecimal")?;
-            line.hash(guid)?;
-            Ok("function GUIDs")
         }
     }
 }

@@ -55,6 +55,7 @@ fn texts(entries: &[FunctionProfile]) -> Vec<String> {
 
 fn write_entry(text: &mut Text, entry: &FunctionProfile) {
     write_line(text, b'm', &entry.unit, |text, unit| text.word(unit));
+    write_line(text, b'u', entry.guid, |text, guid| text.hash(guid));
     write_line(text, b'f', &entry.names, |text, name| text.word(name));
     for path in &entry.paths {
         write_line(text, b'p', path, |text, &id| text.id(id));

@@ -6,6 +6,7 @@
 
 mod blocks;
 mod counts;
+mod merging;
 pub(crate) mod names;
 mod renamed;
 mod shape;
@@ -19,6 +20,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use blocks::match_blocks;
 pub(crate) use counts::carry;
+pub(crate) use merging::counts_in;
 pub(crate) use shape::{Shape, field, layout_hash};
 pub(crate) use stripped::code_hash;
 
@@ -126,7 +128,7 @@ pub(crate) fn rename<'a>(program: &Program<'_>, profile: &'a Profile) -> (Cow<'a
 /// Only an address singles out every function.
 fn point_at(program: &Program<'_>, function: FunctionIndex, entry: &mut FunctionProfile) {
     entry.names = vec![name_by_address(program.functions[function].entry)];
-    entry.unit = None;
+    (entry.unit, entry.guid) = (None, None);
 }
 
 enum Verdict {

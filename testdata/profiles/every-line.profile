@@ -18,5 +18,6 @@ h 0:a4c72d6143f0000 1:ff
 @inline.1 3 is_full
 @blocks.1 0:9f3c51d2e07a0000,2,1 1:0,2 2:4b17c8a96d0253ee
 m lib/net.c
+u a7b138f777ef9913
 f fill
 c 0 1

@@ -9,6 +9,7 @@
 //! ```
 //!
 //! A file written to a pipe has a 16-byte header, and its attributes and build ids are records.
+//! With `--threads`, further files in the same folder hold only records.
 //! An attribute's `sample_type` says which fields its samples have, in a fixed order. Other
 //! records end with a few of the same fields, the time among them.
 //!
@@ -16,6 +17,9 @@
 //! panic or abort.
 
 use rustc_hash::FxHashMap;
+
+use super::cursor::{Cursor, DAMAGED, RawRecord, Result};
+use super::event::Kind;
 
 pub(super) const MAGIC: &[u8] = b"PERFILE2";
 const PIPE_HEADER_SIZE: u64 = 16;
@@ -30,7 +34,9 @@ const RECORD_HEADER_ATTR: u32 = 64;
 const RECORD_HEADER_TRACING_DATA: u32 = 66;
 const RECORD_HEADER_BUILD_ID: u32 = 67;
 const RECORD_AUXTRACE: u32 = 71;
-const RECORD_COMPRESSED: [u32; 2] = [81, 83];
+const RECORD_COMPRESSED: u32 = 81;
+/// This one states the size of its data, which is padded.
+const RECORD_COMPRESSED2: u32 = 83;
 
 const MISC_COMM_EXEC: u16 = 1 << 13;
 const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
@@ -59,68 +65,16 @@ const READ_GROUP: u64 = 1 << 3;
 const FLAG_SAMPLE_ID_ALL: u64 = 1 << 18;
 const BRANCH_ANY: u64 = 1 << 3;
 const BRANCH_CALL_STACK: u64 = 1 << 11;
+/// Calls, returns, transactions, conditional branches and indirect jumps.
+const BRANCH_SOME_KINDS: u64 = 0b11_1111_1111 << 4;
 const BRANCH_HW_INDEX: u64 = 1 << 17;
 const BRANCH_ENTRY_BYTES: u64 = 24;
-
-/// Why a file cannot be read, worded to follow its name.
-pub(super) type Result<T> = std::result::Result<T, &'static str>;
-
-const DAMAGED: &str = "is cut short or damaged; record it again";
-
-#[derive(Clone, Copy)]
-struct Cursor<'a>(&'a [u8]);
-
-impl<'a> Cursor<'a> {
-    fn take(&mut self, bytes: u64) -> Result<Self> {
-        let taken = usize::try_from(bytes)
-            .ok()
-            .and_then(|n| self.0.split_off(..n));
-        taken.map(Self).ok_or(DAMAGED)
-    }
-
-    fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
-        self.take(N as u64)?.0.try_into().map_err(|_| DAMAGED)
-    }
-
-    fn u32(&mut self) -> Result<u32> {
-        self.array().map(u32::from_le_bytes)
-    }
-
-    fn u64(&mut self) -> Result<u64> {
-        self.array().map(u64::from_le_bytes)
-    }
-
-    fn after(mut self, bytes: u64) -> Result<Self> {
-        self.take(bytes).map(|_| self)
-    }
-
-    /// Reads an offset and a size, and gives that part of `file`.
-    fn section(&mut self, file: Self) -> Result<Self> {
-        file.after(self.u64()?)?.take(self.u64()?)
-    }
-
-    fn string(self) -> &'a [u8] {
-        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
-    }
-
-    fn record(&mut self) -> Result<RawRecord<'a>> {
-        let kind = self.u32()?;
-        let misc = u16::from_le_bytes(self.array()?);
-        let size = u16::from_le_bytes(self.array()?);
-        let body = self.take(size.checked_sub(8).ok_or(DAMAGED)?.into())?;
-        Ok(RawRecord { kind, misc, body })
-    }
-}
-
-#[derive(Clone, Copy)]
-struct RawRecord<'a> {
-    kind: u32,
-    misc: u16,
-    body: Cursor<'a>,
-}
+const SPECULATION_SHIFT: u32 = 24;
+const ON_WRONG_PATH: u64 = 1;
 
 #[derive(Clone, Copy)]
 struct Attribute {
+    kind: Kind,
     sample_type: u64,
     read_format: u64,
     flags: u64,
@@ -158,6 +112,7 @@ pub(super) enum Event<'a> {
     },
     /// `stack` is empty unless it has every kind of taken branch.
     Sample {
+        kind: Kind,
         pid: u32,
         ip: u64,
         stack: BranchStack<'a>,
@@ -168,10 +123,15 @@ pub(super) enum Event<'a> {
 pub(super) struct BranchStack<'a>(&'a [u8]);
 
 impl BranchStack<'_> {
-    /// The source and the target of each branch, oldest first.
+    /// The source and the target of each branch that retired, oldest first.
     pub(super) fn branches(self) -> impl Iterator<Item = (u64, u64)> {
         let entries = self.0.as_chunks::<8>().0.as_chunks::<3>().0.iter().rev();
-        entries.map(|[from, to, _]| (u64::from_le_bytes(*from), u64::from_le_bytes(*to)))
+        let has_retired = |[.., flags]: &&[[u8; 8]; 3]| {
+            u64::from_le_bytes(*flags) >> SPECULATION_SHIFT & 3 != ON_WRONG_PATH
+        };
+        entries
+            .filter(has_retired)
+            .map(|[from, to, _]| (u64::from_le_bytes(*from), u64::from_le_bytes(*to)))
     }
 }
 
@@ -179,42 +139,58 @@ impl BranchStack<'_> {
 pub(super) struct PerfFile<'a> {
     /// By path.
     pub(super) build_ids: FxHashMap<&'a [u8], &'a [u8]>,
+    /// Whether there is a raw trace, as of Intel PT.
+    pub(super) has_trace: bool,
     attributes: Vec<Attribute>,
     attributes_by_id: FxHashMap<u64, Attribute>,
-    /// With their times, and in that order: each processor's records are written in batches.
+    /// With their times.
     records: Vec<(u64, RawRecord<'a>)>,
 }
 
 impl<'a> PerfFile<'a> {
-    pub(super) fn parse(bytes: &'a [u8]) -> Result<Self> {
+    /// Returns the file's records too, which are still to be added.
+    pub(super) fn open(bytes: &'a [u8]) -> Result<(Self, &'a [u8])> {
         let whole = Cursor(bytes);
         let mut file = Self::default();
         let mut header = whole.after(MAGIC.len() as u64)?;
-        let mut data = match header.u64()? {
+        let data = match header.u64()? {
             PIPE_HEADER_SIZE => header,
             _ => file.read_sections(whole, header)?,
         };
+        Ok((file, data.0))
+    }
+
+    /// Returns the stream that the compressed ones make up. The last record in that `may_be_cut`.
+    pub(super) fn add_records(&mut self, records: &'a [u8], may_be_cut: bool) -> Result<Vec<u8>> {
+        let (mut data, mut packed) = (Cursor(records), Vec::new());
         while !data.0.is_empty() {
-            let mut record = data.record()?;
+            let mut record = match data.record() {
+                Err(_) if may_be_cut => break,
+                record => record?,
+            };
             match record.kind {
                 RECORD_MMAP | RECORD_MMAP2 | RECORD_COMM | RECORD_FORK | RECORD_SAMPLE => {
-                    file.records.push((file.time(record)?, record));
+                    self.records.push((self.time(record)?, record));
                 }
                 RECORD_HEADER_ATTR => {
                     let size = record.body.after(4)?.u32()?;
-                    file.add_attribute(record.body.take(size.into())?, record.body)?;
+                    self.add_attribute(record.body.take(size.into())?, record.body)?;
                 }
-                RECORD_HEADER_BUILD_ID => file.add_build_id(record)?,
+                RECORD_HEADER_BUILD_ID => self.add_build_id(record)?,
                 RECORD_HEADER_TRACING_DATA => data = data.after(record.body.u32()?.into())?,
-                RECORD_AUXTRACE => data = data.after(record.body.u64()?)?,
-                kind if RECORD_COMPRESSED.contains(&kind) => {
-                    return Err("is compressed; record it without `-z`");
+                RECORD_AUXTRACE => {
+                    self.has_trace = true;
+                    data = data.after(record.body.u64()?)?;
+                }
+                RECORD_COMPRESSED => packed.extend(record.body.0),
+                RECORD_COMPRESSED2 => {
+                    let size = record.body.u64()?;
+                    packed.extend(record.body.take(size)?.0);
                 }
                 _ => {}
             }
         }
-        file.records.sort_by_key(|&(time, _)| time);
-        Ok(file)
+        Ok(packed)
     }
 
     /// Reads the attributes and the build ids, and returns the data.
@@ -243,6 +219,7 @@ impl<'a> PerfFile<'a> {
     fn add_attribute(&mut self, raw: Cursor, mut ids: Cursor) -> Result<()> {
         let word = |offset| raw.after(offset)?.u64();
         let attribute = Attribute {
+            kind: Kind::of(word(0)? as u32, word(8)?),
             sample_type: word(24)?,
             read_format: word(32)?,
             flags: word(40)?,
@@ -267,10 +244,15 @@ impl<'a> PerfFile<'a> {
         Ok(())
     }
 
-    /// Events whose records differ in layout have an identifier, at a place that does not.
+    /// Events whose records differ in layout have an identifier, at a place that does not. Others have
+    /// a plain id among their fields.
     fn attribute(&self, record: RawRecord) -> Result<Attribute> {
         let first = *self.attributes.first().ok_or(DAMAGED)?;
         let id = match record.kind {
+            RECORD_SAMPLE if first.has(SAMPLE_ID) && !first.has(SAMPLE_IDENTIFIER) => {
+                let before = first.bytes(SAMPLE_IP | SAMPLE_TID | SAMPLE_TIME | SAMPLE_ADDR);
+                record.body.after(before)?.0.first_chunk()
+            }
             _ if !first.has(SAMPLE_IDENTIFIER) => None,
             RECORD_SAMPLE => record.body.0.first_chunk(),
             _ => record.body.0.last_chunk(),
@@ -292,7 +274,11 @@ impl<'a> PerfFile<'a> {
         record.body.after(offset)?.u64()
     }
 
-    /// In order of time.
+    /// Each processor's records are written in batches.
+    pub(super) fn sort_by_time(&mut self) {
+        self.records.sort_by_key(|&(time, _)| time);
+    }
+
     pub(super) fn events(&self) -> impl Iterator<Item = Result<Event<'a>>> {
         self.records
             .iter()
@@ -343,12 +329,19 @@ fn sample(attribute: Attribute, body: Cursor<'_>) -> Result<Option<Event<'_>>> {
     }
     let mut body = body.after(attribute.bytes(SAMPLE_IDENTIFIER))?;
     let (ip, pid) = (body.u64()?, body.take(8)?.u32()?);
-    let is_complete = attribute.branch_type & (BRANCH_ANY | BRANCH_CALL_STACK) == BRANCH_ANY;
+    // The stacks that `perf inject` makes from a trace name no kind of branch at all.
+    let is_complete = attribute.branch_type & (BRANCH_ANY | BRANCH_CALL_STACK) == BRANCH_ANY
+        || attribute.branch_type & BRANCH_SOME_KINDS == 0;
     let stack = match attribute.has(SAMPLE_BRANCH_STACK) && is_complete {
         true => branch_stack(attribute, body)?,
         false => BranchStack::default(),
     };
-    Ok(Some(Event::Sample { pid, ip, stack }))
+    Ok(Some(Event::Sample {
+        kind: attribute.kind,
+        pid,
+        ip,
+        stack,
+    }))
 }
 
 /// `body` starts after the thread id.

@@ -1,16 +1,21 @@
 //! Reads `perf.data`: follows each process's mappings, and keeps what fell in one binary.
 
+mod cursor;
+mod event;
 mod file;
+mod packed;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 
+use self::cursor::DAMAGED;
+use self::event::Kind;
 use self::file::{BUILD_ID_BYTES, BranchStack, Event, Mapping, PerfFile};
 use super::recording::{Recording, Run, tally};
 use crate::error::{Error, Result};
@@ -21,6 +26,19 @@ const FILES_NAMED: usize = 5;
 
 pub(super) fn recognises(bytes: &[u8]) -> bool {
     bytes.starts_with(file::MAGIC)
+}
+
+/// The file with the header, if `path` is a folder as `perf record --threads` writes it.
+pub(super) fn main_file(path: &Path) -> PathBuf {
+    let inside = Some(path.join("data")).filter(|it| it.is_file());
+    inside.unwrap_or_else(|| path.to_owned())
+}
+
+/// The files beside that one which hold its records. A thread that saw nothing leaves an empty one.
+pub(super) fn other_files(main: &Path) -> impl Iterator<Item = PathBuf> {
+    let numbered = (0..).map(|number| main.with_added_extension(format!("{number}")));
+    let files = numbered.take_while(|it| main.ends_with("data") && it.is_file());
+    files.filter(|it| it.metadata().is_ok_and(|it| it.len() > 0))
 }
 
 /// The binary whose samples are wanted.
@@ -47,13 +65,25 @@ impl Target<'_> {
     }
 }
 
-pub(super) fn read(bytes: &[u8], name: &str, target: &Target) -> Result<Recording> {
+pub(super) fn read(
+    bytes: &[u8],
+    others: &[&[u8]],
+    name: &str,
+    target: &Target,
+) -> Result<Recording> {
     let unreadable = |cause| Error::Unsupported(format!("{name} {cause}"));
-    let file = PerfFile::parse(bytes).map_err(unreadable)?;
+    let (mut file, records) = PerfFile::open(bytes).map_err(unreadable)?;
+    let add = |records| packed::unpack(&file.add_records(records, false)?).ok_or(DAMAGED);
+    let parts = [records].into_iter().chain(others.iter().copied());
+    let unpacked: Vec<_> = (parts.map(add).collect::<Result<_, _>>()).map_err(unreadable)?;
+    for records in &unpacked {
+        file.add_records(records, true).map_err(unreadable)?;
+    }
+    file.sort_by_time();
     let mut reader = Reader {
         target,
         processes: FxHashMap::default(),
-        recording: Recording::default(),
+        recordings: BTreeMap::new(),
         matches: BTreeSet::new(),
         other_files: BTreeSet::new(),
     };
@@ -67,10 +97,15 @@ pub(super) fn read(bytes: &[u8], name: &str, target: &Target) -> Result<Recordin
                     .insert(child, inherited.unwrap_or_default());
             }
             Event::Exec { pid } => drop(reader.processes.remove(&pid)),
-            Event::Sample { pid, ip, stack } => reader.sample(pid, ip, stack),
+            Event::Sample {
+                kind,
+                pid,
+                ip,
+                stack,
+            } => reader.sample(kind, pid, ip, stack),
         }
     }
-    reader.finish(name)
+    reader.finish(name, file.has_trace)
 }
 
 /// A stretch of a process's memory that holds the target.
@@ -94,7 +129,7 @@ enum Match {
 struct Reader<'a> {
     target: &'a Target<'a>,
     processes: FxHashMap<u32, Vec<Window>>,
-    recording: Recording,
+    recordings: BTreeMap<Kind, Recording>,
     matches: BTreeSet<Match>,
     other_files: BTreeSet<&'a OsStr>,
 }
@@ -146,7 +181,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn sample(&mut self, pid: u32, ip: u64, stack: BranchStack) {
+    fn sample(&mut self, kind: Kind, pid: u32, ip: u64, stack: BranchStack) {
         let Some(windows) = self.processes.get(&pid) else {
             return;
         };
@@ -157,8 +192,9 @@ impl<'a> Reader<'a> {
             self.target
                 .address(window.file_offset + (address - window.start))
         };
+        let recording = self.recordings.entry(kind).or_default();
         if let Some(address) = locate(ip) {
-            tally(&mut self.recording.samples, address, 1);
+            tally(&mut recording.samples, address, 1);
         }
         let (mut came_from, mut run_start) = (None, None);
         for (from, to) in stack.branches() {
@@ -170,18 +206,27 @@ impl<'a> Reader<'a> {
                     last,
                     went_to: to,
                 };
-                tally(&mut self.recording.runs, run, 1);
+                tally(&mut recording.runs, run, 1);
             }
             if let Some(to) = to {
-                tally(&mut self.recording.branches, (from, to), 1);
+                tally(&mut recording.branches, (from, to), 1);
             }
             (came_from, run_start) = (from, to);
         }
     }
 
-    fn finish(mut self, name: &str) -> Result<Recording> {
+    fn finish(mut self, name: &str, has_trace: bool) -> Result<Recording> {
         let binary = self.target.path.display();
-        let is_empty = self.recording.samples.is_empty() && self.recording.branches.is_empty();
+        (self.recordings).retain(|_, it| !it.samples.is_empty() || !it.branches.is_empty());
+        let (is_empty, has_several) = (self.recordings.is_empty(), self.recordings.len() > 1);
+        let best =
+            (self.recordings.into_iter()).min_by_key(|(kind, it)| (it.branches.is_empty(), *kind));
+        let (kind, mut recording) = best.unwrap_or((Kind::Clock, Recording::default()));
+        if has_several {
+            let warning =
+                format!("{name} has samples of several events; only those of {kind} count");
+            recording.warnings.push(warning);
+        }
         let cause = match self.matches.first() {
             None => {
                 let others = self.other_files.iter().take(FILES_NAMED);
@@ -194,14 +239,19 @@ impl<'a> Reader<'a> {
             Some(Match::OtherBuild) => {
                 format!("was recorded from another build of {binary}; record this build")
             }
+            Some(_) if is_empty && has_trace => {
+                "holds a raw trace; turn it into branch stacks with \
+                `perf inject --itrace=i100usle --strip -i TRACE -o STACKS`"
+                    .to_owned()
+            }
             Some(_) if is_empty => format!("has no samples in {binary}; record a longer run"),
             Some(Match::ByName) if self.target.build_id.is_some() => {
-                self.recording.warnings.push(format!(
+                recording.warnings.push(format!(
                     "{name} has no build id for {binary}, so it is matched by name alone"
                 ));
-                return Ok(self.recording);
+                return Ok(recording);
             }
-            Some(_) => return Ok(self.recording),
+            Some(_) => return Ok(recording),
         };
         Err(Error::Mismatch(format!("{name} {cause}")))
     }

@@ -83,7 +83,7 @@ fn read_as(path: &str, bytes: &[u8]) -> Result<Recording> {
         build_id: Some(&BUILD_ID),
         segments: vec![(FileOffset(0x1200), Span::sized(Addr(0x2200), 0x800))],
     };
-    read(bytes, "perf.data", &target)
+    read(bytes, &[], "perf.data", &target)
 }
 
 fn with_stack() -> Vec<Vec<u8>> {
@@ -117,6 +117,49 @@ fn a_stack_of_calls_only_is_a_plain_sample() {
     let recording = read_as("/app", &file(&with_stack(), 1 << 4, &BUILD_ID)).unwrap();
     assert!(recording.branches.is_empty() && recording.runs.is_empty());
     assert_eq!(recording.samples[&Addr(0x2300)], 1);
+}
+
+#[test]
+fn stacks_from_a_trace_count_and_speculated_branches_do_not() {
+    let expected = read_as("/app", &file(&with_stack(), ANY_BRANCH, &BUILD_ID)).unwrap();
+    let injected = read_as("/app", &file(&with_stack(), 1 << 17, &BUILD_ID)).unwrap();
+    assert_eq!(injected.runs, expected.runs);
+
+    let stack = [
+        (0x5340, 0x9000),
+        (0x5334, 0x5300),
+        (0x5310, 0x5330),
+        (0x9100, 0x5300),
+    ];
+    let mut speculated = sample(2, 4, 0x5300, &stack);
+    let second_flags = speculated.len() - 2 * 24 - 8;
+    speculated[second_flags + 3] = 1;
+    let records = [map(1, 4, 0x5000, "/old/app"), speculated];
+    let actual = read_as("/app", &file(&records, ANY_BRANCH, &BUILD_ID)).unwrap();
+    assert_eq!(
+        (actual.runs, actual.branches),
+        (expected.runs, expected.branches)
+    );
+}
+
+#[test]
+fn compressed_records_continue_one_stream_that_never_ends() {
+    let block = |bytes: &[u8]| [&((bytes.len() as u32) << 3).to_le_bytes()[..3], bytes].concat();
+    let records = with_stack().concat();
+    let frame_header = vec![0x28, 0xb5, 0x2f, 0xfd, 0, 0x48];
+    let cut_block = block(&[9; 40])[..20].to_vec();
+    let stream = [
+        frame_header,
+        block(&records[..150]),
+        block(&records[150..]),
+        cut_block,
+    ]
+    .concat();
+    let (first, second) = stream.split_at(100);
+    let sized = [words(&[second.len() as u64]), padded(second, 512)].concat();
+    let packed = [record(81, 0, first), record(83, 0, &sized)];
+    let recording = read_as("/app", &file(&packed, ANY_BRANCH, &BUILD_ID)).unwrap();
+    assert_eq!(recording.runs.len(), 2);
 }
 
 #[test]
@@ -160,7 +203,24 @@ fn useless_files_are_refused_with_their_cause() {
         ("/tool", other_build, "never ran /tool (it ran [\"app\"])"),
         ("/app", file(&with_stack()[..1], 0, &BUILD_ID), "no samples"),
         ("/app", file(&[], 0, &BUILD_ID), "may have been killed"),
-        ("/app", file(&[record(81, 0, &[])], 0, &BUILD_ID), "`-z`"),
+        (
+            "/app",
+            file(&[record(81, 0, &[7; 16])], 0, &BUILD_ID),
+            "damaged",
+        ),
+        (
+            "/app",
+            file(
+                &[
+                    map(1, 4, 0x5000, "/old/app"),
+                    record(71, 0, &words(&[8])),
+                    words(&[0]),
+                ],
+                0,
+                &BUILD_ID,
+            ),
+            "perf inject",
+        ),
     ] {
         let message = read_as(path, &bytes).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");

@@ -1,5 +1,6 @@
 //! `restitch profile` on perf recordings and BOLT's `.fdata`, and the layouts that come of them.
 
+mod formats;
 mod recordings;
 
 use std::collections::BTreeMap;
@@ -18,7 +19,7 @@ const MACHINE: &str = "inputs/stack_machine.c";
 const MANY_ROUNDS: &str = "3000000";
 
 pub fn trials() -> Vec<Trial> {
-    vec![
+    let own = [
         trial("samples::fdata_of_lua", fdata_of_lua),
         trial("samples::plain_samples", plain_samples),
         trial("samples::thin_data", thin_data),
@@ -28,7 +29,8 @@ pub fn trials() -> Vec<Trial> {
         trial("samples::names_with_spaces", names_with_spaces),
         trial("samples::shared_object", shared_object),
         trial("samples::refusals", refusals),
-    ]
+    ];
+    own.into_iter().chain(formats::trials()).collect()
 }
 
 #[derive(Deserialize, Debug)]
