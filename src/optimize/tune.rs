@@ -21,7 +21,7 @@ use crate::timings::Timings;
 const DEFAULT: &str = "the default layout";
 /// The shares of the budget after which no more candidates are built, and the race ends.
 const BUILDING: f64 = 0.25;
-const RACING: f64 = 0.6;
+const RACING: f64 = 0.5;
 /// Halving runs a candidate in two heats on average, at least three times in each.
 const RUNS_PER_CANDIDATE: u32 = 6;
 

@@ -110,7 +110,10 @@ impl fmt::Display for Tuning {
         (self.dropped.iter()).try_for_each(|it| writeln!(f, "not raced: {it}"))?;
         write!(f, "raced {}", counted(self.candidates.len(), "layout"))?;
         match (&self.kept, self.against_default) {
-            (None, _) => writeln!(f, "; none beats the input, so that is written unchanged"),
+            (None, _) => writeln!(
+                f,
+                "; none measurably beats the input, so that is written unchanged"
+            ),
             (Some(name), None) => writeln!(f, " and kept {name}"),
             (Some(name), Some(ratio)) => {
                 writeln!(

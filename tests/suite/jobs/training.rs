@@ -15,6 +15,8 @@ pub fn trials() -> Vec<Trial> {
         trial("jobs::processes_of_the_training", processes),
         trial("jobs::short_training", short),
         trial("jobs::input_runs_beside_its_copy", bypassed),
+        trial("jobs::verified_by_default", verified),
+        trial("jobs::hot_code_without_counts", uncounted),
         trial("jobs::nothing_applied", nothing_applied),
         trial("jobs::library_with_an_entry", library_with_entry),
         trial("jobs::noexec_temporary_folder", noexec),
@@ -106,6 +108,35 @@ fn bypassed(dir: &Path) {
         .assert_stderr_has("warning: sample itself");
     let outcome = job(dir, "optimize sample -o out", "./sample {}").outcome();
     outcome.assert_exit(1).assert_stderr_has("sample itself");
+}
+
+fn verified(dir: &Path) {
+    sample(dir);
+    for (options, expected) in [
+        ("", true),
+        (" --no-verify", false),
+        (" --no-verify --verify", true),
+    ] {
+        let words = format!("rewrite sample --profile sample.profile -o out --json{options}");
+        let summary: Value = job(dir, &words, "").outcome().assert_exit(0).json();
+        assert_eq!(summary["verified"], expected, "{options}");
+    }
+}
+
+fn uncounted(dir: &Path) {
+    fs::create_dir(dir.join("bin")).unwrap();
+    sample(&dir.join("bin"));
+    let text = job(
+        dir,
+        "optimize bin --out-dir out --skip chain_length",
+        "{}/sample",
+    )
+    .text();
+    let line = text.lines().find(|it| it.contains("leaves out"));
+    assert!(
+        line.is_some_and(|it| it.starts_with("bin/sample: ") && it.contains("chain_length")),
+        "{text}"
+    );
 }
 
 fn nothing_applied(dir: &Path) {
