@@ -93,11 +93,11 @@ fn was_aligned(graph: &Graph<'_>, copy: &BlockCopy) -> bool {
         && previous.is_some_and(|previous| previous.span.end < start)
 }
 
-/// The old entry's alignment. More than the usual counts only where padding shows it was asked for.
+/// The old entry's alignment. More than the usual counts only where padding shows that it was asked
+/// for, or where a pointer to the function may rely on it.
 fn entry_alignment(program: &Program<'_>, entry: Addr) -> u32 {
-    let section = program.image.code_section_at(entry);
-    let limit = section.map_or(1, |section| section.alignment.clamp(1, crate::elf::PAGE));
-    let old = (1 << entry.0.trailing_zeros().min(31)).min(limit as u32);
+    const CACHE_LINE: u32 = 64;
+    let old = program.image.alignment_of(entry).min(crate::elf::PAGE) as u32;
     let previous = program
         .range_at(entry)
         .and_then(|range| range.index().checked_sub(1));
@@ -105,6 +105,7 @@ fn entry_alignment(program: &Program<'_>, entry: Addr) -> u32 {
         previous.is_some_and(|previous| entry - program.ranges[previous].span.end >= USUAL.into());
     match old {
         _ if is_padded => old,
+        _ if program.is_address_taken(entry) => old.min(CACHE_LINE),
         // Pointers to member functions need the low bit clear.
         2..USUAL => 2,
         _ => old.min(USUAL),

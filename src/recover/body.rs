@@ -136,9 +136,9 @@ impl<'data> Body<'data> {
     /// Their no-ops are not padding, and must be copied.
     fn mark_trace_points(&mut self, program: &Program<'_>) -> Result<(), Skip> {
         for &site in (self.ranges.iter()).flat_map(|&range| program.trace_points_in(range)) {
-            let step = &mut self.instructions[self.starts.index_of(site).ok_or(Skip::PROBED)?];
+            let step = &mut self.instructions[self.starts.index_of(site).ok_or(Skip::Probed)?];
             if !matches!(step.flow, Flow::Nop | Flow::Next) {
-                return Err(Skip::PROBED);
+                return Err(Skip::Probed);
             }
             step.flow = Flow::Next;
         }

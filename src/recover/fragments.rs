@@ -268,7 +268,7 @@ impl Joiner<'_, '_> {
             .filter(|(_, scan)| scan.has_indirect_jump);
         let image = self.image;
         for (from, scan) in dispatchers {
-            for &table in &scan.data_starts {
+            for table in scan.data_starts() {
                 let next = survey.data_starts.partition_point(|&start| start <= table);
                 let end = survey.data_starts.get(next).map_or(u64::MAX, |next| next.0);
                 let is_absolute = locations.binary_search(&table).is_ok();

@@ -83,6 +83,14 @@ impl<'data> Image<'data> {
         self.code_section_at(address).is_some()
     }
 
+    /// The alignment that a code address may have been promised: no more than its section has.
+    pub(crate) fn alignment_of(&self, address: Addr) -> u64 {
+        let limit = self
+            .code_section_at(address)
+            .map_or(1, |it| it.alignment.max(1));
+        limit.min(1 << address.0.trailing_zeros().min(31))
+    }
+
     pub(crate) fn is_in_got(&self, address: Addr) -> bool {
         self.got.iter().any(|span| span.contains(address))
     }
@@ -123,6 +131,34 @@ impl<'data> Image<'data> {
         (!load.flags.contains(elf::PF_W)).then(|| base.offset(offset.into()))
     }
 
+    /// Where the 32 bits at `location` lead if they count from there.
+    pub(super) fn distance_at(&self, location: Addr) -> Option<Addr> {
+        let offset = i32::from_le_bytes(*self.file.bytes_from(location).first_chunk()?);
+        Some(location.offset(offset.into()))
+    }
+
+    pub(super) fn may_be_absolute(&self, value: Addr) -> bool {
+        self.absolute.contains(value)
+    }
+
+    /// In a fixed-address file, the place and value of each aligned word of data that may be an address.
+    pub(super) fn unrelocated_words(&self) -> impl Iterator<Item = (Addr, Addr)> {
+        let data = (self.file.sections.iter())
+            .filter(|it| self.file.is_fixed_address() && it.is_program_data());
+        let words = data.flat_map(|section| {
+            let skipped = section.span.start.0.wrapping_neg() % 8;
+            let (words, _) =
+                (section.bytes.get(skipped as usize..).unwrap_or_default()).as_chunks();
+            (words.iter().zip(0..)).map(move |(word, index)| {
+                (
+                    section.span.start + (skipped + index * 8),
+                    Addr(u64::from_le_bytes(*word)),
+                )
+            })
+        });
+        words.filter(|word| self.may_be_absolute(word.1))
+    }
+
     /// Every data word that points at code, by target.
     pub(super) fn code_pointers(&self) -> Vec<CodePointer> {
         let relocated = self
@@ -137,27 +173,12 @@ impl<'data> Image<'data> {
             })
             .filter(|pointer| self.is_code(pointer.target))
             .collect();
-        let unrelocated =
-            |section: &&Section<'_>| self.file.is_fixed_address() && section.is_program_data();
-        for section in self.file.sections.iter().filter(unrelocated) {
-            let skipped = section.span.start.0.wrapping_neg() % 8;
-            let (words, _) = section
-                .bytes
-                .get(skipped as usize..)
-                .unwrap_or_default()
-                .as_chunks();
-            for (word, index) in words.iter().zip(0..) {
-                let target = Addr(u64::from_le_bytes(*word));
-                if self.absolute.contains(target) && self.is_code(target) {
-                    let location = section.span.start + (skipped + index * 8);
-                    pointers.push(CodePointer {
-                        target,
-                        location,
-                        stored_at: location,
-                    });
-                }
-            }
-        }
+        let numbers = self.unrelocated_words().filter(|word| self.is_code(word.1));
+        pointers.extend(numbers.map(|(location, target)| CodePointer {
+            target,
+            location,
+            stored_at: location,
+        }));
         pointers.sort_unstable();
         pointers
     }

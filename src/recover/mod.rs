@@ -12,8 +12,8 @@ mod graph;
 mod image;
 mod indirect;
 mod leaf;
-mod obstacles;
 mod partition;
+mod permits;
 mod ranges;
 mod recap;
 mod relays;
@@ -36,11 +36,13 @@ pub(crate) use graph::{
     Block, BlockIndex, Branch, Call, Continuation, Graph, JumpTable, TableKind, Target,
 };
 pub(crate) use image::{CodePointer, Image};
+pub(crate) use permits::Permits;
 pub(crate) use ranges::{CodeRange, RangeIndex};
 pub(crate) use skip::Skip;
 pub(crate) use survey::{Reference, Role, Scan, Survey};
 
 use self::fragments::Group;
+use self::permits::Evidence;
 use crate::elf::addr_map::{self, RawRecord};
 use crate::elf::dwarf::DebugSections;
 use crate::elf::symbols::{address_in_name, name_by_address};
@@ -81,9 +83,7 @@ pub(crate) struct Program<'data> {
     entries: FxHashMap<Addr, FunctionIndex>,
     /// Whether to set aside records whose blocks hold inlined code, as in an output of ours.
     splits_inlined_code: bool,
-    landings: Vec<Addr>,
-    /// The constants in code that equal an address inside some other function, sorted.
-    stray_numbers: Vec<Addr>,
+    evidence: Evidence,
     /// Those that can move, sorted.
     trace_points: Vec<Addr>,
     dead_ends: FxHashSet<Addr>,
@@ -120,15 +120,13 @@ impl<'data> Program<'data> {
         let survey = Survey::take(&image, &ranges);
         let groups = fragments::group(&image, &ranges, &survey, &pointers, &records);
         let mut program = Self::new(image, records, ranges, survey, pointers, groups);
-        let (found, (by_name, dead_ends)) = rayon::join(
-            || obstacles::find(&program),
-            || (program.index_names(), callees::dead_ends(&program)),
-        );
-        for (function, reason) in found.obstacles {
+        (program.by_name, program.dead_ends) =
+            rayon::join(|| program.index_names(), || callees::dead_ends(&program));
+        let (evidence, obstacles) = permits::gather(&program);
+        for (function, reason) in obstacles {
             program.functions[function].obstacle.get_or_insert(reason);
         }
-        (program.landings, program.stray_numbers) = (found.landings, found.stray_numbers);
-        (program.by_name, program.dead_ends) = (by_name, dead_ends);
+        program.evidence = evidence;
         Ok(program)
     }
 
@@ -173,11 +171,21 @@ impl<'data> Program<'data> {
             functions,
             owners,
             entries,
-            landings: Vec::new(),
-            stray_numbers: Vec::new(),
+            evidence: Evidence::default(),
             dead_ends: FxHashSet::default(),
             by_name: Vec::new(),
         }
+    }
+
+    /// Lets tests make the outputs that the evidence prevents.
+    #[cfg(test)]
+    pub(crate) fn ignoring_evidence(mut self) -> Self {
+        let (evidence, obstacles) = permits::gather_shapes(&self);
+        (self.functions.iter_mut()).for_each(|function| function.obstacle = None);
+        for (function, reason) in obstacles {
+            self.functions[function].obstacle = Some(reason);
+        }
+        Self { evidence, ..self }
     }
 
     /// What [`recall`](Self::recall) needs.
@@ -304,17 +312,7 @@ impl<'data> Program<'data> {
         Ok(names)
     }
 
-    /// Whether anything other than a branch within its own range may lead into `span`.
-    pub(crate) fn has_landing_in(&self, span: Span) -> bool {
-        !span.select(&self.landings, |&landing| landing).is_empty()
-    }
-
     pub(crate) fn trace_points_in(&self, span: Span) -> &[Addr] {
         span.select(&self.trace_points, |&site| site)
-    }
-
-    /// The padding behind a range, if nothing can run or use it.
-    pub(crate) fn dead_padding_after(&self, range: RangeIndex) -> Option<Span> {
-        obstacles::dead_padding(self, range)
     }
 }

@@ -19,18 +19,20 @@ pub(crate) enum Skip {
     ReadAsData,
     #[error("it has text relocations")]
     TextRelocation,
-    #[error("its addresses are listed in {0}")]
-    ListedIn(&'static str),
-    #[error("it lies in a section whose bounds the program uses")]
-    BoundedSection,
+    #[error("a table in data lists its instructions")]
+    Listed,
+    #[error("it has a USDT probe that cannot move")]
+    Probed,
+    #[error("it lies between addresses that the program uses as bounds")]
+    Bounded,
+    #[error("a function that it calls reads or changes its return address")]
+    ReturnAddress,
+    #[error("it is known by a return address that the program compares")]
+    ComparesReturnAddress,
     #[error("it is an entry of a jump table, as -fsanitize=cfi makes")]
     JumpTableEntry,
     #[error("it is the old body of a function that was moved")]
     OldBody,
-    #[error("it is a built-in of V8, which copies those as it runs")]
-    V8Builtin,
-    #[error("it uses split stacks")]
-    SplitStack,
     #[error("an indirect jump in it is not understood")]
     UnknownJump,
     #[error("its indirect jumps have more than ten million targets in all")]
@@ -39,14 +41,12 @@ pub(crate) enum Skip {
     TooManyCounters,
     #[error("it computes with label addresses")]
     LabelArithmetic,
+    #[error("it hands out the address of a label")]
+    LabelEscapes,
     #[error("not every source of its label addresses is known")]
     LabelSources,
     #[error("its unwind information cannot be moved")]
     Unwinding,
     #[error("its exception tables are not understood")]
     ExceptionTables,
-}
-
-impl Skip {
-    pub(super) const PROBED: Self = Self::ListedIn("a USDT probe note");
 }

@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use super::image::Image;
 use super::ranges::{self, CodeRange};
 use crate::ids::{Addr, Span};
+use crate::x86::return_slot::may_touch_return_address;
 use crate::x86::{Field, FieldKind, Flow, Instruction, Listing, Usage};
 
 /// An instruction's mention of an address.
@@ -84,16 +85,47 @@ impl Reference {
 pub(crate) struct Scan {
     /// Its references to code, except for branches within itself.
     pub(crate) references: Vec<Reference>,
-    /// The data addresses that it takes or indexes from.
-    pub(super) data_starts: Vec<Addr>,
-    /// The addresses near the headers that it reads or writes.
-    header_reads: Vec<Addr>,
+    /// Its operands that name data, by address.
+    data: Vec<DataUse>,
     /// Whether it is code throughout: all of it decodes, and branches reach every piece.
     pub(crate) is_pure_code: bool,
     pub(super) has_return: bool,
     pub(super) has_indirect_jump: bool,
+    pub(super) may_touch_return_address: bool,
     /// The last instruction that is not padding.
     pub(crate) last: Option<Flow>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct DataUse {
+    target: Addr,
+    /// Of the instruction, from the start of what was scanned.
+    offset: u32,
+    usage: Usage,
+}
+
+impl Scan {
+    /// The data addresses that it takes or indexes from.
+    pub(super) fn data_starts(&self) -> impl Iterator<Item = Addr> {
+        let starts = self.data.iter().filter(|it| it.usage != Usage::Access);
+        starts.map(|it| it.target)
+    }
+
+    /// The instruction, target and usage of each operand that names data. `span` is what was scanned.
+    pub(super) fn data_uses(&self, span: Span) -> impl Iterator<Item = (Addr, Addr, Usage)> {
+        (self.data.iter()).map(move |it| (span.start + it.offset.into(), it.target, it.usage))
+    }
+
+    /// The instruction and target of those before `address`, the nearest first.
+    pub(super) fn data_uses_before(
+        &self,
+        span: Span,
+        address: Addr,
+    ) -> impl Iterator<Item = (Addr, Addr)> {
+        let place = move |it: &DataUse| span.start + it.offset.into();
+        let earlier = &self.data[..self.data.partition_point(|it| place(it) < address)];
+        earlier.iter().rev().map(move |it| (place(it), it.target))
+    }
 }
 
 pub(crate) struct Survey {
@@ -105,6 +137,9 @@ pub(crate) struct Survey {
     pub(crate) data_starts: Vec<Addr>,
     /// The addresses near the headers that code reads or writes.
     pub(crate) header_reads: Vec<Addr>,
+    /// The code addresses that operands take, and those that dynamic symbols give. Both are sorted.
+    pub(super) taken: Vec<Addr>,
+    pub(super) exported: Vec<Addr>,
 }
 
 impl Survey {
@@ -118,6 +153,8 @@ impl Survey {
             gaps: Vec::new(),
             data_starts,
             header_reads: Vec::new(),
+            taken: Vec::new(),
+            exported: Vec::new(),
         }
     }
 
@@ -135,21 +172,36 @@ impl Survey {
             })
             .filter(|(_, scan)| scan.last.is_some())
             .collect();
-        let all = scans.iter().chain(gaps.iter().map(|(_, scan)| scan));
-        let header_reads = all.clone().flat_map(|scan| &scan.header_reads);
-        let header_reads = header_reads.copied().collect();
-        let mut data_starts: Vec<Addr> = all
-            .flat_map(|scan| scan.data_starts.iter().copied())
-            .collect();
-        data_starts.par_sort_unstable();
-        data_starts.dedup();
+        let all = || {
+            scans
+                .par_iter()
+                .chain(gaps.par_iter().map(|(_, scan)| scan))
+        };
+        let operands =
+            all().flat_map_iter(|scan| scan.references.iter().filter(|it| !it.is_transfer()));
+        let defined = image
+            .dynamic_symbols
+            .par_iter()
+            .filter(|it| it.is_defined());
+        let reads = all().flat_map_iter(|scan| &scan.data);
+        let header_reads = reads.filter(|it| it.usage == Usage::Access && image.near_headers.contains(it.target));
+        let header_reads = header_reads.map(|it| it.target).collect();
         Self {
+            data_starts: sorted(all().flat_map_iter(Scan::data_starts)),
+            taken: sorted(operands.map(|it| it.target)),
+            exported: sorted(defined.map(|it| it.address)),
             ranges: scans,
             gaps,
-            data_starts,
             header_reads,
         }
     }
+}
+
+fn sorted(addresses: impl ParallelIterator<Item = Addr>) -> Vec<Addr> {
+    let mut addresses: Vec<_> = addresses.collect();
+    addresses.par_sort_unstable();
+    addresses.dedup();
+    addresses
 }
 
 #[derive(Default)]
@@ -158,6 +210,7 @@ struct Scanner<'data> {
     /// For each byte, which of the marks below it has.
     marks: Vec<u8>,
     references: Vec<Reference>,
+    data: Vec<DataUse>,
 }
 
 const INSTRUCTION: u8 = 1;
@@ -212,10 +265,12 @@ impl<'data> Scanner<'data> {
                 if image.is_code(field.target) {
                     self.references
                         .push(Reference::operand(&instruction, field));
-                } else if field.usage != Usage::Access {
-                    scan.data_starts.push(field.target);
-                } else if image.near_headers.contains(field.target) {
-                    scan.header_reads.push(field.target);
+                } else {
+                    self.data.push(DataUse {
+                        target: field.target,
+                        offset: (instruction.address - span.start) as u32,
+                        usage: field.usage,
+                    });
                 }
             }
         }
@@ -224,8 +279,11 @@ impl<'data> Scanner<'data> {
         {
             *mark |= ISLAND;
         }
-        scan.references = self.references.to_vec();
+        (scan.references, scan.data) = (self.references.to_vec(), self.data.to_vec());
         self.references.clear();
+        self.data.clear();
+        let lengths = self.listing.extents().map(|(_, length)| length);
+        scan.may_touch_return_address = may_touch_return_address(image.bytes(span), lengths);
 
         // Tables, landing pads and a function's other ranges lead to code that no branch here does.
         let has_hidden_edges = || {

@@ -10,7 +10,7 @@ use crate::emit::{self, Code};
 use crate::error::Result;
 use crate::ids::{Addr, OutAddr, Span};
 use crate::plan::Plan;
-use crate::recover::{Graph, Program, RangeIndex};
+use crate::recover::{Graph, Permits, Program, RangeIndex};
 use crate::x86::encode::{self, NEAR_JUMP_SIZE, SHORT_JUMP_SIZE};
 use crate::x86::{ENDBR64, INT3};
 
@@ -19,12 +19,14 @@ const NEIGHBOURS: usize = 16;
 
 pub(super) fn patch_entries(
     program: &Program<'_>,
+    permits: &Permits<'_>,
     plan: &Plan<'_>,
     code: &Code,
     redirects: &mut Redirects,
 ) -> Result<()> {
     let mut patcher = Patcher {
         program,
+        permits,
         padding: BTreeMap::new(),
         redirects,
     };
@@ -45,6 +47,7 @@ pub(super) fn patch_entries(
 
 struct Patcher<'a, 'data> {
     program: &'a Program<'data>,
+    permits: &'a Permits<'a>,
     /// What is left of the dead padding behind each range that has been asked about.
     padding: BTreeMap<RangeIndex, Span>,
     redirects: &'a mut Redirects,
@@ -54,7 +57,7 @@ impl Patcher<'_, '_> {
     fn padding_after(&mut self, range: RangeIndex) -> &mut Span {
         self.padding
             .entry(range)
-            .or_insert_with(|| self.program.dead_padding_after(range).unwrap_or_default())
+            .or_insert_with(|| self.permits.to_use_padding_after(range).unwrap_or_default())
     }
 
     /// Indirect calls must still meet `endbr64` first.
@@ -83,7 +86,7 @@ impl Patcher<'_, '_> {
             || graph
                 .first_landing
                 .is_some_and(|landing| covered.contains(landing))
-            || self.program.has_landing_in(covered)
+            || !self.permits.to_patch_entry(range.start, end)
         {
             return Ok(false);
         }

@@ -1,11 +1,8 @@
 //! Changes to the old program that lead it into the new code.
 //!
-//! Jumps and calls are redirected wherever that is safe: one that is missed only costs speed.
-//! An address *value* changes at all of its sources or at none.
+//! Nothing here judges what is safe: each change is made where its [`Permits`] allow it.
 
 mod entries;
-mod hidden;
-mod pointers;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -16,7 +13,9 @@ use crate::emit::{self, Code, Label};
 use crate::error::Result;
 use crate::ids::{Addr, OutAddr, Span};
 use crate::plan::Plan;
-use crate::recover::{CodePointer, FunctionIndex, Image, Program, RangeIndex, Reference, Scan};
+use crate::recover::{
+    CodePointer, FunctionIndex, Image, Permits, Program, RangeIndex, Reference, Scan,
+};
 
 /// New bytes for a place in the old program.
 pub(crate) struct Patch {
@@ -53,17 +52,17 @@ impl Redirects {
         code: &Code,
         left_alone: &(dyn Fn(FunctionIndex) -> bool + Sync),
     ) -> Result<Self> {
-        let is_patchable = patchable_ranges(program, code, left_alone);
+        let permits = &Permits::grant(program, |it| code.entries.contains_key(&it), left_alone);
         let all_but_calls = || -> Result<_> {
             let mut redirects = Self::default();
             redirects.move_labels(&program.image, plan, code)?;
-            pointers::move_pointers(program, code, &is_patchable, &mut redirects)?;
-            entries::patch_entries(program, plan, code, &mut redirects)?;
+            redirects.move_pointers(&program.image, code, permits)?;
+            entries::patch_entries(program, permits, plan, code, &mut redirects)?;
             redirects.claim_code(plan, code);
             redirects.claims.sort_unstable();
             Ok(redirects)
         };
-        let calls = || retargeted_calls(program, code, &is_patchable);
+        let calls = || retargeted_calls(program, code, permits);
         let (redirects, calls) = rayon::join(all_but_calls, calls);
         Ok(Self {
             calls: calls?,
@@ -79,8 +78,29 @@ impl Redirects {
         code: &Code,
         left_alone: &(dyn Fn(FunctionIndex) -> bool + Sync),
     ) -> Result<()> {
-        self.calls = retargeted_calls(program, code, &patchable_ranges(program, code, left_alone))?;
-        entries::patch_entries(program, plan, code, self)
+        let permits = &Permits::grant(program, |it| code.entries.contains_key(&it), left_alone);
+        self.calls = retargeted_calls(program, code, permits)?;
+        entries::patch_entries(program, permits, plan, code, self)
+    }
+
+    fn move_pointers(
+        &mut self,
+        image: &Image<'_>,
+        code: &Code,
+        permits: &Permits<'_>,
+    ) -> Result<()> {
+        let pointers = permits.to_change_pointers(|old| code.entries.get(&old).map(|new| new.0))?;
+        for word in &pointers.words {
+            self.move_word(image, word, code.entries[&word.target]);
+        }
+        for operand in &pointers.operands {
+            self.move_operand(image, operand, code.entries[&operand.target])?;
+        }
+        for &entry in &pointers.entries {
+            self.claim(ClaimKind::Pointer, entry, code.entries[&entry], 0);
+        }
+        self.moved_pointers = pointers.entries;
+        Ok(())
     }
 
     pub(crate) fn move_labels(
@@ -167,7 +187,7 @@ impl Redirects {
 fn retargeted_calls(
     program: &Program<'_>,
     code: &Code,
-    is_patchable: &[bool],
+    permits: &Permits<'_>,
 ) -> Result<Vec<Vec<CallPatch>>> {
     let is_unmoved = |range: usize| {
         !code
@@ -182,7 +202,9 @@ fn retargeted_calls(
     };
     let patch_all = |(task, scans): (usize, &[Scan])| {
         (scans.iter().zip(task * RANGES_PER_TASK..))
-            .filter(|&(_, range)| is_patchable[range] && is_unmoved(range))
+            .filter(|&(_, range)| {
+                permits.to_patch_calls(RangeIndex::new(range)) && is_unmoved(range)
+            })
             .flat_map(|(scan, _)| scan.references.iter().filter_map(patch))
             .collect()
     };
@@ -196,30 +218,4 @@ fn patch_operand(image: &Image<'_>, reference: &Reference, target: OutAddr) -> R
         SmallVec::from_slice(image.bytes(Span::sized(address, reference.length.into())));
     emit::write_field(&mut bytes, address.unmoved(), reference, target)?;
     Ok(Patch { address, bytes })
-}
-
-/// For each range, whether it is known to hold only instructions, which nothing reads.
-fn patchable_ranges(
-    program: &Program<'_>,
-    code: &Code,
-    left_alone: &(dyn Fn(FunctionIndex) -> bool + Sync),
-) -> Vec<bool> {
-    (0..program.ranges.len())
-        .into_par_iter()
-        .map(|index| {
-            let range = RangeIndex::new(index);
-            let (span, scan) = (program.ranges[range].span, &program.survey.ranges[range]);
-            let function = &program.functions[program.owners[range]];
-            let points_inside = |reference: &Reference| {
-                !reference.is_transfer()
-                    && reference.target != function.entry
-                    && span.contains(reference.target)
-            };
-            code.entries.contains_key(&function.entry)
-                || function.obstacle.is_none()
-                    && !left_alone(program.owners[range])
-                    && scan.is_pure_code
-                    && !scan.references.iter().any(points_inside)
-        })
-        .collect()
 }

@@ -119,6 +119,12 @@ impl Cursor<'_, '_> {
         }
         self.decoder.as_mut()?.next()
     }
+
+    /// An invalid instruction outside code.
+    pub(super) fn raw_at(&mut self, address: Addr) -> Raw {
+        let decoder = self.at(address).and(self.decoder.as_ref());
+        decoder.map_or(Raw::default(), |it| *it.raw())
+    }
 }
 
 /// Where a silent instruction, a no-op or a direct jump, goes. These change nothing but the place.

@@ -43,6 +43,11 @@ impl<'code> Decoder<'code> {
         &self.raw
     }
 
+    /// The constant of the last instruction, if that loads one of 64 bits.
+    pub(super) fn wide_constant(&self) -> Option<u64> {
+        (self.raw.code() == Code::Mov_r64_imm64).then(|| self.raw.immediate64())
+    }
+
     #[inline(always)]
     fn flow(&self) -> Flow {
         let raw = &self.raw;

@@ -8,11 +8,13 @@ mod calls;
 mod changes;
 mod code;
 mod decode;
+mod dependence;
 mod dispatch;
 mod displaced;
 mod frames;
 mod guess;
 mod layout;
+mod mentions;
 mod mismatch;
 mod moves;
 mod outline;
@@ -26,6 +28,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod unwinding;
+mod uses;
 mod walk;
 
 use std::path::Path;
@@ -154,7 +157,14 @@ fn compare(
             .err()
             .unwrap_or(mismatch)
     });
-    mismatch::all([moved, walked.map(|found| instructions = found.instructions)])?;
+    let mut copied = Vec::from_iter(facts.entries.iter().map(|entry| entry.old));
+    copied.sort_unstable();
+    let (uses, mentions) = rayon::join(
+        || dependence::check(facts, &copied),
+        || mentions::check(facts, &copied),
+    );
+    let walked = walked.map(|found| instructions = found.instructions);
+    mismatch::all([moved, walked, uses, mentions])?;
     changes.check_all_explained(files)?;
     Ok(Report {
         difference: None,

@@ -5,6 +5,7 @@ use object::elf;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::address_set::AddressSet;
 use super::changes::Changes;
 use super::mismatch::{Check, Mismatch, Pair, in_order};
 use super::patches::Patches;
@@ -32,6 +33,8 @@ pub(super) fn observed(
 
 pub(super) struct Moves<'a> {
     new_values: FxHashMap<Addr, Addr>,
+    /// The old addresses of the functions among them.
+    pointers: AddressSet,
     linked: &'a LinkTimeRelocations,
 }
 
@@ -60,7 +63,34 @@ impl<'a> Moves<'a> {
             };
             return Err(pair.mismatch(what));
         }
-        Ok(Self { new_values, linked })
+        let pointers = AddressSet::new(programs.old_code.spans());
+        for claim in claims.iter().filter(|it| it.kind == ClaimKind::Pointer) {
+            pointers.insert(Span::sized(claim.old, 1));
+        }
+        Ok(Self {
+            new_values,
+            pointers,
+            linked,
+        })
+    }
+
+    pub(super) fn has_changed(&self, address: Addr) -> bool {
+        self.new_values.contains_key(&address)
+    }
+
+    pub(super) fn is_changed_pointer(&self, address: Addr) -> bool {
+        self.pointers.contains(address)
+    }
+
+    /// Each old value with its new one, sorted.
+    pub(super) fn changed(&self) -> Vec<Pair> {
+        let mut pairs = Vec::from_iter(
+            self.new_values
+                .iter()
+                .map(|(&old, &new)| Pair::new(old, new)),
+        );
+        pairs.sort_unstable();
+        pairs
     }
 
     pub(super) fn len(&self) -> usize {

@@ -22,6 +22,25 @@ pub(super) struct Programs<'a> {
 }
 
 impl Programs<'_> {
+    /// The address that the input's word at `location` holds when it is loaded, if the file says.
+    pub(super) fn word_at(&self, location: Addr) -> Option<Addr> {
+        let input = self.files.input;
+        match Span::sized(location, 1).select(self.relocations, |it| it.location) {
+            [] => input
+                .read_u64(location)
+                .filter(|_| input.is_fixed_address())
+                .map(Addr),
+            [relocation, ..] => (relocation.kind == object::elf::R_X86_64_RELATIVE)
+                .then_some(Addr(relocation.addend as u64)),
+        }
+    }
+
+    /// Where the input's GOT may be said to start.
+    pub(super) fn got_bases(&self) -> Vec<Addr> {
+        let sections = self.files.input.sections.iter().filter(|it| it.name.starts_with(b".got"));
+        sections.map(|it| it.span.start).collect()
+    }
+
     /// Whether the loader writes into `span` of the input's code.
     pub(super) fn is_relocated(&self, span: Span) -> bool {
         !span.select(&self.text_relocations, |at| *at).is_empty()

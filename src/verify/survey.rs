@@ -10,10 +10,12 @@ use super::patches::{Patches, check_progress};
 use super::programs::Programs;
 use super::sources::Source;
 use super::walk::Edge;
+use crate::elf::Segment;
 use crate::ids::{Addr, Span};
 use crate::x86::{Field, FieldKind, Flow, Instruction, Usage};
 
 const EXTENTS_PER_TASK: usize = 64;
+const RETURN: u8 = 0xc3;
 
 pub(super) struct Survey {
     pub(super) instruction_starts: AddressSet,
@@ -25,6 +27,14 @@ pub(super) struct Survey {
     pub(super) sources: Vec<Source>,
     /// The direct calls and branches that go somewhere else in the output.
     pub(super) retargeted: Vec<Edge>,
+    /// Each instruction that takes or loads the address of code or of its bounds, with that address. Sorted.
+    pub(super) takers: Vec<(Addr, Addr)>,
+    /// Those that the large code model finds the GOT from, which are not among `takers`.
+    pub(super) anchors: Vec<(Addr, Addr)>,
+    /// Each direct call that a `ret` follows, with its callee.
+    pub(super) calls_before_returns: Vec<(Addr, Addr)>,
+    /// In position-independent code, each 64-bit constant that could be a distance, with its instruction.
+    pub(super) wide_constants: Vec<(Addr, u64)>,
 }
 
 /// An operand or relocation that names an address.
@@ -43,6 +53,11 @@ struct Task<'a> {
     references: Vec<Reference>,
     sources: Vec<Source>,
     retargeted: Vec<Edge>,
+    /// The places of the words that hold a code address.
+    pointers: &'a AddressSet,
+    takers: Vec<(Addr, Addr)>,
+    calls_before_returns: Vec<(Addr, Addr)>,
+    wide_constants: Vec<(Addr, u64)>,
 }
 
 impl Survey {
@@ -61,7 +76,19 @@ impl Survey {
             references: relocated.collect(),
             sources: Vec::new(),
             retargeted: Vec::new(),
+            takers: Vec::new(),
+            anchors: Vec::new(),
+            calls_before_returns: Vec::new(),
+            wide_constants: Vec::new(),
         };
+        let pointers = &AddressSet::new(programs.files.input.loads().iter().map(Segment::stored));
+        let relocated = programs.relocations.iter().map(|it| it.location);
+        let holds_code = |&at: &Addr| {
+            programs
+                .word_at(at)
+                .is_some_and(|it| programs.old_code.contains(it))
+        };
+        pointers.extend(&Vec::from_iter(relocated.filter(holds_code)));
         let tasks = programs.outline.extents.par_chunks(EXTENTS_PER_TASK);
         let tasks = tasks.map(|extents| {
             let mut task = Task {
@@ -71,6 +98,10 @@ impl Survey {
                 references: Vec::new(),
                 sources: Vec::new(),
                 retargeted: Vec::new(),
+                pointers,
+                takers: Vec::new(),
+                calls_before_returns: Vec::new(),
+                wide_constants: Vec::new(),
             };
             mismatch::all(extents.iter().map(|&extent| task.scan(extent, &survey)))?;
             Ok(task)
@@ -79,8 +110,14 @@ impl Survey {
             survey.references.extend(task.references);
             survey.sources.extend(task.sources);
             survey.retargeted.extend(task.retargeted);
+            survey.takers.extend(task.takers);
+            survey
+                .calls_before_returns
+                .extend(task.calls_before_returns);
+            survey.wide_constants.extend(task.wide_constants);
         }
         survey.references.par_sort_unstable();
+        survey.set_anchors_apart(programs);
         for patch in &patches.all {
             let site = patch.jump.instruction.start;
             if !survey.instruction_starts.contains(site) {
@@ -88,6 +125,22 @@ impl Survey {
             }
         }
         Ok(survey)
+    }
+
+    /// An anchor is only added to, so it may point into a patch.
+    fn set_anchors_apart(&mut self, programs: &Programs<'_>) {
+        let bases = programs.got_bases();
+        let is_anchor = |&(at, address): &(Addr, Addr)| {
+            let near = Span::new(Addr(address.0.saturating_sub(512)), at + 512);
+            let mut constants = near.select(&self.wide_constants, |it| it.0).iter();
+            at - address < 512 && constants.any(|it| bases.contains(&(address + it.1)))
+        };
+        (self.anchors, self.takers) = self.takers.iter().partition(|it| is_anchor(it));
+        let is_in_anchor = |source: &Source| {
+            let instruction = Span::new(source.location.start - 4, source.location.start);
+            !instruction.select(&self.anchors, |it| it.0).is_empty()
+        };
+        self.sources.retain(|it| programs.outline.is_start(it.value) || !is_in_anchor(it));
     }
 }
 
@@ -98,7 +151,14 @@ impl Task<'_> {
             (Vec::with_capacity(extent.size() as usize / 3), Vec::new());
         let (before, after) = (old_code.bytes(extent), new_code.bytes(extent));
         let (mut is_clean, mut is_cut_off) = (true, true);
-        for instruction in old_code.decode(extent) {
+        let mut code = old_code.decode(extent);
+        while let Some(instruction) = code.next() {
+            if let Some(constant) = code
+                .wide_constant()
+                .filter(|&it| i32::try_from(it as i64).is_ok())
+            {
+                self.wide_constants.push((instruction.address, constant));
+            }
             starts.push(instruction.address);
             if is_cut_off {
                 jumped_to.push(instruction.address);
@@ -114,11 +174,15 @@ impl Task<'_> {
             let (Flow::Call(target) | Flow::Branch(_, target)) = instruction.flow else {
                 continue;
             };
+            let offset = (instruction.address - extent.start) as usize;
+            let bytes = offset..offset + usize::from(instruction.length);
+            if instruction.is_call() && before.get(bytes.end) == Some(&RETURN) {
+                self.calls_before_returns
+                    .push((instruction.address, target));
+            }
             if self.patches.replace(instruction.address) {
                 continue;
             }
-            let offset = (instruction.address - extent.start) as usize;
-            let bytes = offset..offset + usize::from(instruction.length);
             match (transfer_field(&instruction), after.get(bytes.clone())) {
                 // Bytes behind an unknown instruction may be data, so a change is left open.
                 (Some(field), Some(now)) if is_clean && *now != before[bytes] => {
@@ -145,6 +209,9 @@ impl Task<'_> {
             self.sources
                 .push(Source::operand(instruction, field, is_clean));
         }
+        if is_clean {
+            self.note_taker(instruction, field);
+        }
         if is_clean && self.programs.files.is_overwritten_by_headers(field.target) {
             let what = format!("the data at {} gave way to program headers", field.target);
             return Err(Pair::same(instruction.address).mismatch(what));
@@ -155,6 +222,43 @@ impl Task<'_> {
             return Err(mismatch);
         }
         Ok(())
+    }
+
+    fn note_taker(&mut self, instruction: &Instruction, field: Field) {
+        let (programs, outline) = (self.programs, self.programs.outline);
+        let is_fixed = programs.files.input.is_fixed_address();
+        let address = match field.usage {
+            Usage::Value => Some(field.target),
+            Usage::Access if is_fixed || self.pointers.contains(field.target) => {
+                programs.word_at(field.target)
+            }
+            _ => None,
+        };
+        let is_first = |it| {
+            programs
+                .files
+                .input
+                .loads()
+                .first()
+                .is_some_and(|load| load.address == it)
+        };
+        let is_near_code = |&it: &Addr| {
+            programs.old_code.contains(it) || programs.old_code.contains(it - 1) || is_first(it)
+        };
+        // Any other constant in a fixed-address file is most likely a number.
+        let is_address = |&it: &Addr| {
+            let is_own = || {
+                field.usage == Usage::Value
+                    && outline.extent(it) == outline.extent(instruction.address)
+            };
+            outline.is_start(it)
+                || outline.is_end(it)
+                || is_first(it)
+                || outline.extent(it).is_some() && (!is_fixed || is_own())
+        };
+        let address = address.filter(is_near_code).filter(is_address);
+        self.takers
+            .extend(address.map(|it| (instruction.address, it)));
     }
 
     fn note_retargeted(&mut self, instruction: &Instruction, field: Field, now: &[u8]) -> Check {

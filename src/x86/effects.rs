@@ -8,7 +8,7 @@ use iced_x86::{
 use crate::ids::Addr;
 
 /// A general register, by its number in the instruction encoding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Gpr(u8);
 
 /// A set of general registers.
@@ -19,6 +19,15 @@ impl Gpr {
     pub(crate) const RAX: Self = Self(0);
     pub(crate) const RSP: Self = Self(4);
     pub(crate) const RBP: Self = Self(5);
+    pub(crate) const RSI: Self = Self(6);
+    pub(crate) const RDI: Self = Self(7);
+    /// In the order in which the calling convention fills them.
+    pub(crate) const ARGUMENTS: [Self; 6] =
+        [Self::RDI, Self::RSI, Self(2), Self(1), Self(8), Self(9)];
+
+    pub(crate) fn is_for_the_stack(self) -> bool {
+        [Self::RSP, Self::RBP].contains(&self)
+    }
 
     fn of(register: Register) -> Option<Self> {
         register
@@ -30,6 +39,16 @@ impl Gpr {
 impl Gprs {
     /// Those that the calling convention lets a callee overwrite.
     pub(crate) const CALLER_SAVED: Self = Self(0b1111_1100_0111);
+    /// `rax` and `rdx`.
+    pub(super) const PRODUCT: Self = Self(0b101);
+    /// What `syscall`, `cpuid` and their kin overwrite.
+    pub(super) const SYSTEM: Self = Self(0b1000_0000_1111);
+    /// `rsp` and `rbp`.
+    pub(super) const FRAME: Self = Self(0b11_0000);
+
+    pub(super) fn only(register: Register) -> Self {
+        Self(Gpr::of(register).map_or(0, |it| 1 << it.0))
+    }
 
     pub(crate) fn contains(self, register: Gpr) -> bool {
         self.0 >> register.0 & 1 != 0
@@ -151,7 +170,7 @@ fn tracked(raw: &iced_x86::Instruction) -> Option<Effect> {
     }
 }
 
-fn operand(raw: &iced_x86::Instruction, index: u32) -> Option<Operand> {
+pub(super) fn operand(raw: &iced_x86::Instruction, index: u32) -> Option<Operand> {
     match raw.op_kind(index) {
         OpKind::Register => Gpr::of(raw.op_register(index)).map(Operand::Register),
         OpKind::Memory => Some(Operand::Memory(memory(raw))),

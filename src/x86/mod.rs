@@ -9,7 +9,9 @@ pub(crate) mod flags;
 pub(crate) mod leaf;
 mod listing;
 mod memo;
+pub(crate) mod operation;
 pub(crate) mod probe;
+pub(crate) mod return_slot;
 mod template;
 mod text;
 pub(crate) mod transfers;
@@ -20,18 +22,6 @@ pub(crate) use text::disassemble;
 
 pub(crate) const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 pub(crate) const INT3: u8 = 0xcc;
-
-/// Whether the code starts with the stack-limit check of `-fsplit-stack`, whose helper resumes
-/// the function at a fixed distance from the return address.
-pub(crate) fn checks_split_stack(code: &[u8]) -> bool {
-    // cmp %fs:0x70, with %rsp or %r11
-    const CHECKS: [[u8; 6]; 2] = [
-        [0x64, 0x48, 0x3b, 0x24, 0x25, 0x70],
-        [0x64, 0x4c, 0x3b, 0x1c, 0x25, 0x70],
-    ];
-    let mut prologue = code.windows(6).take(24);
-    prologue.any(|window| CHECKS.iter().any(|check| check == window))
-}
 
 /// Whether the code may hold a `syscall` instruction.
 pub(crate) fn may_call_system(code: &[u8]) -> bool {

@@ -1,5 +1,5 @@
 // The program patches its own function, as a live patcher or tracer does. The patch must take effect.
-//! skipped: patched because patch
+//! skipped: patched because table
 #include <sys/mman.h>
 
 #include "common.h"

@@ -1,5 +1,5 @@
 // Tables that name instructions for a tracer or the kernel: a USDT probe and a restartable sequence.
-//! skipped: with_sequence because rseq
+//! skipped: with_sequence because table
 #include "common.h"
 
 __asm__(".pushsection .stapsdt.base, \"a\"; .Lprobe_base: .byte 0; .popsection");

@@ -2,7 +2,7 @@
 //! compilers: map clang
 //! modes: pie fixed
 //! flags: -fxray-instrument -fno-xray-link-deps
-//! skipped: traced because xray
+//! skipped: traced because table
 #include "common.h"
 
 __attribute__((noinline, xray_always_instrument)) long traced(long n) { return n & 1 ? note(n) : n; }

@@ -6,7 +6,7 @@ use super::{Candidate, Indirect, Resolver};
 use crate::elf::addr_map::flag;
 use crate::ids::Addr;
 use crate::recover::values::{Findings, Source, SourceKind};
-use crate::recover::{CodePointer, JumpTable, Role, Skip, TableKind};
+use crate::recover::{CodePointer, JumpTable, Role, Skip, TableKind, permits};
 use crate::x86::Usage;
 
 impl Resolver<'_, '_> {
@@ -105,6 +105,9 @@ impl Resolver<'_, '_> {
                 }
             }
         }
+        if !labels.is_empty() {
+            (self.program.evidence).admits_labels(&result.label_operands)?;
+        }
         result.tables.extend(tables.into_values());
         result.labels = labels.into_iter().collect();
         result.label_words = words;
@@ -153,11 +156,14 @@ impl Resolver<'_, '_> {
             .flat_map(|&source| self.targets_of(source))
             .collect();
         // A number elsewhere that equals a label can neither change with it nor be left behind.
-        let is_in_other_code = |label| self.program.stray_numbers.binary_search(label).is_ok();
-        if strays.iter().any(|(word, _)| labels.contains(&word.target))
-            || labels.iter().any(is_in_other_code)
+        let strays: Vec<CodePointer> = strays.into_iter().map(|(word, _)| *word).collect();
+        if strays.iter().any(|word| labels.contains(&word.target))
+            || (labels.iter()).any(|&label| self.program.evidence.is_stray_number(label))
         {
             return Err(Skip::LabelSources);
+        }
+        if permits::are_a_record(self.program, &strays) {
+            return Err(Skip::Listed);
         }
         Ok((accepted, words.into_iter().map(|(word, _)| *word).collect()))
     }

@@ -216,6 +216,7 @@ impl Resolver<'_, '_> {
                     body.index_of(target),
                     reference.is_absolute(),
                 ) {
+                    _ if program.is_anchor(reference) => continue,
                     (false, Some(_), _) => (SourceKind::Label, vec![target]),
                     (false, None, false) => return Err(Skip::ReadAsData),
                     _ => continue,

@@ -1,23 +1,17 @@
-//! What the rest of the program shows to be in the way of moving a function.
+//! What a function's own form, and the ways into it, show to be in the way of moving it.
 
 use rayon::prelude::*;
 
-use super::survey::{Reference, Role};
-use super::{Function, FunctionIndex, Program, Skip, runtimes};
+use super::evidence::Evidence;
 use crate::elf::symbols::OLD_BODY_SUFFIX;
 use crate::ids::{Addr, Span};
+use crate::recover::{Function, FunctionIndex, Program, Reference, Role, Skip};
 use crate::x86::{self, Flow, Usage};
 
-pub(super) struct Found {
-    pub(super) obstacles: Vec<(FunctionIndex, Skip)>,
-    pub(super) landings: Vec<Addr>,
-    pub(super) stray_numbers: Vec<Addr>,
-}
-
-pub(super) fn find(program: &Program<'_>) -> Found {
+pub(super) fn examine(program: &Program<'_>) -> Evidence {
     // Nearly all references are calls to entries, which bear on neither.
     let is_unusual = |reference: &&Reference| {
-        is_read(reference) || program.function_with_entry(reference.target).is_none()
+        is_read(reference) || program.function_with_entry(reference.target).is_none() && !program.is_anchor(reference)
     };
     let scans = program.survey.ranges.par_iter().zip(&program.owners);
     let unusual: Vec<(FunctionIndex, &Reference)> = scans
@@ -30,11 +24,21 @@ pub(super) fn find(program: &Program<'_>) -> Found {
         || obstacles(program, &unusual),
         || landings(program, &unusual),
     );
-    Found {
+    let mut evidence = Evidence {
         obstacles,
         landings,
         stray_numbers: stray_numbers(program, &unusual),
+        ..Evidence::default()
+    };
+    // The widest access is of 64 bytes, but what lies next to it in another function is not part of it.
+    for (_, read) in unusual.iter().filter(|it| is_read(it.1)) {
+        let next = program
+            .ranges_over(Span::sized(read.target + 1, 64))
+            .find(|&it| program.ranges[it].span.start > read.target);
+        let end = next.map_or(read.target + 64, |it| program.ranges[it].span.start);
+        evidence.frozen.add(Span::new(read.target, end));
     }
+    evidence
 }
 
 fn stray_numbers(program: &Program<'_>, unusual: &[(FunctionIndex, &Reference)]) -> Vec<Addr> {
@@ -58,15 +62,6 @@ fn obstacles(
 ) -> Vec<(FunctionIndex, Skip)> {
     let image = &program.image;
     let mut found = Vec::new();
-    for (address, reason) in runtimes::listed_addresses(image.file, |at| image.word_at(at)) {
-        // A patch site may lie in front of its function.
-        let next = program
-            .ranges
-            .partition_point(|range| range.span.end <= address);
-        if image.is_code(address) && next < program.ranges.len() {
-            found.push((program.owners[next], reason));
-        }
-    }
     for section in &image.code_sections {
         let relocated = section
             .span
@@ -90,22 +85,7 @@ fn obstacles(
         {
             found.push((program.owners[range], Skip::SeveralEntries));
         }
-        if let Some(name) = symbol.name.strip_prefix(b"__start_")
-            && let Some(section) = image.code_section_at(symbol.address)
-            && section.name == name
-        {
-            let inside = section
-                .span
-                .select(&program.ranges, |range| range.span.start);
-            let owners = inside
-                .iter()
-                .filter_map(|range| program.function_at(range.span.start));
-            found.extend(owners.map(|function| (function, Skip::BoundedSection)));
-        }
     }
-    let symbols = [&image.symbols[..], &image.dynamic_symbols];
-    let builtins = runtimes::v8_builtins(symbols).filter_map(|at| program.function_at(at));
-    found.extend(builtins.map(|function| (function, Skip::V8Builtin)));
     let intrusions = unusual.par_iter();
     found.par_extend(
         intrusions.filter_map(|&(from, reference)| intrusion(program, from, reference)),
@@ -170,8 +150,6 @@ fn own_obstacle(program: &Program<'_>, function: &Function) -> Option<Skip> {
         Some(Skip::Overlapping)
     } else if is_jump_and_traps {
         Some(Skip::JumpTableEntry)
-    } else if x86::checks_split_stack(bytes) {
-        Some(Skip::SplitStack)
     } else {
         None
     }
@@ -200,28 +178,4 @@ fn landings(program: &Program<'_>, unusual: &[(FunctionIndex, &Reference)]) -> V
     landings.par_sort_unstable();
     landings.dedup();
     landings
-}
-
-/// The padding behind a range, if nothing can run or use it.
-pub(super) fn dead_padding(program: &Program<'_>, range: super::RangeIndex) -> Option<Span> {
-    let start = program.ranges[range].span.end;
-    let section_end = program.image.code_section_at(start - 1)?.span.end;
-    let next = program.ranges.get(range.index() + 1);
-    let padding = Span::new(
-        start,
-        next.map_or(section_end, |next| next.span.start.min(section_end)),
-    );
-    let next_is_patched = program
-        .function_at(padding.end)
-        .is_some_and(|next| matches!(program.functions[next].obstacle, Some(Skip::ListedIn(_))));
-    let is_dead = program.survey.ranges[range]
-        .last
-        .is_some_and(Flow::is_barrier)
-        && !next_is_patched
-        && !program.has_landing_in(padding)
-        && program
-            .image
-            .decode(padding)
-            .all(|instruction| instruction.is_padding());
-    is_dead.then_some(padding)
 }

@@ -4,8 +4,9 @@ use object::elf;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
+use crate::elf::{Elf, Section};
 use crate::ids::{Addr, Span};
-use crate::recover::Program;
+use crate::recover::{Program, Scan};
 use crate::x86::Flow;
 
 /// The entries among `candidates` whose address may be used in a way that cannot be changed.
@@ -51,22 +52,123 @@ pub(super) fn uses(program: &Program<'_>, is_patchable: &[bool], candidates: &[A
             .flat_map_iter(|&span| in_unknown_code(program, span))
             .filter(|target| wanted.contains(target)),
     );
-    for section in image
-        .file
-        .sections
-        .iter()
-        .filter(|section| section.is_program_data())
-    {
+    found.extend(
+        from_the_got(program)
+            .into_iter()
+            .filter(|it| wanted.contains(it)),
+    );
+    for section in (image.file.sections.iter()).filter(|it| may_hold_anything(image.file, it)) {
         let chunks = section.bytes.par_chunks(1 << 16).enumerate();
         found.par_extend(chunks.flat_map_iter(|(index, chunk)| {
             let mut named = Vec::new();
             let targets = as_offsets(program, section.span.start + (index << 16) as u64, chunk);
             // Unlike `collect`, this makes one plain loop of the nested iterators.
             (targets.filter(|target| wanted.contains(target))).for_each(|it| named.push(it));
+            let numbers = as_numbers(program, section.span.start + (index << 16) as u64, chunk);
+            named.extend(
+                numbers
+                    .filter(|it| wanted.contains(&it.1) && is_unaccounted(program, section, it.0))
+                    .map(|it| it.1),
+            );
             named
         }));
     }
     found
+}
+
+/// Whether the section is loaded, and is none of the tables that the loader and the unwinder read.
+fn may_hold_anything(file: &Elf<'_>, section: &Section<'_>) -> bool {
+    let is_for_the_loader = match section.kind {
+        elf::SHT_RELA | elf::SHT_RELR => {
+            let tables = [
+                (elf::DT_RELA, elf::DT_RELASZ),
+                (elf::DT_JMPREL, elf::DT_PLTRELSZ),
+                (elf::DT_RELR, elf::DT_RELRSZ),
+            ];
+            let holds = |(start, size)| {
+                Some(
+                    Span::sized(Addr(file.dynamic_value(start)?), file.dynamic_value(size)?)
+                        .contains(section.span.start),
+                )
+            };
+            file.dynamic.is_empty() || tables.into_iter().any(|it| holds(it) == Some(true))
+        }
+        elf::SHT_PROGBITS => !section.is_program_data(),
+        kind => [
+            elf::SHT_DYNAMIC,
+            elf::SHT_DYNSYM,
+            elf::SHT_STRTAB,
+            elf::SHT_HASH,
+            elf::SHT_GNU_HASH,
+            elf::SHT_GNU_VERSYM,
+            elf::SHT_GNU_VERDEF,
+            elf::SHT_GNU_VERNEED,
+            elf::SHT_X86_64_UNWIND,
+        ]
+        .contains(&kind),
+    };
+    section.is_loaded() && !is_for_the_loader
+}
+
+/// Whether nothing says that the word at `location` is an address, so that it would not change with one.
+fn is_unaccounted(program: &Program<'_>, section: &Section<'_>, location: Addr) -> bool {
+    match program.image.file.is_fixed_address() {
+        true => !section.is_program_data(),
+        false => program.image.relocation_at(location).is_none(),
+    }
+}
+
+/// The aligned words of `bytes` that lie among the code, each with its place. A program that relocates
+/// itself adds its base to such numbers.
+fn as_numbers<'a>(
+    program: &Program<'_>,
+    start: Addr,
+    bytes: &'a [u8],
+) -> impl Iterator<Item = (Addr, Addr)> + 'a {
+    let (skipped, code) = (start.0.wrapping_neg() % 8, all_code(program));
+    let (words, _) = bytes
+        .get(skipped as usize..)
+        .unwrap_or_default()
+        .as_chunks();
+    (words.iter().zip(0..))
+        .map(move |(word, index)| {
+            (
+                start + (skipped + index * 8),
+                Addr(u64::from_le_bytes(*word)),
+            )
+        })
+        .filter(move |word| code.contains(word.1))
+}
+
+fn all_code(program: &Program<'_>) -> Span {
+    let sections = &program.image.code_sections;
+    (sections.first().zip(sections.last())).map_or(Span::default(), |(first, last)| {
+        Span::new(first.span.start, last.span.end)
+    })
+}
+
+/// Whatever a 64-bit constant in code could name as a distance from the GOT, as in the large code
+/// model. Only code that has the GOT's address can use one.
+fn from_the_got(program: &Program<'_>) -> Vec<Addr> {
+    let bases: Vec<Addr> = program.got_bases().collect();
+    let is_taken = |base: &Addr| program.survey.data_starts.binary_search(base).is_ok();
+    let has_anchor = |scan: &Scan| scan.references.iter().any(|it| program.is_anchor(it));
+    if !bases.iter().any(is_taken) && !program.survey.ranges.par_iter().any(has_anchor) {
+        return Vec::new();
+    }
+    let code = program.image.code_sections.par_iter();
+    let constants = code
+        .flat_map(|it| it.bytes.par_windows(10))
+        .filter_map(|bytes| match *bytes {
+            // movabs
+            [0x48 | 0x49, 0xb8..=0xbf, ref constant @ ..] => {
+                Some(u64::from_le_bytes(*constant.first_chunk()?))
+            }
+            _ => None,
+        });
+    constants
+        .flat_map_iter(|distance| bases.iter().map(move |&base| base + distance))
+        .collect()
 }
 
 /// Whether the address may also mark the start of a section or the end of what lies before it, or
@@ -119,14 +221,8 @@ fn as_offsets<'a>(
 ) -> impl Iterator<Item = Addr> + 'a {
     const VTABLE_HEADER: u64 = 8;
     let starts = &program.survey.data_starts;
-    let code = program
-        .image
-        .code_sections
-        .first()
-        .zip(program.image.code_sections.last());
-    let reach = code.map_or(Span::default(), |(first, last)| {
-        Span::new(first.span.start, last.span.end + (1 << 16))
-    });
+    let code = all_code(program);
+    let reach = Span::new(code.start, code.end + (1 << 16));
     let skipped = (start.0.wrapping_neg() % 4) as usize;
     let (words, _) = bytes.get(skipped..).unwrap_or_default().as_chunks();
     (words.iter().zip(0..))

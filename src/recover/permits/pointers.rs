@@ -1,30 +1,40 @@
-//! Giving a function its new address, where every source of the old one can be seen.
+//! The functions whose address may change: those whose every source can be seen, and whose value
+//! nothing is seen to depend on.
 
 use object::elf;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use super::{Redirects, hidden};
-use crate::elf::claims::ClaimKind;
+use super::hidden;
 use crate::elf::relocations;
-use crate::emit::Code;
 use crate::error::Result;
 use crate::ids::{Addr, Span};
 use crate::recover::{CodePointer, Program, Reference};
 
-pub(super) fn move_pointers(
+/// Entries whose addresses change, and everything that gives one of them.
+#[derive(Default)]
+pub(crate) struct Pointers {
+    /// Sorted.
+    pub(crate) entries: Vec<Addr>,
+    pub(crate) words: Vec<CodePointer>,
+    pub(crate) operands: Vec<Reference>,
+}
+
+pub(super) fn that_may_change(
     program: &Program<'_>,
-    code: &Code,
     is_patchable: &[bool],
-    redirects: &mut Redirects,
-) -> Result<()> {
-    let image = &program.image;
-    let is_moved = |address: &Addr| code.entries.contains_key(address);
+    new_entry: impl Fn(Addr) -> Option<u64> + Sync,
+) -> Result<Pointers> {
+    let (image, evidence) = (&program.image, &program.evidence);
+    if evidence.has_unknown_tables {
+        return Ok(Pointers::default());
+    }
+    let is_moved = |address: &Addr| new_entry(*address).is_some();
     let mut kept = FxHashSet::default();
     // Without relocations, a pointer cannot be told from a number.
     let relocated = match image.file.is_fixed_address() {
         true => match link_time_fields(program, &is_moved)? {
-            None => return Ok(()),
+            None => return Ok(Pointers::default()),
             fields => fields,
         },
         false => None,
@@ -41,7 +51,9 @@ pub(super) fn move_pointers(
     kept.extend(
         operands
             .iter()
-            .filter(|(is_patchable, operand)| !is_patchable || !operand.takes_address())
+            .filter(|(is_patchable, operand)| {
+                !is_patchable || !operand.takes_address() || program.is_anchor(operand)
+            })
             .map(|(_, operand)| operand.target),
     );
     let mut words: Vec<CodePointer> = program
@@ -89,22 +101,29 @@ pub(super) fn move_pointers(
     moved.sort_unstable();
     moved.dedup();
     kept.extend(hidden::uses(program, is_patchable, &moved));
+    kept.extend(
+        words
+            .iter()
+            .filter(|it| evidence.frozen.contain(it.location))
+            .map(|it| it.target),
+    );
+    kept.extend(moved.iter().filter(|&&entry| {
+        let keeps_alignment =
+            new_entry(entry).is_some_and(|new| new.is_multiple_of(image.alignment_of(entry)));
+        // Code that nothing leads to may be found by its distance from the entry.
+        let is_whole = program
+            .range_at(entry)
+            .is_some_and(|it| program.survey.ranges[it].is_pure_code);
+        evidence.pinned.contain(entry) || !keeps_alignment || !is_whole
+    }));
     moved.retain(|entry| !kept.contains(entry));
-
-    for word in words.iter().filter(|word| !kept.contains(&word.target)) {
-        redirects.move_word(image, word, code.entries[&word.target]);
-    }
-    for (_, operand) in operands
-        .iter()
-        .filter(|(_, operand)| !kept.contains(&operand.target))
-    {
-        redirects.move_operand(image, operand, code.entries[&operand.target])?;
-    }
-    for &entry in &moved {
-        redirects.claim(ClaimKind::Pointer, entry, code.entries[&entry], 0);
-    }
-    redirects.moved_pointers = moved;
-    Ok(())
+    words.retain(|word| !kept.contains(&word.target));
+    let operands = operands.into_iter().map(|(_, operand)| operand);
+    Ok(Pointers {
+        entries: moved,
+        words,
+        operands: operands.filter(|it| !kept.contains(&it.target)).collect(),
+    })
 }
 
 /// The places that the linker filled with a moved function's address, each with that address.

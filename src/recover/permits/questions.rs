@@ -1,0 +1,181 @@
+//! What gathering evidence asks of a program.
+
+use object::elf;
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+
+use crate::ids::{Addr, Span, find_containing};
+use crate::recover::{FunctionIndex, Program, RangeIndex, Reference};
+
+impl Program<'_> {
+    pub(super) fn ranges_over(
+        &self,
+        span: Span,
+    ) -> impl DoubleEndedIterator<Item = RangeIndex> + Clone + use<> {
+        let first = self.ranges.partition_point(|it| it.span.end <= span.start);
+        let end = self.ranges.partition_point(|it| it.span.start < span.end);
+        (first..end).map(RangeIndex::new)
+    }
+
+    /// Whether the address is in a function and is not its entry.
+    pub(super) fn is_inside_a_range(&self, address: Addr) -> bool {
+        self.function_with_entry(address).is_none() && self.range_at(address).is_some()
+    }
+
+    pub(super) fn has_indirect_jump(&self, function: FunctionIndex) -> bool {
+        (self.functions[function].ranges.iter()).any(|&it| self.survey.ranges[it].has_indirect_jump)
+    }
+
+    /// Whether control goes on at `next` after a call, direct or through a slot.
+    pub(super) fn may_return(&self, callee: Option<Addr>, next: Addr) -> bool {
+        !callee.is_some_and(|it| self.dead_ends.contains(&it))
+            && self
+                .range_at(next - 1)
+                .is_none_or(|it| self.ranges[it].span.end != next)
+    }
+
+    /// The operands shortly before `address` that name data, the nearest first, each with its instruction.
+    pub(super) fn data_uses_before(
+        &self,
+        address: Addr,
+        reach: u64,
+    ) -> impl Iterator<Item = (Addr, Addr)> {
+        let range = self.range_at(address).into_iter();
+        let uses = range.flat_map(move |it| {
+            self.survey.ranges[it].data_uses_before(self.ranges[it].span, address)
+        });
+        uses.take_while(move |it| address - it.0 <= reach)
+    }
+
+    pub(super) fn names_in_an_operand(&self, instruction: Addr, target: Addr) -> bool {
+        let scan = self.range_at(instruction).map(|it| &self.survey.ranges[it]);
+        let own =
+            scan.map(|it| Span::sized(instruction, 1).select(&it.references, |it| it.instruction));
+        own.is_some_and(|own| own.iter().any(|it| it.target == target))
+    }
+
+    /// Whether a word of data, an operand or a dynamic symbol gives this address.
+    pub(crate) fn is_address_taken(&self, address: Addr) -> bool {
+        self.is_pointed_at(address) || self.survey.exported.binary_search(&address).is_ok()
+    }
+
+    pub(super) fn is_pointed_at(&self, address: Addr) -> bool {
+        !Span::sized(address, 1)
+            .select(&self.pointers, |it| it.target)
+            .is_empty()
+            || self.survey.taken.binary_search(&address).is_ok()
+    }
+
+    /// The range or gap at `address`, if it is known to hold more than instructions.
+    pub(super) fn data_in_code_at(&self, address: Addr) -> Option<Span> {
+        match self.range_at(address) {
+            Some(range) => (self.is_inside_a_range(address)
+                || !self.survey.ranges[range].is_pure_code)
+                .then(|| self.ranges[range].span),
+            None => {
+                let gap = find_containing(&self.survey.gaps, address, |it| it.0)?;
+                Some(self.survey.gaps[gap].0)
+            }
+        }
+    }
+
+    /// The functions that call one of these entries, take its address or reach it by tail calls.
+    pub(super) fn users_of(&self, mut entries: Vec<Addr>) -> Vec<FunctionIndex> {
+        let (mut users, mut seen) = (Vec::new(), FxHashSet::default());
+        while !entries.is_empty() {
+            let wanted: FxHashSet<Addr> = entries.drain(..).filter(|&it| seen.insert(it)).collect();
+            let found: Vec<(FunctionIndex, bool)> =
+                (self.survey.ranges.par_iter().zip(&self.owners))
+                    .flat_map_iter(|(scan, &owner)| {
+                        let uses = scan
+                            .references
+                            .iter()
+                            .filter(|it| wanted.contains(&it.target));
+                        uses.map(move |it| (owner, it.is_jump()))
+                    })
+                    .collect();
+            for (user, is_tail_call) in found {
+                match is_tail_call {
+                    true => entries.push(self.functions[user].entry),
+                    false => users.push(user),
+                }
+            }
+        }
+        users
+    }
+
+    /// The functions that call one of these, through its stub or its slot.
+    pub(super) fn callers_of_imports(
+        &self,
+        names: &[&[u8]],
+    ) -> impl Iterator<Item = FunctionIndex> + use<'_> {
+        let image = &self.image;
+        let is_named = |symbol: u32| {
+            image
+                .dynamic_symbols
+                .get(symbol as usize)
+                .is_some_and(|it| names.contains(&it.name))
+        };
+        let slots: FxHashSet<Addr> = (image
+            .relocations
+            .iter()
+            .filter(|it| is_named(it.symbol))
+            .map(|it| it.location))
+        .collect();
+        let calls = move |&range: &usize| {
+            let scan = &self.survey.ranges[range];
+            let stubs = scan
+                .references
+                .iter()
+                .filter_map(|it| self.plt_slots.get(&it.target).copied());
+            (stubs.chain(scan.data_uses(self.ranges[range].span).map(|it| it.1)))
+                .any(|slot| slots.contains(&slot))
+        };
+        (0..self.ranges.len())
+            .filter(calls)
+            .map(|range| self.owners[range])
+    }
+
+    /// Where the GOT may be said to start.
+    pub(super) fn got_bases(&self) -> impl Iterator<Item = Addr> {
+        let file = self.image.file;
+        let sections = [".got", ".got.plt"]
+            .into_iter()
+            .filter_map(|name| file.section(name));
+        sections
+            .map(|it| it.span.start)
+            .chain(file.dynamic_value(elf::DT_PLTGOT).map(Addr))
+    }
+
+    /// Whether the operand is the place in its own function from which the large code model finds
+    /// the GOT. It keeps its value wherever the instruction goes.
+    pub(in crate::recover) fn is_anchor(&self, operand: &Reference) -> bool {
+        const NEARBY: u64 = 256;
+        if !operand.takes_address()
+            || operand.is_absolute()
+            || operand.instruction - operand.target > NEARBY
+        {
+            return false;
+        }
+        let Some(range) = self
+            .range_at(operand.instruction)
+            .map(|it| self.ranges[it].span)
+        else {
+            return false;
+        };
+        let near = Span::new(
+            range
+                .start
+                .max(Addr(operand.target.0.saturating_sub(NEARBY))),
+            range.end.min(operand.instruction + NEARBY),
+        );
+        let has_distance = |got: Addr| {
+            memchr::memmem::find(
+                self.image.bytes(near),
+                &(got - operand.target).to_le_bytes(),
+            )
+            .is_some()
+        };
+        range.contains(operand.target) && self.got_bases().any(has_distance)
+    }
+}

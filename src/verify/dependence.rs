@@ -1,0 +1,180 @@
+//! Code of the input that depends on where code is: it reads it, computes with its address, or holds
+//! a return address against one. What it depends on must not have changed.
+
+use iced_x86::{Mnemonic, Register};
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+
+use super::mismatch::{self, Check, Mismatch, Pair};
+use super::rules::Facts;
+use super::unwinding::Unwinder;
+use super::uses::{Tracer, Use};
+use crate::elf::eh_frame::Cfa;
+use crate::ids::{Addr, Span};
+
+/// Between two functions that are further apart, it is the pointers that are compared.
+const NARROW: u64 = 64 << 10;
+
+pub(super) fn check(facts: &Facts<'_>, moved: &[Addr]) -> Check {
+    let programs = facts.programs;
+    let by_function = |a: &(Addr, Addr), b: &(Addr, Addr)| {
+        programs.outline.extent(a.0) == programs.outline.extent(b.0)
+    };
+    let functions = facts.survey.takers.par_chunk_by(by_function);
+    let uses = functions.map_init(
+        || Tracer::new(programs),
+        |tracer, takers| {
+            let (mut checks, mut ordered) = (Vec::new(), Vec::new());
+            for &(taker, address) in takers {
+                for &how in tracer.trace(taker) {
+                    ordered.extend((how == Use::Order).then_some(address));
+                    checks.push(check_use(facts, moved, taker, address, how));
+                }
+            }
+            ordered.sort_unstable();
+            ordered.dedup();
+            checks.extend(
+                ordered
+                    .windows(2)
+                    .map(|ends| check_between(facts, moved, Span::new(ends[0], ends[1]))),
+            );
+            mismatch::all(checks)
+        },
+    );
+    let failed: Vec<Check> = uses.filter(Check::is_err).collect();
+    mismatch::all(failed.into_iter().chain([check_returns(facts, moved)]))
+}
+
+/// Whether the code at `address` has a copy that runs in its place. `moved` holds the entries of those, sorted.
+pub(super) fn has_moved(facts: &Facts<'_>, moved: &[Addr], address: Addr) -> bool {
+    let start = facts.programs.outline.extent(address).map(|it| it.start);
+    start.is_some_and(|it| moved.binary_search(&it).is_ok())
+}
+
+fn check_use(facts: &Facts<'_>, moved: &[Addr], taker: Addr, address: Addr, how: Use) -> Check {
+    let (programs, outline) = (facts.programs, facts.programs.outline);
+    let has_changed = facts.moves.has_changed(address);
+    let is_label = !outline.is_start(address) && outline.extent(address) == outline.extent(taker);
+    let what = match how {
+        Use::Read(offset, size) => {
+            let span = match (offset, outline.extent(address)) {
+                (Some(offset), _) => Span::sized(address.offset(offset), size),
+                (None, extent) => Span::new(address, extent.unwrap_or_default().end),
+            };
+            let is_same = programs.old_code.bytes(span) == programs.new_code.bytes(span);
+            (has_changed || !is_same && programs.old_code.contains(address))
+                .then_some("the program reads code that has changed")
+        }
+        Use::Sum | Use::Entered => {
+            has_changed.then_some("the program computes with an address that has moved")
+        }
+        Use::Equality | Use::Order
+            if is_label && has_moved(facts, moved, address) && is_behind_a_call(facts, address) =>
+        {
+            Some("the program compares a return address, which is no longer the same")
+        }
+        Use::Order => {
+            (has_changed && !is_label).then_some("the program orders an address that has moved")
+        }
+        Use::Stored => {
+            (has_changed && is_label && programs.old_code.raw(taker).mnemonic() == Mnemonic::Lea)
+                .then_some("a label has moved that its function hands out")
+        }
+        Use::Equality => None,
+    };
+    what.map_or(Ok(()), |what| {
+        let mut mismatch = Mismatch::at(Some(address), None, what);
+        mismatch.from = Some(Pair::same(taker));
+        Err(mismatch)
+    })
+}
+
+fn is_behind_a_call(facts: &Facts<'_>, address: Addr) -> bool {
+    let extent = facts.programs.outline.extent(address).unwrap_or_default();
+    let mut code = facts.programs.old_code.decode(extent);
+    code.any(|it| it.is_call() && it.end() == address)
+}
+
+/// One function holds something against both ends of `span`.
+fn check_between(facts: &Facts<'_>, moved: &[Addr], span: Span) -> Check {
+    let programs = facts.programs;
+    let is_bound = |end| {
+        programs.outline.is_start(end)
+            || programs.outline.is_end(end)
+            || !programs.old_code.contains(end)
+    };
+    let text = programs.files.input.section(".text").map(|it| it.span);
+    let has_all_text = text.is_some_and(|it| span.start <= it.start && it.end <= span.end);
+    let inside = span.select(moved, |&it| it).iter();
+    let leaves =
+        |entry: Addr| facts.moves.has_changed(entry) || !has_all_text && span.size() <= NARROW;
+    let left = inside.filter(|&&it| is_bound(span.start) && is_bound(span.end) && leaves(it));
+    mismatch::all(left.map(|&entry| {
+        let what = format!(
+            "a function has left the bounds {} and {}, which the program uses",
+            span.start, span.end
+        );
+        Err(Mismatch::at(Some(entry), None, what))
+    }))
+}
+
+/// A callee may go on behind the `ret` that follows its call, as with split stacks.
+fn check_returns(facts: &Facts<'_>, moved: &[Addr]) -> Check {
+    let calls = facts.survey.calls_before_returns.iter();
+    let calls: Vec<_> = calls
+        .filter(|call| has_moved(facts, moved, call.0))
+        .collect();
+    let callees: FxHashSet<Addr> = calls.iter().map(|call| call.1).collect();
+    let callees: FxHashSet<Addr> = (callees
+        .into_par_iter()
+        .filter(|&it| returns_elsewhere(facts, it)))
+    .collect();
+    mismatch::all(
+        calls
+            .iter()
+            .filter(|call| callees.contains(&call.1))
+            .map(|call| {
+                Err(Mismatch::at(
+                    Some(call.0),
+                    None,
+                    "a call has moved whose callee reads or changes its return address",
+                ))
+            }),
+    )
+}
+
+fn returns_elsewhere(facts: &Facts<'_>, callee: Addr) -> bool {
+    let programs = facts.programs;
+    let (mut unwinder, mut tracer) = (
+        Unwinder::new(programs.old_frames, Span::default()),
+        Tracer::new(programs),
+    );
+    let mut code = programs
+        .old_code
+        .decode(programs.outline.extent(callee).unwrap_or_default());
+    while let Some(instruction) = code.next() {
+        let raw = code.raw();
+        let base = match raw.memory_base() {
+            Register::RSP => gimli::X86_64::RSP,
+            Register::RBP => gimli::X86_64::RBP,
+            _ => continue,
+        };
+        let slot = Cfa::Offset(base, (raw.memory_displacement64() as i64).wrapping_add(8));
+        let state = unwinder.state(instruction.address);
+        if raw.memory_index() != Register::None
+            || !state.is_ok_and(|it| it.row().is_some_and(|row| row.cfa == slot))
+        {
+            continue;
+        }
+        let is_changed = raw.op0_register() == Register::None
+            && matches!(raw.mnemonic(), Mnemonic::Add | Mnemonic::Inc);
+        let is_relied_on = |how: &Use| matches!(how, Use::Read(..) | Use::Entered);
+        if is_changed
+            || raw.mnemonic() == Mnemonic::Mov
+                && tracer.trace(instruction.address).iter().any(is_relied_on)
+        {
+            return true;
+        }
+    }
+    false
+}
