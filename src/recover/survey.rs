@@ -184,7 +184,8 @@ impl Survey {
             .par_iter()
             .filter(|it| it.is_defined());
         let reads = all().flat_map_iter(|scan| &scan.data);
-        let header_reads = reads.filter(|it| it.usage == Usage::Access && image.near_headers.contains(it.target));
+        let header_reads =
+            reads.filter(|it| it.usage == Usage::Access && image.near_headers.contains(it.target));
         let header_reads = header_reads.map(|it| it.target).collect();
         Self {
             data_starts: sorted(all().flat_map_iter(Scan::data_starts)),

@@ -187,9 +187,22 @@ fn check_alignments(facts: &Facts<'_>) -> Check {
 /// The large code model finds the GOT from an address in code, and functions from the GOT.
 fn check_large_model(facts: &Facts<'_>) -> Check {
     let (survey, bases) = (facts.survey, facts.programs.got_bases());
-    let constants = survey.wide_constants.iter().filter(|_| !survey.anchors.is_empty());
-    let sums = constants.flat_map(|&(at, distance)| bases.iter().map(move |&got| (at, got + distance)));
-    let moved = sums.chain(survey.anchors.iter().copied()).filter(|it| facts.moves.has_changed(it.1));
-    let moved = moved.filter(|it| facts.moves.is_changed_pointer(it.1) || survey.anchors.contains(it));
-    mismatch::all(moved.map(|(at, address)| named_at(at, address, "an address has moved whose distance from the GOT is in the code")))
+    let constants = survey
+        .wide_constants
+        .iter()
+        .filter(|_| !survey.anchors.is_empty());
+    let sums =
+        constants.flat_map(|&(at, distance)| bases.iter().map(move |&got| (at, got + distance)));
+    let moved = sums
+        .chain(survey.anchors.iter().copied())
+        .filter(|it| facts.moves.has_changed(it.1));
+    let moved =
+        moved.filter(|it| facts.moves.is_changed_pointer(it.1) || survey.anchors.contains(it));
+    mismatch::all(moved.map(|(at, address)| {
+        named_at(
+            at,
+            address,
+            "an address has moved whose distance from the GOT is in the code",
+        )
+    }))
 }

@@ -37,7 +37,12 @@ impl Programs<'_> {
 
     /// Where the input's GOT may be said to start.
     pub(super) fn got_bases(&self) -> Vec<Addr> {
-        let sections = self.files.input.sections.iter().filter(|it| it.name.starts_with(b".got"));
+        let sections = self
+            .files
+            .input
+            .sections
+            .iter()
+            .filter(|it| it.name.starts_with(b".got"));
         sections.map(|it| it.span.start).collect()
     }
 

@@ -140,7 +140,8 @@ impl Survey {
             let instruction = Span::new(source.location.start - 4, source.location.start);
             !instruction.select(&self.anchors, |it| it.0).is_empty()
         };
-        self.sources.retain(|it| programs.outline.is_start(it.value) || !is_in_anchor(it));
+        self.sources
+            .retain(|it| programs.outline.is_start(it.value) || !is_in_anchor(it));
     }
 }
 

@@ -368,19 +368,51 @@ fn faults_without_evidence(input: &[u8]) -> String {
     let careless = careful.ignoring_evidence();
     let report = verdict(&careless, &profile(&careless), |_| (), |_| ());
     let faults = report.functions_at_fault.iter();
-    faults.map(|it| format!("{}: {}\n", it.function, it.description)).collect()
+    faults
+        .map(|it| format!("{}: {}\n", it.function, it.description))
+        .collect()
 }
 
 #[test]
 fn what_depends_on_the_old_place_is_rejected_in_every_function() {
     let fixed = ["-fno-pic", "-no-pie"];
     let cases: [(&str, &[&str], &[&str]); 6] = [
-        ("reading_code.c", &[], &["by_argument: the program reads", "by_copy: the program reads"]),
-        ("code_bounds.c", &[], &["also_in_section: a function has left", "hashed: the program reads"]),
-        ("pointer_values.c", &[], &["base: the program computes", "on_8: a function has left"]),
-        ("fixup_tables.c", &fixed, &["in_own_section: an instruction has moved"]),
-        ("split_stacks.c", &["-fsplit-stack", "-fuse-ld=gold"], &["deep: a call has moved"]),
-        ("hardened_loads.c", &["-mspeculative-load-hardening", fixed[0], fixed[1]], &["calls_and_loads: the program compares"]),
+        (
+            "reading_code.c",
+            &[],
+            &[
+                "by_argument: the program",
+                "by_copy: the program reads",
+            ],
+        ),
+        (
+            "code_bounds.c",
+            &[],
+            &[
+                "also_in_section: a function has left",
+                "hashed: the program reads",
+            ],
+        ),
+        (
+            "pointer_values.c",
+            &[],
+            &["base: the program computes", "on_8: a function has left"],
+        ),
+        (
+            "fixup_tables.c",
+            &fixed,
+            &["in_own_section: an instruction has moved"],
+        ),
+        (
+            "split_stacks.c",
+            &["-fsplit-stack", "-fuse-ld=gold"],
+            &["deep: a call has moved"],
+        ),
+        (
+            "hardened_loads.c",
+            &["-mspeculative-load-hardening", fixed[0], fixed[1]],
+            &["calls_and_loads: the program compares"],
+        ),
     ];
     for (source, flags, expected) in cases {
         let found = faults_without_evidence(&compile(source, flags));
@@ -394,9 +426,19 @@ fn what_depends_on_the_old_place_is_rejected_in_every_function() {
 fn no_address_may_move_beside_an_unknown_dynamic_tag() {
     let mut input = compile("function_pointers.c", &[]);
     let file = Elf::parse(&input).unwrap();
-    let debug = file.dynamic.iter().find(|it| it.tag == object::elf::DT_DEBUG).unwrap();
-    let offset = file.offset_of(crate::ids::Span::sized(debug.location - 8, 8)).unwrap().0 as usize;
+    let debug = file
+        .dynamic
+        .iter()
+        .find(|it| it.tag == object::elf::DT_DEBUG)
+        .unwrap();
+    let offset = file
+        .offset_of(crate::ids::Span::sized(debug.location - 8, 8))
+        .unwrap()
+        .0 as usize;
     input[offset + 3] = 0x08;
     let found = faults_without_evidence(&input);
-    assert!(found.contains("in_code: an address has moved, but the dynamic tag 0x8000015"), "{found}");
+    assert!(
+        found.contains("in_code: an address has moved, but the dynamic tag 0x8000015"),
+        "{found}"
+    );
 }

@@ -11,7 +11,9 @@ use crate::x86::{self, Flow, Usage};
 pub(super) fn examine(program: &Program<'_>) -> Evidence {
     // Nearly all references are calls to entries, which bear on neither.
     let is_unusual = |reference: &&Reference| {
-        is_read(reference) || program.function_with_entry(reference.target).is_none() && !program.is_anchor(reference)
+        is_read(reference)
+            || program.function_with_entry(reference.target).is_none()
+                && !program.is_anchor(reference)
     };
     let scans = program.survey.ranges.par_iter().zip(&program.owners);
     let unusual: Vec<(FunctionIndex, &Reference)> = scans

@@ -22,7 +22,6 @@ const STEPS_BEYOND: u32 = 96;
 const ROUNDS: usize = 3;
 const MOST_USERS: usize = 32;
 
-
 struct Start {
     source: Addr,
     fact: Fact,

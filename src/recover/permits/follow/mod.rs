@@ -146,7 +146,7 @@ impl<'a> Follower<'a> {
     fn step(&mut self, operation: &Operation) -> bool {
         let Fact { place, .. } = self.fact;
         let names = |operand: Option<Operand>| match operand {
-            Some(Operand::Loaded(memory)) => place.locate(memory).is_some(),
+            Some(Operand::Memory(memory)) => place.locate(memory).is_some(),
             Some(other) => place.is_base(other),
             None => false,
         };
@@ -228,7 +228,7 @@ impl<'a> Follower<'a> {
         let Fact { place, value, .. } = self.fact;
         let target = match target {
             Some(Operand::Constant(target)) => Addr(target),
-            Some(Operand::Loaded(slot)) if slot.base.or(slot.index).is_none() => {
+            Some(Operand::Memory(slot)) if slot.base.or(slot.index).is_none() => {
                 let slot = Addr(slot.displacement as u64);
                 let Some(own) = self.loaded.function_behind(slot) else {
                     self.hand_over(slot, frame);

@@ -341,5 +341,4 @@ impl Follower<'_> {
             }
         }
     }
-
 }
