@@ -2,7 +2,7 @@
 
 use object::elf;
 
-use super::decode::{Decoder, Raw};
+use super::decode::{self, Decoder, Raw};
 use super::mismatch::{Check, Pair};
 use crate::elf::Elf;
 use crate::ids::{Addr, Span};
@@ -59,22 +59,14 @@ impl<'data> Code<'data> {
         Decoder::new(self.bytes(span), span.start, self.absolute)
     }
 
+    #[inline(always)]
     pub(super) fn at(&self, address: Addr) -> Option<Instruction> {
         Decoder::new(self.bytes_from(address), address, self.absolute).next()
     }
 
     /// All that the decoder knows of the instruction at `address`; an invalid one outside code.
     pub(super) fn raw(&self, address: Addr) -> Raw {
-        let mut decoder = Decoder::new(self.bytes_from(address), address, self.absolute);
-        decoder.next();
-        *decoder.raw()
-    }
-
-    pub(super) fn cursor(&self) -> Cursor<'_, 'data> {
-        Cursor {
-            code: self,
-            decoder: None,
-        }
+        decode::raw(self.bytes_from(address), address)
     }
 
     pub(super) fn has_endbr(&self, address: Addr) -> bool {
@@ -92,38 +84,14 @@ impl<'data> Code<'data> {
 
     /// Where control first does something when it starts at `address`; `None` if it never does.
     pub(super) fn settle(&self, mut address: Addr) -> Check<Option<Addr>> {
-        let (start, mut cursor, mut trail) = (address, self.cursor(), Trail::default());
-        while let Some(next) = cursor.at(address).as_ref().and_then(silent_successor) {
+        let (start, mut trail) = (address, Trail::default());
+        while let Some(next) = self.at(address).as_ref().and_then(silent_successor) {
             if trail.comes_round(Pair::same(start), address)? {
                 return Ok(None);
             }
             address = next;
         }
         Ok(Some(address))
-    }
-}
-
-/// Keeps its decoder for as long as it is asked about one segment.
-pub(super) struct Cursor<'code, 'data> {
-    code: &'code Code<'data>,
-    decoder: Option<Decoder<'data>>,
-}
-
-impl Cursor<'_, '_> {
-    pub(super) fn at(&mut self, address: Addr) -> Option<Instruction> {
-        if !self.decoder.as_mut().is_some_and(|it| it.seek(address)) {
-            let mut segments = self.code.segments.iter();
-            let &(span, bytes) = segments.find(|(span, _)| span.contains(address))?;
-            let decoder = Decoder::new(bytes, span.start, self.code.absolute);
-            self.decoder.insert(decoder).seek(address);
-        }
-        self.decoder.as_mut()?.next()
-    }
-
-    /// An invalid instruction outside code.
-    pub(super) fn raw_at(&mut self, address: Addr) -> Raw {
-        let decoder = self.at(address).and(self.decoder.as_ref());
-        decoder.map_or(Raw::default(), |it| *it.raw())
     }
 }
 

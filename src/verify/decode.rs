@@ -1,10 +1,11 @@
-//! The verifier's own reading of instructions. It asks `iced-x86` about each one and shares only the
-//! resulting types with the rewriter, so that a fault in one decoder cannot pass both sides.
+//! The verifier's own reading of instructions. It shares only the resulting
+//! types with the rewriter, so that a fault in one decoder cannot pass both sides.
 
 use iced_x86::{
     Code, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpKind, Register,
 };
 
+use super::common;
 use crate::ids::{Addr, Span};
 use crate::x86::{Condition, Field, FieldKind, Flow, Instruction, Usage};
 
@@ -12,43 +13,79 @@ pub(super) type Raw = iced_x86::Instruction;
 
 /// Decodes one instruction after another. An invalid one counts as one byte.
 pub(super) struct Decoder<'code> {
+    code: &'code [u8],
+    address: Addr,
+    /// The constants that count as addresses; empty in position-independent code.
+    absolute: Span,
+}
+
+impl<'code> Decoder<'code> {
+    pub(super) fn new(code: &'code [u8], address: Addr, absolute: Span) -> Self {
+        Self { code, address, absolute }
+    }
+}
+
+impl Iterator for Decoder<'_> {
+    type Item = Instruction;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Instruction> {
+        let common = (self.code.first_chunk()).and_then(|code| common::read(code, self.address, self.absolute));
+        let instruction = match common {
+            Some(instruction) => instruction,
+            None if self.code.is_empty() => return None,
+            None => read_any(self.code, self.address, self.absolute),
+        };
+        self.code = &self.code[instruction.length.into()..];
+        self.address = instruction.end();
+        Some(instruction)
+    }
+}
+
+/// All that is known of the instruction that starts `code`.
+pub(super) fn raw(code: &[u8], address: Addr) -> Raw {
+    iced_x86::Decoder::with_ip(64, code, address.0, DecoderOptions::NONE).decode()
+}
+
+#[inline(never)]
+fn read_any(code: &[u8], address: Addr, absolute: Span) -> Instruction {
+    // Most that come here are the last of their function.
+    let mut padded = [0; 16];
+    if let Some(start) = padded.get_mut(..code.len()) {
+        start.copy_from_slice(code);
+        if let Some(common) = common::read(&padded, address, absolute).filter(|it| usize::from(it.length) <= code.len()) {
+            return common;
+        }
+    }
+    Full::new(code, address, absolute).instruction()
+}
+
+struct Full<'code> {
     inner: iced_x86::Decoder<'code>,
     code: &'code [u8],
-    start: Addr,
-    /// The constants that count as addresses; empty in position-independent code.
     absolute: Span,
     raw: Raw,
 }
 
-impl<'code> Decoder<'code> {
-    pub(super) fn new(code: &'code [u8], start: Addr, absolute: Span) -> Self {
-        Self {
-            inner: iced_x86::Decoder::with_ip(64, code, start.0, DecoderOptions::NONE),
-            code,
-            start,
-            absolute,
-            raw: Raw::default(),
+impl<'code> Full<'code> {
+    fn new(code: &'code [u8], address: Addr, absolute: Span) -> Self {
+        let mut inner = iced_x86::Decoder::with_ip(64, code, address.0, DecoderOptions::NONE);
+        let raw = inner.decode();
+        Self { inner, code, absolute, raw }
+    }
+
+    fn instruction(&self) -> Instruction {
+        let flow = self.flow();
+        let has_operands = matches!(flow, Flow::Next | Flow::IndirectCall | Flow::IndirectJump);
+        Instruction {
+            address: Addr(self.raw.ip()),
+            length: if flow == Flow::Invalid { 1 } else { self.raw.len() as u8 },
+            flow,
+            memory: self.memory().filter(|_| has_operands),
+            immediate: self.immediate().filter(|_| has_operands),
         }
     }
 
-    /// Goes on at `address`, if that lies in its code.
-    pub(super) fn seek(&mut self, address: Addr) -> bool {
-        self.inner.set_ip(address.0);
-        let offset = address - self.start;
-        offset < self.code.len() as u64 && self.inner.set_position(offset as usize).is_ok()
-    }
-
-    /// All that is known of the instruction that was decoded last.
-    pub(super) fn raw(&self) -> &Raw {
-        &self.raw
-    }
-
-    /// The constant of the last instruction, if that loads one of 64 bits.
-    pub(super) fn wide_constant(&self) -> Option<u64> {
-        (self.raw.code() == Code::Mov_r64_imm64).then(|| self.raw.immediate64())
-    }
-
-    #[inline(always)]
     fn flow(&self) -> Flow {
         let raw = &self.raw;
         let target = || Addr(raw.near_branch64());
@@ -83,7 +120,7 @@ impl<'code> Decoder<'code> {
         } else if raw.is_jcc_short_or_near() {
             Some(Condition::Flags(raw.condition_code() as u8 - 1))
         } else {
-            let bytes = &self.code[(raw.ip() - self.start.0) as usize..][..raw.len() - 1];
+            let bytes = &self.code[..raw.len() - 1];
             bytes
                 .split_last()
                 .map(|(&opcode, prefixes)| Condition::Counter {
@@ -141,42 +178,6 @@ impl<'code> Decoder<'code> {
     }
 }
 
-impl Iterator for Decoder<'_> {
-    type Item = Instruction;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Instruction> {
-        if !self.inner.can_decode() {
-            return None;
-        }
-        self.inner.decode_out(&mut self.raw);
-        let mut instruction = Instruction {
-            address: Addr(self.raw.ip()),
-            length: self.raw.len() as u8,
-            flow: self.flow(),
-            memory: None,
-            immediate: None,
-        };
-        match instruction.flow {
-            Flow::Invalid => {
-                instruction.length = 1;
-                let position = (instruction.end() - self.start) as usize;
-                self.inner.set_ip(instruction.end().0);
-                self.inner.set_position(position).ok()?;
-            }
-            Flow::Next | Flow::IndirectCall | Flow::IndirectJump => {
-                if !self.absolute.is_empty() {
-                    (instruction.memory, instruction.immediate) = (self.memory(), self.immediate());
-                } else if self.raw.memory_base() == Register::RIP {
-                    instruction.memory = self.memory();
-                }
-            }
-            _ => {}
-        }
-        Some(instruction)
-    }
-}
-
 /// Whether one branch is taken just when the other is not.
 pub(super) fn are_opposite(one: Condition, other: Condition) -> bool {
     // The processor numbers each condition next to its negation.
@@ -206,4 +207,26 @@ pub(super) fn ignores_the_stack(raw: &Raw) -> bool {
     goes_on
         && !matches!(raw.mnemonic(), Hlt | Incsspd | Incsspq | Rdsspd | Rdsspq)
         && registers.all(|used| used.register().full_register() != Register::RSP)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_commonest_instructions_read_as_the_full_decoder_has_them() {
+        let (mut random, mut known) = (fastrand::Rng::with_seed(1), 0);
+        for pair in 0..=u16::MAX {
+            for head in [&[][..], &[0x0f], &[random.u8(0x40..0x50)], &[random.u8(0x40..0x50), 0x0f]] {
+                let tail = [random.u64(..), 0x40_1000 << (8 * random.u8(..3))][random.usize(..2)];
+                let code = [head, &pair.to_be_bytes(), &tail.to_le_bytes(), &[0; 6]].concat();
+                let (address, absolute) = (Addr(0x1000), Span::sized(Addr(0x40_0000), random.u64(..2) << 20));
+                if let Some(found) = common::read(code.first_chunk().unwrap(), address, absolute) {
+                    assert_eq!(found, Full::new(&code, address, absolute).instruction(), "{code:x?}");
+                    known += 1;
+                }
+            }
+        }
+        assert!(known > 50_000, "{known}");
+    }
 }

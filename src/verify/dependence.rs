@@ -33,11 +33,9 @@ pub(super) fn check(facts: &Facts<'_>, moved: &[Addr]) -> Check {
             }
             ordered.sort_unstable();
             ordered.dedup();
-            checks.extend(
-                ordered
-                    .windows(2)
-                    .map(|ends| check_between(facts, moved, Span::new(ends[0], ends[1]))),
-            );
+            let spans = ordered.windows(2).map(|ends| Span::new(ends[0], ends[1]));
+            let is_whole = |span: &Span| takers.iter().all(|it| it.1 == span.start || !span.contains(it.1));
+            checks.extend(spans.filter(is_whole).map(|span| check_between(facts, moved, span)));
             mismatch::all(checks)
         },
     );
@@ -98,17 +96,15 @@ fn is_behind_a_call(facts: &Facts<'_>, address: Addr) -> bool {
 /// One function holds something against both ends of `span`.
 fn check_between(facts: &Facts<'_>, moved: &[Addr], span: Span) -> Check {
     let programs = facts.programs;
-    let is_bound = |end| {
-        programs.outline.is_start(end)
-            || programs.outline.is_end(end)
-            || !programs.old_code.contains(end)
-    };
+    let outline = programs.outline;
+    let is_stretch = (outline.is_start(span.start) || programs.files.input.loads()[0].address == span.start)
+        && (outline.is_start(span.end) || outline.is_end(span.end));
     let text = programs.files.input.section(".text").map(|it| it.span);
     let has_all_text = text.is_some_and(|it| span.start <= it.start && it.end <= span.end);
     let inside = span.select(moved, |&it| it).iter();
     let leaves =
         |entry: Addr| facts.moves.has_changed(entry) || !has_all_text && span.size() <= NARROW;
-    let left = inside.filter(|&&it| is_bound(span.start) && is_bound(span.end) && leaves(it));
+    let left = inside.filter(|&&it| is_stretch && leaves(it));
     mismatch::all(left.map(|&entry| {
         let what = format!(
             "a function has left the bounds {} and {}, which the program uses",
@@ -149,11 +145,11 @@ fn returns_elsewhere(facts: &Facts<'_>, callee: Addr) -> bool {
         Unwinder::new(programs.old_frames, Span::default()),
         Tracer::new(programs),
     );
-    let mut code = programs
+    let code = programs
         .old_code
         .decode(programs.outline.extent(callee).unwrap_or_default());
-    while let Some(instruction) = code.next() {
-        let raw = code.raw();
+    for instruction in code {
+        let raw = programs.old_code.raw(instruction.address);
         let base = match raw.memory_base() {
             Register::RSP => gimli::X86_64::RSP,
             Register::RBP => gimli::X86_64::RBP,

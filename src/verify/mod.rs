@@ -7,6 +7,7 @@ mod address_set;
 mod calls;
 mod changes;
 mod code;
+mod common;
 mod decode;
 mod dependence;
 mod dispatch;

@@ -185,11 +185,10 @@ fn written_jump(programs: &Programs<'_>, address: Addr) -> Option<(Span, Addr)> 
 impl Written {
     fn over_entry(programs: &Programs<'_>, instruction: Span) -> Check<Self> {
         let function = programs.outline.extent(instruction.start);
-        let mut cursor = programs.old_code.cursor();
         let mut spoilt = Span::sized(instruction.start, 0);
         while spoilt.end < instruction.end {
             let is_own = |old: &Instruction| function.is_some_and(|it| old.end() <= it.end);
-            let covered = (cursor.at(spoilt.end))
+            let covered = (programs.old_code.at(spoilt.end))
                 .filter(|old| old.flow != Flow::Invalid && (is_own(old) || old.is_padding()))
                 .ok_or_else(|| {
                     Pair::same(instruction.start)

@@ -152,13 +152,15 @@ impl Task<'_> {
             (Vec::with_capacity(extent.size() as usize / 3), Vec::new());
         let (before, after) = (old_code.bytes(extent), new_code.bytes(extent));
         let (mut is_clean, mut is_cut_off) = (true, true);
-        let mut code = old_code.decode(extent);
-        while let Some(instruction) = code.next() {
-            if let Some(constant) = code
-                .wide_constant()
-                .filter(|&it| i32::try_from(it as i64).is_ok())
+        for instruction in old_code.decode(extent) {
+            let offset = (instruction.address - extent.start) as usize;
+            let bytes = offset..offset + usize::from(instruction.length);
+            // movabs
+            if instruction.length == 10 && let [0x48 | 0x49, 0xb8..=0xbf, ref constant @ ..] = before[bytes.clone()]
+                && let Ok(constant) = constant.try_into().map(i64::from_le_bytes)
+                && i32::try_from(constant).is_ok()
             {
-                self.wide_constants.push((instruction.address, constant));
+                self.wide_constants.push((instruction.address, constant as u64));
             }
             starts.push(instruction.address);
             if is_cut_off {
@@ -175,8 +177,6 @@ impl Task<'_> {
             let (Flow::Call(target) | Flow::Branch(_, target)) = instruction.flow else {
                 continue;
             };
-            let offset = (instruction.address - extent.start) as usize;
-            let bytes = offset..offset + usize::from(instruction.length);
             if instruction.is_call() && before.get(bytes.end) == Some(&RETURN) {
                 self.calls_before_returns
                     .push((instruction.address, target));

@@ -8,7 +8,6 @@ use iced_x86::{
 };
 use rustc_hash::FxHashSet;
 
-use super::code::Cursor;
 use super::decode::{Raw, goes_through_slot};
 use super::programs::Programs;
 use crate::ids::{Addr, Span};
@@ -46,7 +45,6 @@ struct Holder {
 
 pub(super) struct Tracer<'a> {
     programs: &'a Programs<'a>,
-    cursor: Cursor<'a, 'a>,
     factory: InstructionInfoFactory,
     pending: VecDeque<Holder>,
     seen: FxHashSet<(Addr, Register)>,
@@ -57,7 +55,6 @@ impl<'a> Tracer<'a> {
     pub(super) fn new(programs: &'a Programs<'a>) -> Self {
         Self {
             programs,
-            cursor: programs.old_code.cursor(),
             factory: InstructionInfoFactory::new(),
             pending: VecDeque::new(),
             seen: FxHashSet::default(),
@@ -70,7 +67,7 @@ impl<'a> Tracer<'a> {
         self.pending.clear();
         self.seen.clear();
         self.uses.clear();
-        let raw = self.cursor.raw_at(start);
+        let raw = self.programs.old_code.raw(start);
         match raw.mnemonic() {
             Mnemonic::Mov | Mnemonic::Lea if raw.op0_kind() == OpKind::Register => {
                 self.give(&raw, Some(0))
@@ -82,7 +79,7 @@ impl<'a> Tracer<'a> {
             let Some(holder) = self.pending.pop_front() else {
                 break;
             };
-            let raw = self.cursor.raw_at(holder.at);
+            let raw = self.programs.old_code.raw(holder.at);
             let is_first = raw.op0_kind() == OpKind::Register
                 && raw.op0_register().full_register() == holder.register;
             // The low bit tells a member function from an offset in a vtable.
@@ -132,8 +129,8 @@ impl<'a> Tracer<'a> {
             Mnemonic::Inc if is_operand(0) => self.give(raw, plus(Some(1))),
             Mnemonic::Sub if constant.is_none() && is_operand(0) != is_operand(1) => {
                 // Unoptimised code subtracts to test for equality, and may first move something.
-                let next = self.cursor.raw_at(Addr(raw.next_ip()));
-                let after = self.cursor.raw_at(Addr(next.next_ip()));
+                let next = self.programs.old_code.raw(Addr(raw.next_ip()));
+                let after = self.programs.old_code.raw(Addr(next.next_ip()));
                 let is_asked = |it: Raw| it.condition_code() != ConditionCode::None;
                 self.uses.push(if is_asked(next) || is_asked(after) {
                     Use::Sum
@@ -204,7 +201,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn compare(&mut self, raw: &Raw) {
-        let condition = self.cursor.raw_at(Addr(raw.next_ip())).condition_code();
+        let condition = self.programs.old_code.raw(Addr(raw.next_ip())).condition_code();
         self.uses.push(match condition {
             ConditionCode::b | ConditionCode::ae | ConditionCode::be | ConditionCode::a => {
                 Use::Order

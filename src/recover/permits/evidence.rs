@@ -21,7 +21,7 @@ pub(crate) struct Evidence {
 
 /// Sorted and apart from each other once they are `settled`.
 #[derive(Default)]
-pub(super) struct Spans(pub(super) Vec<Span>);
+pub(super) struct Spans(Vec<Span>);
 
 impl Spans {
     pub(super) fn add(&mut self, span: Span) {

@@ -35,7 +35,11 @@ pub(super) fn find(
     let (image, boundaries) = (&program.image, &mut Boundaries::new(program));
     let mut weigh =
         |named: &mut dyn Iterator<Item = Addr>| hold_listed(program, boundaries, named, evidence);
-    for section in image.file.sections.iter().filter(|it| is_special(it)) {
+    // Only a kernel looks up the traps of kCFI.
+    let is_read = |section: &&Section<'_>| {
+        section.name != b".kcfi_traps" || !section.span.select(&program.survey.data_starts, |&it| it).is_empty()
+    };
+    for section in image.file.sections.iter().filter(|it| is_special(it)).filter(is_read) {
         let numbers = || numbers(program, section.span);
         weigh(&mut numbers().map(|(at, number)| at.offset(number.into())));
         weigh(&mut loaded.words_in(section.span).iter().map(|word| word.1));
@@ -44,27 +48,15 @@ pub(super) fn find(
         }
     }
 
-    let mut tables = Vec::from_iter(
-        used.iter()
-            .filter_map(|(_, finding)| match finding.subject {
-                Subject::Address(table) if finding.how == Use::Distances => {
-                    Some((loaded.object_from(table), finding.site))
-                }
-                _ => None,
-            }),
-    );
+    let mut tables = Vec::from_iter(used.iter().filter_map(|(_, finding)| match finding.subject {
+        Subject::Address(table) if finding.how == Use::Distances => Some(table),
+        _ => None,
+    }));
     tables.sort_unstable();
-    tables.dedup_by_key(|it| it.0);
-    for (table, user) in tables {
-        let from_start =
-            || numbers(program, table).map(|(_, number)| table.start.offset(number.into()));
-        let user = program.function_at(user);
-        let is_jump_table = user.is_some_and(|it| program.has_indirect_jump(it))
-            && from_start().any(|it| program.function_at(it) == user);
-        if !is_jump_table {
-            weigh(&mut from_start());
-            weigh(&mut numbers(program, table).map(|(at, number)| at.offset(number.into())));
-        }
+    tables.dedup();
+    for table in tables.into_iter().map(|it| loaded.object_from(it)) {
+        weigh(&mut numbers(program, table).map(|(_, number)| table.start.offset(number.into())));
+        weigh(&mut numbers(program, table).map(|(at, number)| at.offset(number.into())));
     }
 
     for site in trace_points::sites(image.file).1 {

@@ -46,33 +46,7 @@ pub(super) fn gather(program: &Program<'_>) -> (Evidence, Vec<(FunctionIndex, Sk
     evidence.has_unknown_tables =
         !(program.image.file.dynamic.iter()).all(|it| is_understood(it.tag));
     evidence.frozen.settle();
-    if std::env::var_os("RDEBUG").is_some() {
-        for (s, f) in &used {
-            eprintln!(
-                "USE {s} {} {f:?}",
-                program
-                    .function_at(*s)
-                    .map(|it| program.name(it))
-                    .unwrap_or_default()
-            );
-        }
-        eprintln!("FROZEN {:?}", evidence.frozen.0);
-        evidence.pinned.settle();
-        eprintln!(
-            "PINNED {} {:?}",
-            evidence.pinned.0.len(),
-            evidence
-                .pinned
-                .0
-                .iter()
-                .filter(|it| it.size() > 2)
-                .collect::<Vec<_>>()
-        );
-    } // DEBUG
     evidence.pinned.settle();
-    evidence
-        .landings
-        .retain(|&it| program.function_with_entry(it).is_none());
     evidence.landings.sort();
     evidence.landings.dedup();
     let obstacles = std::mem::take(&mut evidence.obstacles);

@@ -16,7 +16,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::address_set::AddressSet;
-use super::code::{Cursor, Trail, silent_successor};
+use super::code::{Trail, silent_successor};
 use super::mismatch::{self, Check, Mismatch, Pair, in_order};
 use super::rules::{self, Facts};
 use super::unwinding::Unwinder;
@@ -179,8 +179,6 @@ pub(super) struct Walker<'a> {
     walk: &'a Walk<'a>,
     pending: Vec<Edge>,
     pads: FxHashSet<Pair>,
-    old_cursor: Cursor<'a, 'a>,
-    new_cursor: Cursor<'a, 'a>,
     old_unwinder: Unwinder<'a, 'a>,
     new_unwinder: Unwinder<'a, 'a>,
     /// Every address in the first range unwinds like every address in the second.
@@ -198,8 +196,6 @@ impl<'a> Walker<'a> {
             walk,
             pending: Vec::new(),
             pads: FxHashSet::default(),
-            old_cursor: programs.old_code.cursor(),
-            new_cursor: programs.new_code.cursor(),
             old_unwinder: Unwinder::new(programs.old_frames, Span::default()),
             new_unwinder: Unwinder::new(&programs.new_frames, programs.files.new_code),
             alike: Default::default(),
@@ -283,7 +279,7 @@ impl<'a> Walker<'a> {
             if !programs.files.new_code.contains(address) {
                 return self.check_exit(Pair::new(at.old, address)).map(|()| None);
             }
-            let new = self.new_cursor.at(address);
+            let new = programs.new_code.at(address);
             let new = new.ok_or_else(|| at.mismatch("the new code cannot be read"))?;
             let Some(next) = silent_successor(&new) else {
                 break new;
@@ -298,9 +294,9 @@ impl<'a> Walker<'a> {
             self.check_silent(&new, at.old, previous)?;
             address = next;
         };
-        let mut old = self.old_cursor.at(at.old);
+        let mut old = programs.old_code.at(at.old);
         if let Some(next) = old.as_ref().and_then(silent_successor) {
-            old = (programs.old_code.settle(next)?).and_then(|old| self.old_cursor.at(old));
+            old = (programs.old_code.settle(next)?).and_then(|old| programs.old_code.at(old));
         }
         match old {
             Some(old) => Ok(Some((old, new))),

@@ -63,6 +63,8 @@ pub(super) struct Follower<'a> {
     overwriting_calls: Vec<Addr>,
     /// Whether the low bit was tested, which tells a member function from an offset in a vtable.
     is_tagged: bool,
+    /// Whether a distance went into a jump, which makes its table a jump table.
+    is_dispatch: bool,
     trail: Trail,
     /// Those of the step that is being made.
     start: Addr,
@@ -81,6 +83,7 @@ impl<'a> Follower<'a> {
             frames: Vec::new(),
             overwriting_calls: Vec::new(),
             is_tagged: false,
+            is_dispatch: false,
             trail: Trail::default(),
             start: Addr(0),
             fact: Fact {
@@ -107,7 +110,7 @@ impl<'a> Follower<'a> {
         self.pending.clear();
         self.seen.clear();
         self.frames.clear();
-        (self.is_tagged, self.start) = (false, first.at);
+        (self.is_tagged, self.is_dispatch, self.start) = (false, false, first.at);
         self.pending.push_back((first, None));
         while let Some((fact, frame)) = self.pending.pop_front().filter(|_| steps > 0) {
             (self.fact, self.frame) = (fact, frame);
@@ -131,6 +134,9 @@ impl<'a> Follower<'a> {
             };
             self.trail.findings.retain(|it| !is_in_vtable(it));
         }
+        if self.is_dispatch {
+ self.trail.findings.retain(|it| it.how != Use::Distances);
+}
         std::mem::take(&mut self.trail)
     }
 
@@ -151,7 +157,7 @@ impl<'a> Follower<'a> {
             None => false,
         };
         let is_named = names(operation.first) || names(operation.second);
-        let is_intact = operation.kind == Kind::Idle || !is_named || self.use_in(operation);
+        let is_intact = matches!(operation.kind, Kind::Idle | Kind::Stop) || !is_named || self.use_in(operation);
         let base = match place.base {
             Base::Register(base) => base,
             Base::Vector(own) => return self.step_vector(operation, own),

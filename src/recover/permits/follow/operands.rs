@@ -168,6 +168,7 @@ impl Follower<'_> {
                 }
             }
             Kind::Call | Kind::Jump => {
+                self.is_dispatch |= matches!(one, Some((_, Value::Distance(_))));
                 if let Some((path, entered @ Value::Code(_, offset))) = one
                     && path.is_empty()
                     && offset != Some(0)
@@ -246,7 +247,6 @@ impl Follower<'_> {
                 if amount.is_none_or(|it| self.loaded.is_absolute(Addr(it as u64))) =>
             {
                 self.note(value, Use::Distances);
-                return None;
             }
             (_, Value::Code(_, offset)) => self.note(value, Use::Offset(offset)),
             _ => {}
