@@ -26,7 +26,18 @@ static OPCODES: [u8; 512] = {
             0x69 | 0x81 => KNOWN | MODRM | 4,
             0xa8 | 0xb0..=0xb7 => KNOWN | 1,
             0xa9 => KNOWN | 4,
-            0x110 | 0x111 | 0x128 | 0x129 | 0x140..=0x14f | 0x157 | 0x190..=0x19f | 0x1af | 0x1b6 | 0x1b7 | 0x1be | 0x1bf => KNOWN | MODRM,
+            0x110
+            | 0x111
+            | 0x128
+            | 0x129
+            | 0x140..=0x14f
+            | 0x157
+            | 0x190..=0x19f
+            | 0x1af
+            | 0x1b6
+            | 0x1b7
+            | 0x1be
+            | 0x1bf => KNOWN | MODRM,
             0xc3 | 0xcc => KNOWN | SPECIAL,
             0x70..=0x7f | 0xeb => KNOWN | SPECIAL | 1,
             0xb8..=0xbf | 0xe8 | 0xe9 | 0x180..=0x18f => KNOWN | SPECIAL | 4,
@@ -65,7 +76,11 @@ pub(super) fn read(code: &[u8; 16], address: Addr, absolute: Span) -> Option<Ins
 
     let mut flow = Flow::Next;
     if entry & SPECIAL != 0 {
-        let target = end.offset(if size == 1 { (code[immediate & 15] as i8).into() } else { word(immediate).into() });
+        let target = end.offset(if size == 1 {
+            (code[immediate & 15] as i8).into()
+        } else {
+            word(immediate).into()
+        });
         flow = match (opcode, modrm >> 3 & 7) {
             (0x8d, _) if mode != 3 => Flow::Next,
             (0xc6 | 0xc7 | 0xf6 | 0xf7, 0) | (0xff, 0 | 1 | 6) => Flow::Next,
@@ -76,15 +91,22 @@ pub(super) fn read(code: &[u8; 16], address: Addr, absolute: Span) -> Option<Ins
             (0x11f, 0) if !is_relative => Flow::Nop,
             (0xe8, _) => Flow::Call(target),
             (0xe9 | 0xeb, _) => Flow::Branch(None, target),
-            (0x70..=0x7f | 0x180..=0x18f, _) => Flow::Branch(Some(Condition::Flags(opcode as u8 & 15)), target),
+            (0x70..=0x7f | 0x180..=0x18f, _) => {
+                Flow::Branch(Some(Condition::Flags(opcode as u8 & 15)), target)
+            }
             (0xc3, _) => Flow::Return,
             (0xcc, _) => Flow::Breakpoint,
             _ => return None,
         };
     }
     if !absolute.is_empty() {
-        let is_address = |at| [word(at) as u32 as u64, word(at) as u64].iter().any(|&it| absolute.contains(Addr(it)));
-        if is_long && !is_relative && is_address(displacement) || size == 4 && is_address(immediate) {
+        let is_address = |at| {
+            [word(at) as u32 as u64, word(at) as u64]
+                .iter()
+                .any(|&it| absolute.contains(Addr(it)))
+        };
+        if is_long && !is_relative && is_address(displacement) || size == 4 && is_address(immediate)
+        {
             return None;
         }
     }
@@ -96,7 +118,11 @@ pub(super) fn read(code: &[u8; 16], address: Addr, absolute: Span) -> Option<Ins
             target: end.offset(word(displacement).into()),
             offset: displacement as u8,
             kind: FieldKind::Relative,
-            usage: if opcode == 0x8d { Usage::Value } else { Usage::Access },
+            usage: if opcode == 0x8d {
+                Usage::Value
+            } else {
+                Usage::Access
+            },
         }),
         immediate: None,
     })

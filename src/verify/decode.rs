@@ -21,7 +21,11 @@ pub(super) struct Decoder<'code> {
 
 impl<'code> Decoder<'code> {
     pub(super) fn new(code: &'code [u8], address: Addr, absolute: Span) -> Self {
-        Self { code, address, absolute }
+        Self {
+            code,
+            address,
+            absolute,
+        }
     }
 }
 
@@ -30,7 +34,8 @@ impl Iterator for Decoder<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Instruction> {
-        let common = (self.code.first_chunk()).and_then(|code| common::read(code, self.address, self.absolute));
+        let common = (self.code.first_chunk())
+            .and_then(|code| common::read(code, self.address, self.absolute));
         let instruction = match common {
             Some(instruction) => instruction,
             None if self.code.is_empty() => return None,
@@ -53,7 +58,9 @@ fn read_any(code: &[u8], address: Addr, absolute: Span) -> Instruction {
     let mut padded = [0; 16];
     if let Some(start) = padded.get_mut(..code.len()) {
         start.copy_from_slice(code);
-        if let Some(common) = common::read(&padded, address, absolute).filter(|it| usize::from(it.length) <= code.len()) {
+        if let Some(common) = common::read(&padded, address, absolute)
+            .filter(|it| usize::from(it.length) <= code.len())
+        {
             return common;
         }
     }
@@ -71,7 +78,12 @@ impl<'code> Full<'code> {
     fn new(code: &'code [u8], address: Addr, absolute: Span) -> Self {
         let mut inner = iced_x86::Decoder::with_ip(64, code, address.0, DecoderOptions::NONE);
         let raw = inner.decode();
-        Self { inner, code, absolute, raw }
+        Self {
+            inner,
+            code,
+            absolute,
+            raw,
+        }
     }
 
     fn instruction(&self) -> Instruction {
@@ -79,7 +91,11 @@ impl<'code> Full<'code> {
         let has_operands = matches!(flow, Flow::Next | Flow::IndirectCall | Flow::IndirectJump);
         Instruction {
             address: Addr(self.raw.ip()),
-            length: if flow == Flow::Invalid { 1 } else { self.raw.len() as u8 },
+            length: if flow == Flow::Invalid {
+                1
+            } else {
+                self.raw.len() as u8
+            },
             flow,
             memory: self.memory().filter(|_| has_operands),
             immediate: self.immediate().filter(|_| has_operands),
@@ -217,12 +233,24 @@ mod tests {
     fn the_commonest_instructions_read_as_the_full_decoder_has_them() {
         let (mut random, mut known) = (fastrand::Rng::with_seed(1), 0);
         for pair in 0..=u16::MAX {
-            for head in [&[][..], &[0x0f], &[random.u8(0x40..0x50)], &[random.u8(0x40..0x50), 0x0f]] {
+            for head in [
+                &[][..],
+                &[0x0f],
+                &[random.u8(0x40..0x50)],
+                &[random.u8(0x40..0x50), 0x0f],
+            ] {
                 let tail = [random.u64(..), 0x40_1000 << (8 * random.u8(..3))][random.usize(..2)];
                 let code = [head, &pair.to_be_bytes(), &tail.to_le_bytes(), &[0; 6]].concat();
-                let (address, absolute) = (Addr(0x1000), Span::sized(Addr(0x40_0000), random.u64(..2) << 20));
+                let (address, absolute) = (
+                    Addr(0x1000),
+                    Span::sized(Addr(0x40_0000), random.u64(..2) << 20),
+                );
                 if let Some(found) = common::read(code.first_chunk().unwrap(), address, absolute) {
-                    assert_eq!(found, Full::new(&code, address, absolute).instruction(), "{code:x?}");
+                    assert_eq!(
+                        found,
+                        Full::new(&code, address, absolute).instruction(),
+                        "{code:x?}"
+                    );
                     known += 1;
                 }
             }

@@ -34,8 +34,16 @@ pub(super) fn check(facts: &Facts<'_>, moved: &[Addr]) -> Check {
             ordered.sort_unstable();
             ordered.dedup();
             let spans = ordered.windows(2).map(|ends| Span::new(ends[0], ends[1]));
-            let is_whole = |span: &Span| takers.iter().all(|it| it.1 == span.start || !span.contains(it.1));
-            checks.extend(spans.filter(is_whole).map(|span| check_between(facts, moved, span)));
+            let is_whole = |span: &Span| {
+                takers
+                    .iter()
+                    .all(|it| it.1 == span.start || !span.contains(it.1))
+            };
+            checks.extend(
+                spans
+                    .filter(is_whole)
+                    .map(|span| check_between(facts, moved, span)),
+            );
             mismatch::all(checks)
         },
     );
@@ -97,7 +105,8 @@ fn is_behind_a_call(facts: &Facts<'_>, address: Addr) -> bool {
 fn check_between(facts: &Facts<'_>, moved: &[Addr], span: Span) -> Check {
     let programs = facts.programs;
     let outline = programs.outline;
-    let is_stretch = (outline.is_start(span.start) || programs.files.input.loads()[0].address == span.start)
+    let is_stretch = (outline.is_start(span.start)
+        || programs.files.input.loads()[0].address == span.start)
         && (outline.is_start(span.end) || outline.is_end(span.end));
     let text = programs.files.input.section(".text").map(|it| it.span);
     let has_all_text = text.is_some_and(|it| span.start <= it.start && it.end <= span.end);

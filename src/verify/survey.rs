@@ -156,11 +156,13 @@ impl Task<'_> {
             let offset = (instruction.address - extent.start) as usize;
             let bytes = offset..offset + usize::from(instruction.length);
             // movabs
-            if instruction.length == 10 && let [0x48 | 0x49, 0xb8..=0xbf, ref constant @ ..] = before[bytes.clone()]
+            if instruction.length == 10
+                && let [0x48 | 0x49, 0xb8..=0xbf, ref constant @ ..] = before[bytes.clone()]
                 && let Ok(constant) = constant.try_into().map(i64::from_le_bytes)
                 && i32::try_from(constant).is_ok()
             {
-                self.wide_constants.push((instruction.address, constant as u64));
+                self.wide_constants
+                    .push((instruction.address, constant as u64));
             }
             starts.push(instruction.address);
             if is_cut_off {

@@ -380,10 +380,7 @@ fn what_depends_on_the_old_place_is_rejected_in_every_function() {
         (
             "reading_code.c",
             &[],
-            &[
-                "by_argument: the program",
-                "by_copy: the program reads",
-            ],
+            &["by_argument: the program", "by_copy: the program reads"],
         ),
         (
             "code_bounds.c",

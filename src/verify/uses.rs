@@ -201,7 +201,11 @@ impl<'a> Tracer<'a> {
     }
 
     fn compare(&mut self, raw: &Raw) {
-        let condition = self.programs.old_code.raw(Addr(raw.next_ip())).condition_code();
+        let condition = self
+            .programs
+            .old_code
+            .raw(Addr(raw.next_ip()))
+            .condition_code();
         self.uses.push(match condition {
             ConditionCode::b | ConditionCode::ae | ConditionCode::be | ConditionCode::a => {
                 Use::Order

@@ -70,7 +70,8 @@ pub(super) fn find(
         let mut first = 0;
         for (place, end) in ends.iter().enumerate() {
             // The image's start may belong with any end.
-            if finder.close(&ends[first..place], end) && program.image.is_code(ends[first].address) {
+            if finder.close(&ends[first..place], end) && program.image.is_code(ends[first].address)
+            {
                 first = place + 1;
             }
         }

@@ -37,9 +37,19 @@ pub(super) fn find(
         |named: &mut dyn Iterator<Item = Addr>| hold_listed(program, boundaries, named, evidence);
     // Only a kernel looks up the traps of kCFI.
     let is_read = |section: &&Section<'_>| {
-        section.name != b".kcfi_traps" || !section.span.select(&program.survey.data_starts, |&it| it).is_empty()
+        section.name != b".kcfi_traps"
+            || !section
+                .span
+                .select(&program.survey.data_starts, |&it| it)
+                .is_empty()
     };
-    for section in image.file.sections.iter().filter(|it| is_special(it)).filter(is_read) {
+    for section in image
+        .file
+        .sections
+        .iter()
+        .filter(|it| is_special(it))
+        .filter(is_read)
+    {
         let numbers = || numbers(program, section.span);
         weigh(&mut numbers().map(|(at, number)| at.offset(number.into())));
         weigh(&mut loaded.words_in(section.span).iter().map(|word| word.1));
@@ -48,10 +58,13 @@ pub(super) fn find(
         }
     }
 
-    let mut tables = Vec::from_iter(used.iter().filter_map(|(_, finding)| match finding.subject {
-        Subject::Address(table) if finding.how == Use::Distances => Some(table),
-        _ => None,
-    }));
+    let mut tables = Vec::from_iter(
+        used.iter()
+            .filter_map(|(_, finding)| match finding.subject {
+                Subject::Address(table) if finding.how == Use::Distances => Some(table),
+                _ => None,
+            }),
+    );
     tables.sort_unstable();
     tables.dedup();
     for table in tables.into_iter().map(|it| loaded.object_from(it)) {

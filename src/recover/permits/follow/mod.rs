@@ -135,8 +135,8 @@ impl<'a> Follower<'a> {
             self.trail.findings.retain(|it| !is_in_vtable(it));
         }
         if self.is_dispatch {
- self.trail.findings.retain(|it| it.how != Use::Distances);
-}
+            self.trail.findings.retain(|it| it.how != Use::Distances);
+        }
         std::mem::take(&mut self.trail)
     }
 
@@ -157,7 +157,9 @@ impl<'a> Follower<'a> {
             None => false,
         };
         let is_named = names(operation.first) || names(operation.second);
-        let is_intact = matches!(operation.kind, Kind::Idle | Kind::Stop) || !is_named || self.use_in(operation);
+        let is_intact = matches!(operation.kind, Kind::Idle | Kind::Stop)
+            || !is_named
+            || self.use_in(operation);
         let base = match place.base {
             Base::Register(base) => base,
             Base::Vector(own) => return self.step_vector(operation, own),
