@@ -1,6 +1,8 @@
 //! Code of the input that depends on where code is: it reads it, computes with its address, or holds
 //! a return address against one. What it depends on must not have changed.
 
+use std::collections::BTreeMap;
+
 use iced_x86::{Mnemonic, Register};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -14,6 +16,15 @@ use crate::ids::{Addr, Span};
 
 /// Between two functions that are further apart, it is the pointers that are compared.
 const NARROW: u64 = 64 << 10;
+const READS_CHANGED_CODE: &str = "the program reads code that has changed";
+
+/// What one function does with an address that may be an end of a stretch of code.
+#[derive(Default)]
+struct End {
+    is_ordered: bool,
+    is_compared: bool,
+    is_read: bool,
+}
 
 pub(super) fn check(facts: &Facts<'_>, moved: &[Addr]) -> Check {
     let programs = facts.programs;
@@ -24,26 +35,25 @@ pub(super) fn check(facts: &Facts<'_>, moved: &[Addr]) -> Check {
     let uses = functions.map_init(
         || Tracer::new(programs),
         |tracer, takers| {
-            let (mut checks, mut ordered) = (Vec::new(), Vec::new());
+            let (mut checks, mut ends) = (Vec::new(), BTreeMap::<Addr, End>::new());
             for &(taker, address) in takers {
+                let end = ends.entry(address).or_default();
                 for &how in tracer.trace(taker) {
-                    ordered.extend((how == Use::Order).then_some(address));
+                    end.is_ordered |= how == Use::Order;
+                    end.is_compared |= matches!(how, Use::Order | Use::Equality);
+                    end.is_read |= matches!(how, Use::Read(None, _));
                     checks.push(check_use(facts, moved, taker, address, how));
                 }
             }
-            ordered.sort_unstable();
-            ordered.dedup();
-            let spans = ordered.windows(2).map(|ends| Span::new(ends[0], ends[1]));
-            let is_whole = |span: &Span| {
-                takers
-                    .iter()
-                    .all(|it| it.1 == span.start || !span.contains(it.1))
-            };
-            checks.extend(
-                spans
-                    .filter(is_whole)
-                    .map(|span| check_between(facts, moved, span)),
-            );
+            for ((&start, low), (&end, high)) in ends.iter().zip(ends.iter().skip(1)) {
+                let is_marker = programs.outline.is_end(end) && !programs.outline.is_start(end);
+                if low.is_read && high.is_compared && !high.is_read && is_marker {
+                    checks.push(check_unchanged(facts, Span::new(start, end)));
+                }
+                if low.is_ordered && high.is_ordered {
+                    checks.push(check_between(facts, moved, Span::new(start, end)));
+                }
+            }
             mismatch::all(checks)
         },
     );
@@ -69,7 +79,7 @@ fn check_use(facts: &Facts<'_>, moved: &[Addr], taker: Addr, address: Addr, how:
             };
             let is_same = programs.old_code.bytes(span) == programs.new_code.bytes(span);
             (has_changed || !is_same && programs.old_code.contains(address))
-                .then_some("the program reads code that has changed")
+                .then_some(READS_CHANGED_CODE)
         }
         Use::Sum | Use::Entered => {
             has_changed.then_some("the program computes with an address that has moved")
@@ -93,6 +103,13 @@ fn check_use(facts: &Facts<'_>, moved: &[Addr], taker: Addr, address: Addr, how:
         mismatch.from = Some(Pair::same(taker));
         Err(mismatch)
     })
+}
+
+fn check_unchanged(facts: &Facts<'_>, span: Span) -> Check {
+    let (old, new) = (facts.programs.old_code, &facts.programs.new_code);
+    let extents = span.select(&facts.programs.outline.extents, |it| it.start);
+    let changed = extents.iter().filter(|&&it| old.bytes(it) != new.bytes(it));
+    mismatch::all(changed.map(|it| Err(Mismatch::at(Some(it.start), None, READS_CHANGED_CODE))))
 }
 
 fn is_behind_a_call(facts: &Facts<'_>, address: Addr) -> bool {
