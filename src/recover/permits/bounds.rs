@@ -69,6 +69,13 @@ pub(super) fn find(
         let ends: Vec<End> = ends.collect();
         let mut first = 0;
         for (place, end) in ends.iter().enumerate() {
+            // One section may start where another ends.
+            let section = program.image.code_section_at(end.address).map(|it| it.span);
+            if section.is_some_and(|it| {
+                it.start == end.address && ends.iter().any(|other| other.address == it.end)
+            }) {
+                continue;
+            }
             // The image's start may belong with any end.
             if finder.close(&ends[first..place], end) && program.image.is_code(ends[first].address)
             {

@@ -36,9 +36,8 @@ impl<'a> Loaded<'a> {
             .filter_map(|it| Some((it.location, loaded.word_at(it.location)?)));
         let mut words: Vec<_> = match image.file.is_fixed_address() {
             true => {
-                let is_address = |word: &(Addr, Addr)| {
-                    !is_text(word.1) || program.function_with_entry(word.1).is_some()
-                };
+                let is_address =
+                    |word: &(Addr, Addr)| !is_text(word.1) || !program.is_inside_a_range(word.1);
                 image
                     .unrelocated_words()
                     .filter(names_code)

@@ -99,6 +99,18 @@ impl Place {
 }
 
 impl Value {
+    /// The same for all values that a loop could step through.
+    pub(super) fn sort(self) -> Self {
+        match self {
+            Self::Code(subject, _) => Self::Code(subject, None),
+            Self::Table { .. } => Self::Table {
+                address: Addr(0),
+                has_index: false,
+            },
+            Self::Distance(_) => Self::Distance(Addr(0)),
+        }
+    }
+
     /// What it is once a constant, or else something unknown, has been added.
     pub(super) fn plus(self, amount: Option<i64>) -> Self {
         match (self, amount) {

@@ -57,7 +57,7 @@ pub(super) struct Follower<'a> {
     loaded: &'a Loaded<'a>,
     operations: Operations<'a>,
     pending: VecDeque<(Fact, Option<u32>)>,
-    seen: FxHashMap<(Addr, Place), Value>,
+    seen: FxHashMap<(Addr, Place, Value), Value>,
     frames: Vec<Frame>,
     /// The outermost calls in which the word that holds the value is overwritten.
     overwriting_calls: Vec<Addr>,
@@ -297,7 +297,7 @@ impl<'a> Follower<'a> {
 
     /// A place that comes round with another offset is followed once more, with one that varies.
     fn reach(&mut self, at: Addr, place: Place, mut value: Value, frame: Option<u32>) {
-        match self.seen.entry((at, place)) {
+        match self.seen.entry((at, place, value.sort())) {
             Entry::Vacant(free) => drop(free.insert(value)),
             Entry::Occupied(mut known) => {
                 let varying = known.get().plus(None);
