@@ -44,6 +44,18 @@ impl AddressSet {
         }
     }
 
+    /// For adding addresses near one another, in the range that holds `first`.
+    pub(super) fn adder(&self, first: Addr) -> Adder<'_> {
+        let range = self.ranges.iter().find(|(span, _)| span.contains(first));
+        let (start, words) = range.map_or((first, &[][..]), |(span, words)| (span.start, words));
+        Adder {
+            start,
+            words,
+            word: 0,
+            bits: 0,
+        }
+    }
+
     pub(super) fn remove(&self, span: Span) {
         self.update(span, |word, mask| word.fetch_and(!mask, Relaxed));
     }
@@ -94,6 +106,38 @@ impl AddressSet {
             }
         }
         runs
+    }
+}
+
+/// Touches each word once. The last is written when it is dropped.
+pub(super) struct Adder<'a> {
+    start: Addr,
+    words: &'a [AtomicU64],
+    word: usize,
+    bits: u64,
+}
+
+impl Adder<'_> {
+    #[inline(always)]
+    pub(super) fn add(&mut self, address: Addr) {
+        let bit = address - self.start;
+        if bit as usize / 64 != self.word {
+            self.write();
+            self.word = bit as usize / 64;
+        }
+        self.bits |= 1 << (bit % 64);
+    }
+
+    fn write(&mut self) {
+        if let Some(word) = self.words.get(self.word) {
+            word.fetch_or(std::mem::take(&mut self.bits), Relaxed);
+        }
+    }
+}
+
+impl Drop for Adder<'_> {
+    fn drop(&mut self) {
+        self.write();
     }
 }
 

@@ -59,9 +59,13 @@ impl<'data> Code<'data> {
         Decoder::new(self.bytes(span), span.start, self.absolute)
     }
 
+    pub(super) fn decode_from(&self, address: Addr) -> Decoder<'data> {
+        Decoder::new(self.bytes_from(address), address, self.absolute)
+    }
+
     #[inline(always)]
     pub(super) fn at(&self, address: Addr) -> Option<Instruction> {
-        Decoder::new(self.bytes_from(address), address, self.absolute).next()
+        self.decode_from(address).next()
     }
 
     /// All that the decoder knows of the instruction at `address`; an invalid one outside code.

@@ -127,3 +127,69 @@ pub(super) fn read(code: &[u8; 16], address: Addr, absolute: Span) -> Option<Ins
         immediate: None,
     })
 }
+
+/// For each opcode: which values of the register field make it plain, and with which prefixes. From
+/// the lowest, those bits stand for none, `66`, `F3` and `F2`.
+static PLAIN: [(u8, u8); 512] = {
+    let (mut table, mut opcode) = ([(0, 0); 512], 0);
+    while opcode < table.len() {
+        let entry = OPCODES[opcode];
+        // With 66, an immediate of four bytes has two.
+        let usual = if entry & IMMEDIATE == 4 { 1 } else { 3 };
+        table[opcode] = match opcode {
+            0x110 | 0x111 => (u8::MAX, 15),
+            0x16c | 0x16e | 0x174 | 0x176 | 0x1d4 | 0x1d6 | 0x1eb | 0x1ef | 0x1fe => (u8::MAX, 2),
+            0x16f | 0x17e | 0x17f => (u8::MAX, 6),
+            0x8d | 0xb8..=0xbf => (u8::MAX, usual),
+            0xc6 | 0xc7 | 0xf6 | 0xf7 => (1, usual),
+            0xff => (0b0100_0011, usual),
+            _ if entry & (KNOWN | SPECIAL) == KNOWN => (u8::MAX, usual),
+            _ => (0, 0),
+        };
+        opcode += 1;
+    }
+    table
+};
+
+/// For each ModRM byte, how many bytes it comes to with its SIB byte and displacement.
+static OPERAND_SIZES: [u8; 256] = {
+    let (mut table, mut modrm) = ([0; 256], 0);
+    while modrm < table.len() {
+        let has_sib = modrm < 0xc0 && modrm & 7 == 4;
+        table[modrm] = 1 + has_sib as u8 + [0, 1, 4, 0][modrm >> 6];
+        modrm += 1;
+    }
+    table
+};
+
+/// The length of the instruction that starts `code`, if it is seen at a glance to be *plain*: to name
+/// no address and to go on to the next. It makes hardly a decision, since most instructions are.
+#[inline(always)]
+pub(super) fn plain_length(code: &[u8; 16], has_absolute_addresses: bool) -> Option<usize> {
+    let mut word = u64::from_le_bytes(*code.first_chunk()?);
+    let (mut length, mut prefix_bit) = (1, 1);
+    if let prefix @ (0x66 | 0xf2 | 0xf3) = word as u8 {
+        prefix_bit = [8, 4, 2][usize::from(prefix & 1) + 2 * usize::from(prefix == 0x66)];
+        (length, word) = (2, word >> 8);
+    }
+    let (rex, is_wide) = (u32::from(word & 0xf0 == 0x40), word & 0xf8 == 0x48);
+    word >>= 8 * rex;
+    let escape = u32::from(word as u8 == 0x0f);
+    word >>= 8 * escape;
+    let (opcode, modrm) = (
+        (escape as usize) << 8 | usize::from(word as u8),
+        (word >> 8) as u8,
+    );
+    let (entry, (fields, prefixes)) = (OPCODES[opcode], PLAIN[opcode]);
+    let has_modrm = (entry & MODRM != 0) | (escape != 0);
+    let operand = OPERAND_SIZES[usize::from(modrm)] * u8::from(has_modrm);
+    length += (rex + escape) as usize + usize::from(operand + (entry & IMMEDIATE));
+
+    let has_no_base = (modrm & 0xc7 == 5) | (modrm & 0xc7 == 4) & ((word >> 16) & 7 == 5);
+    let is_odd = has_modrm & has_no_base
+        | (opcode == 0x8d) & (modrm >= 0xc0)
+        | (opcode & !7 == 0xb8) & is_wide
+        | has_absolute_addresses & ((operand >= 5) | (entry & IMMEDIATE == 4));
+    let is_listed = (fields >> (modrm >> 3 & 7) & 1 != 0) & (prefixes & prefix_bit != 0);
+    (is_listed & !is_odd).then_some(length)
+}

@@ -27,6 +27,18 @@ impl<'code> Decoder<'code> {
             absolute,
         }
     }
+
+    /// Goes past the next instruction if it is a plain one, which names no address and goes on to the
+    /// next. Some of those it leaves to `next`.
+    #[inline(always)]
+    pub(super) fn next_plain(&mut self) -> Option<(Addr, &'code [u8])> {
+        let length = common::plain_length(self.code.first_chunk()?, !self.absolute.is_empty())?;
+        let next = self.address + length as u64;
+        Some((
+            std::mem::replace(&mut self.address, next),
+            self.code.split_off(..length)?,
+        ))
+    }
 }
 
 impl Iterator for Decoder<'_> {
@@ -231,30 +243,43 @@ mod tests {
 
     #[test]
     fn the_commonest_instructions_read_as_the_full_decoder_has_them() {
-        let (mut random, mut known) = (fastrand::Rng::with_seed(1), 0);
+        let (mut random, mut known, mut plain) = (fastrand::Rng::with_seed(1), 0, 0);
         for pair in 0..=u16::MAX {
-            for head in [
-                &[][..],
-                &[0x0f],
-                &[random.u8(0x40..0x50)],
-                &[random.u8(0x40..0x50), 0x0f],
-            ] {
+            for escape in [&[][..], &[], &[], &[0x0f], &[0x0f], &[0x0f]] {
+                let prefix = [&[0x66][..], &[0xf2], &[0xf3], &[], &[], &[]][random.usize(..6)];
+                let rex = &[random.u8(0x40..0x50)][..random.usize(..2)];
                 let tail = [random.u64(..), 0x40_1000 << (8 * random.u8(..3))][random.usize(..2)];
-                let code = [head, &pair.to_be_bytes(), &tail.to_le_bytes(), &[0; 6]].concat();
+                let code = [
+                    prefix,
+                    rex,
+                    escape,
+                    &pair.to_be_bytes(),
+                    &tail.to_le_bytes(),
+                    &[0; 6],
+                ]
+                .concat();
                 let (address, absolute) = (
                     Addr(0x1000),
                     Span::sized(Addr(0x40_0000), random.u64(..2) << 20),
                 );
-                if let Some(found) = common::read(code.first_chunk().unwrap(), address, absolute) {
+                let (start, full) = (
+                    code.first_chunk().unwrap(),
+                    Full::new(&code, address, absolute).instruction(),
+                );
+                if let Some(found) = common::read(start, address, absolute) {
+                    assert_eq!(found, full, "{code:x?}");
+                    known += 1;
+                }
+                if let Some(length) = common::plain_length(start, !absolute.is_empty()) {
                     assert_eq!(
-                        found,
-                        Full::new(&code, address, absolute).instruction(),
+                        (length, Flow::Next, None),
+                        (full.length.into(), full.flow, full.operands().next()),
                         "{code:x?}"
                     );
-                    known += 1;
+                    plain += 1;
                 }
             }
         }
-        assert!(known > 50_000, "{known}");
+        assert!(known > 40_000 && plain > 40_000, "{known} {plain}");
     }
 }

@@ -148,11 +148,20 @@ impl Survey {
 impl Task<'_> {
     fn scan(&mut self, extent: Span, survey: &Survey) -> Check {
         let (old_code, new_code) = (self.programs.old_code, &self.programs.new_code);
-        let (mut starts, mut jumped_to) =
-            (Vec::with_capacity(extent.size() as usize / 3), Vec::new());
+        let (mut starts, mut jumped_to) = (
+            survey.instruction_starts.adder(extent.start),
+            survey.jumped_to.adder(extent.start),
+        );
         let (before, after) = (old_code.bytes(extent), new_code.bytes(extent));
         let (mut is_clean, mut is_cut_off) = (true, true);
-        for instruction in old_code.decode(extent) {
+        let mut code = old_code.decode(extent);
+        loop {
+            while !is_cut_off && let Some((address, _)) = code.next_plain() {
+                starts.add(address);
+            }
+            let Some(instruction) = code.next() else {
+                return Ok(());
+            };
             let offset = (instruction.address - extent.start) as usize;
             let bytes = offset..offset + usize::from(instruction.length);
             // movabs
@@ -164,9 +173,9 @@ impl Task<'_> {
                 self.wide_constants
                     .push((instruction.address, constant as u64));
             }
-            starts.push(instruction.address);
+            starts.add(instruction.address);
             if is_cut_off {
-                jumped_to.push(instruction.address);
+                jumped_to.add(instruction.address);
             }
             is_cut_off = instruction.flow.is_barrier()
                 || instruction.is_trap()
@@ -197,9 +206,6 @@ impl Task<'_> {
                 }
             }
         }
-        survey.instruction_starts.extend(&starts);
-        survey.jumped_to.extend(&jumped_to);
-        Ok(())
     }
 
     fn note_operand(&mut self, instruction: &Instruction, field: Field, is_clean: bool) -> Check {

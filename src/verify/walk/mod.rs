@@ -252,13 +252,38 @@ impl<'a> Walker<'a> {
             let Some(next) = next else {
                 break;
             };
-            edge.to = next;
             previous = (old.flow != Flow::Next || self.ends_its_frame(&old)).then_some(at.old);
             if previous.is_some() {
                 edge.from = Some(at);
             }
+            edge.to = self.pass_plain_copies(next);
+            previous = previous.filter(|_| edge.to == next);
         }
         Ok(())
+    }
+
+    /// What `follow` would do, but quickly, for instructions that name no address, have the same bytes
+    /// on both sides and are known to unwind alike. Gives the first pair that is not such.
+    fn pass_plain_copies(&mut self, mut at: Pair) -> Pair {
+        let (programs, (old, new)) = (self.facts.programs, self.alike);
+        if !old.contains(at.old) || !new.contains(at.new) || !programs.text_relocations.is_empty() {
+            return at;
+        }
+        // The last instruction of a frame is left to `follow`.
+        let room = (old.end - at.old).min(new.end - at.new) - 1;
+        let mut copies = programs.new_code.bytes(Span::sized(at.new, room));
+        let (start, mut code) = (at.new, programs.old_code.decode_from(at.old));
+        while let Some((address, bytes)) = code.next_plain()
+            && let Some(copy) = copies.split_off(..bytes.len())
+            && std::iter::zip(bytes, copy).all(|(old, new)| old == new)
+            && let Some(slot) = self.walk.slot(at.new)
+            && (slot.compare_exchange(0, self.walk.meaning_of(address), Relaxed, Relaxed)).is_ok()
+        {
+            self.findings.instructions += 1;
+            at = Pair::new(at.old + bytes.len() as u64, at.new + bytes.len() as u64);
+        }
+        self.mark_reached(Span::new(start, at.new));
+        at
     }
 
     /// Saves decoding the commonest pair: one that is settled, and that a walk has come to.
