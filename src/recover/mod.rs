@@ -87,8 +87,8 @@ pub(crate) struct Program<'data> {
     /// Those that can move, sorted.
     trace_points: Vec<Addr>,
     dead_ends: FxHashSet<Addr>,
-    /// The hash of each name with its function, sorted.
-    by_name: Vec<(u64, FunctionIndex)>,
+    /// The hash of each name with its function and its place among that one's names, sorted.
+    by_name: Vec<(u64, FunctionIndex, u32)>,
 }
 
 impl<'data> Program<'data> {
@@ -261,10 +261,10 @@ impl<'data> Program<'data> {
             .unwrap_or_else(made_up)
     }
 
-    fn index_names(&self) -> Vec<(u64, FunctionIndex)> {
+    fn index_names(&self) -> Vec<(u64, FunctionIndex, u32)> {
         let hashes = |function| {
-            let names = self.names(function).iter();
-            names.map(move |name| (FxBuildHasher.hash_one(&**name), function))
+            let names = self.names(function).iter().zip(0..);
+            names.map(move |(name, place)| (FxBuildHasher.hash_one(&**name), function, place))
         };
         let functions = (0..self.functions.len()).into_par_iter();
         let mut by_name: Vec<_> =
@@ -279,8 +279,9 @@ impl<'data> Program<'data> {
         let mut found: Vec<FunctionIndex> = by_name
             [by_name.partition_point(|entry| entry.0 < wanted)..]
             .iter()
-            .map_while(|&(hash, function)| (hash == wanted).then_some(function))
-            .filter(|&function| self.names(function).iter().any(|own| own == name))
+            .take_while(|entry| entry.0 == wanted)
+            .filter(|&&(_, function, place)| self.names(function)[place as usize] == name)
+            .map(|entry| entry.1)
             .collect();
         if found.is_empty() {
             found.extend(address_in_name(name).and_then(|it| self.function_with_entry(it)));
@@ -292,7 +293,7 @@ impl<'data> Program<'data> {
     pub(crate) fn may_have_namesakes(&self) -> Vec<bool> {
         let mut has_twin = vec![false; self.functions.len()];
         let alike = self.by_name.chunk_by(|one, other| one.0 == other.0);
-        for &(_, function) in alike.filter(|alike| alike.len() > 1).flatten() {
+        for &(_, function, _) in alike.filter(|alike| alike.len() > 1).flatten() {
             has_twin[function] = true;
         }
         has_twin

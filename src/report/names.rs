@@ -1,14 +1,33 @@
 //! Symbols as people read and type them.
 
-/// A symbol's name as its language writes it, or `None` if it is not mangled.
+use std::fmt::{self, Write};
+
+/// A mangled name refers back to its own parts, so a short one may stand for gigabytes.
+const LONGEST_NAME: usize = 16 << 10;
+
+/// A symbol's name as its language writes it, or `None` if it is not mangled or would be too long.
 pub(super) fn demangle(name: &str) -> Option<String> {
-    if let Ok(rust) = rustc_demangle::try_demangle(name) {
-        return Some(format!("{rust:#}"));
+    let mut text = Limited(String::new());
+    match rustc_demangle::try_demangle(name) {
+        Ok(rust) => write!(text, "{rust:#}").ok()?,
+        Err(_) if !name.starts_with("_Z") => return None,
+        Err(_) => {
+            let symbol = cpp_demangle::Symbol::new(name).ok()?;
+            (symbol.structured_demangle(&mut text, &Default::default())).ok()?;
+        }
     }
-    let symbol = cpp_demangle::Symbol::new(name)
-        .ok()
-        .filter(|_| name.starts_with("_Z"))?;
-    symbol.demangle().ok()
+    Some(text.0)
+}
+
+struct Limited(String);
+
+impl Write for Limited {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        match self.0.len() + text.len() {
+            ..=LONGEST_NAME => self.0.write_str(text),
+            _ => Err(fmt::Error),
+        }
+    }
 }
 
 /// Whether `is_wanted` accepts a way to type this symbol: as it is, or demangled with or without
@@ -21,4 +40,29 @@ pub(crate) fn any_spelling(name: &str, is_wanted: impl Fn(&str) -> bool) -> bool
                 .chain([text.len()])
                 .any(|end| is_wanted(&text[..end]))
         })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_doubles_with_each_parameter_stays_mangled() {
+        // Each parameter is a pair of the one before.
+        let name = |depth: u8| {
+            let steps = (0..depth).map(|step| {
+                char::from_digit(step.into(), 36)
+                    .unwrap()
+                    .to_ascii_uppercase()
+            });
+            steps.fold("_Z1f1PIiiE".to_owned(), |name, last| {
+                format!("{name}S_IS{last}_S{last}_E")
+            })
+        };
+        assert_eq!(
+            demangle(&name(1)).unwrap(),
+            "f(P<int, int>, P<P<int, int>, P<int, int> >)"
+        );
+        assert_eq!(demangle(&name(34)), None);
+    }
 }

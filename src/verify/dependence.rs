@@ -41,7 +41,7 @@ pub(super) fn check(facts: &Facts<'_>, moved: &[Addr]) -> Check {
                 for &how in tracer.trace(taker) {
                     end.is_ordered |= how == Use::Order;
                     end.is_compared |= matches!(how, Use::Order | Use::Equality);
-                    end.is_read |= matches!(how, Use::Read(None, _));
+                    end.is_read |= matches!(how, Use::Read(..));
                     checks.push(check_use(facts, moved, taker, address, how));
                 }
             }
