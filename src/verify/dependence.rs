@@ -73,10 +73,12 @@ fn check_use(facts: &Facts<'_>, moved: &[Addr], taker: Addr, address: Addr, how:
     let is_label = !outline.is_start(address) && outline.extent(address) == outline.extent(taker);
     let what = match how {
         Use::Read(offset, size) => {
-            let span = match (offset, outline.extent(address)) {
-                (Some(offset), _) => Span::sized(address.offset(offset), size),
-                (None, extent) => Span::new(address, extent.unwrap_or_default().end),
-            };
+            let start = address.offset(offset.unwrap_or(0));
+            // A loop may read on through the function.
+            let function = outline
+                .extent(start)
+                .filter(|it| offset.is_none() || outline.is_start(it.start));
+            let span = Span::new(start, function.map_or(start + size, |it| it.end));
             let is_same = programs.old_code.bytes(span) == programs.new_code.bytes(span);
             (has_changed || !is_same && programs.old_code.contains(address))
                 .then_some(READS_CHANGED_CODE)
@@ -122,8 +124,7 @@ fn is_behind_a_call(facts: &Facts<'_>, address: Addr) -> bool {
 fn check_between(facts: &Facts<'_>, moved: &[Addr], span: Span) -> Check {
     let programs = facts.programs;
     let outline = programs.outline;
-    let is_stretch = (outline.is_start(span.start)
-        || programs.files.input.loads()[0].address == span.start)
+    let is_stretch = (outline.is_start(span.start) || programs.is_image_start(span.start))
         && (outline.is_start(span.end) || outline.is_end(span.end));
     let text = programs.files.input.section(".text").map(|it| it.span);
     let has_all_text = text.is_some_and(|it| span.start <= it.start && it.end <= span.end);

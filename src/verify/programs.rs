@@ -35,6 +35,20 @@ impl Programs<'_> {
         }
     }
 
+    pub(super) fn is_image_start(&self, address: Addr) -> bool {
+        self.files
+            .input
+            .loads()
+            .first()
+            .is_some_and(|it| it.address == address)
+    }
+
+    pub(super) fn is_code_or_bound(&self, address: Addr) -> bool {
+        self.old_code.contains(address)
+            || self.old_code.contains(address - 1)
+            || self.is_image_start(address)
+    }
+
     /// Where the input's GOT may be said to start.
     pub(super) fn got_bases(&self) -> Vec<Addr> {
         let sections = self

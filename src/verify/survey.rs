@@ -86,7 +86,7 @@ impl Survey {
         let holds_code = |&at: &Addr| {
             programs
                 .word_at(at)
-                .is_some_and(|it| programs.old_code.contains(it))
+                .is_some_and(|it| programs.is_code_or_bound(it))
         };
         pointers.extend(&Vec::from_iter(relocated.filter(holds_code)));
         let tasks = programs.outline.extents.par_chunks(EXTENTS_PER_TASK);
@@ -243,17 +243,6 @@ impl Task<'_> {
             }
             _ => None,
         };
-        let is_first = |it| {
-            programs
-                .files
-                .input
-                .loads()
-                .first()
-                .is_some_and(|load| load.address == it)
-        };
-        let is_near_code = |&it: &Addr| {
-            programs.old_code.contains(it) || programs.old_code.contains(it - 1) || is_first(it)
-        };
         // Any other constant in a fixed-address file is most likely a number.
         let is_address = |&it: &Addr| {
             let is_own = || {
@@ -262,10 +251,12 @@ impl Task<'_> {
             };
             outline.is_start(it)
                 || outline.is_end(it)
-                || is_first(it)
+                || programs.is_image_start(it)
                 || outline.extent(it).is_some() && (!is_fixed || is_own())
         };
-        let address = address.filter(is_near_code).filter(is_address);
+        let address = address
+            .filter(|&it| programs.is_code_or_bound(it))
+            .filter(is_address);
         self.takers
             .extend(address.map(|it| (instruction.address, it)));
     }

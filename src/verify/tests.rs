@@ -390,11 +390,7 @@ fn what_depends_on_the_old_place_is_rejected_in_every_function() {
                 "hashed: the program reads",
             ],
         ),
-        (
-            "pointer_values.c",
-            &[],
-            &["base: the program computes", "on_8: a function has left"],
-        ),
+        ("pointer_values.c", &[], &["on_8: a function has left"]),
         (
             "fixup_tables.c",
             &fixed,

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use iced_x86::{
     ConditionCode, FlowControl, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess,
-    OpKind, Register,
+    OpKind, Register, RflagsBits,
 };
 use rustc_hash::FxHashSet;
 
@@ -20,6 +20,15 @@ const ARGUMENTS: [Register; 6] = [
     Register::RCX,
     Register::R8,
     Register::R9,
+];
+
+const CALLEE_SAVED: [Register; 6] = [
+    Register::RBX,
+    Register::RBP,
+    Register::R12,
+    Register::R13,
+    Register::R14,
+    Register::R15,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -161,7 +170,11 @@ impl<'a> Tracer<'a> {
                 self.reach(go_to(raw.next_ip()));
             }
             FlowControl::UnconditionalBranch => self.reach(go_to(raw.near_branch64())),
-            // Nothing here knows whether a call returns.
+            FlowControl::Call
+                if CALLEE_SAVED.contains(&holder.register) && self.surely_returns(raw) =>
+            {
+                self.reach(go_to(raw.next_ip()));
+            }
             FlowControl::Call if raw.is_call_near() && ARGUMENTS.contains(&holder.register) => {
                 self.reach(go_to(raw.near_branch64()));
             }
@@ -201,17 +214,34 @@ impl<'a> Tracer<'a> {
     }
 
     fn compare(&mut self, raw: &Raw) {
-        let condition = self
+        let flags = self
             .programs
             .old_code
             .raw(Addr(raw.next_ip()))
-            .condition_code();
-        self.uses.push(match condition {
-            ConditionCode::b | ConditionCode::ae | ConditionCode::be | ConditionCode::a => {
-                Use::Order
-            }
-            _ => Use::Equality,
+            .rflags_read();
+        self.uses.push(if flags & RflagsBits::CF != 0 {
+            Use::Order
+        } else {
+            Use::Equality
         });
+    }
+
+    /// Whether the code behind a call uses its result. A landing pad would seem to.
+    fn surely_returns(&mut self, call: &Raw) -> bool {
+        let programs = self.programs;
+        let mut next = *call;
+        for _ in 0..6 {
+            next = programs.old_code.raw(Addr(next.next_ip()));
+            if next.mnemonic() == Mnemonic::Mov && next.op1_register() == Register::RAX {
+                return (programs.old_frames.covering(Addr(call.ip())))
+                    .is_some_and(|fde| fde.lsda.is_none() && fde.code.contains(Addr(next.ip())));
+            } else if next.flow_control() != FlowControl::Next
+                || self.overwrites(&next, Register::RAX)
+            {
+                break;
+            }
+        }
+        false
     }
 
     fn overwrites(&mut self, raw: &Raw, register: Register) -> bool {
