@@ -9,9 +9,7 @@ use rustc_hash::FxHashSet;
 
 use super::mismatch::{self, Check, Mismatch, Pair};
 use super::rules::Facts;
-use super::unwinding::Unwinder;
 use super::uses::{Tracer, Use};
-use crate::elf::eh_frame::Cfa;
 use crate::ids::{Addr, Span};
 
 /// Between two functions that are further apart, it is the pointers that are compared.
@@ -166,27 +164,31 @@ fn check_returns(facts: &Facts<'_>, moved: &[Addr]) -> Check {
     )
 }
 
+/// The stack is measured here, since such a callee's unwind rows describe the frame that it makes up.
 fn returns_elsewhere(facts: &Facts<'_>, callee: Addr) -> bool {
     let programs = facts.programs;
-    let (mut unwinder, mut tracer) = (
-        Unwinder::new(programs.old_frames, Span::default()),
-        Tracer::new(programs),
-    );
-    let code = programs
-        .old_code
-        .decode(programs.outline.extent(callee).unwrap_or_default());
-    for instruction in code {
+    let mut tracer = Tracer::new(programs);
+    let (mut depth, mut has_frame_pointer) = (Some(0), false);
+    for instruction in
+        (programs.old_code).decode(programs.outline.extent(callee).unwrap_or_default())
+    {
         let raw = programs.old_code.raw(instruction.address);
-        let base = match raw.memory_base() {
-            Register::RSP => gimli::X86_64::RSP,
-            Register::RBP => gimli::X86_64::RBP,
-            _ => continue,
+        let offset = raw.memory_displacement64() as i64;
+        let is_slot = match raw.memory_base() {
+            Register::RSP => Some(offset) == depth,
+            Register::RBP => has_frame_pointer && offset == 8,
+            _ => false,
         };
-        let slot = Cfa::Offset(base, (raw.memory_displacement64() as i64).wrapping_add(8));
-        let state = unwinder.state(instruction.address);
-        if raw.memory_index() != Register::None
-            || !state.is_ok_and(|it| it.row().is_some_and(|row| row.cfa == slot))
-        {
+        has_frame_pointer |= depth == Some(8)
+            && (raw.mnemonic(), raw.op0_register(), raw.op1_register())
+                == (Mnemonic::Mov, Register::RBP, Register::RSP);
+        let is_plain = raw.op0_register() != Register::RSP
+            && !instruction.is_call()
+            && !instruction.flow.is_barrier();
+        depth = depth
+            .filter(|_| is_plain)
+            .map(|it| it - i64::from(raw.stack_pointer_increment()));
+        if !is_slot || raw.memory_index() != Register::None {
             continue;
         }
         let is_changed = raw.op0_register() == Register::None
