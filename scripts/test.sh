@@ -8,7 +8,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 packages=(
     # Compilers and linkers. The older clangs write older address maps.
-    clang-14 clang-16 clang-19 clang-22 libclang-rt-22-dev gcc g++ binutils lld-22 mold
+    clang-14 clang-16 clang-19 clang-22 libclang-rt-22-dev gcc g++ binutils lld-22 mold musl-tools
     # Tools that read our output.
     llvm-22 elfutils gdb
     # Sources of samples and traces.

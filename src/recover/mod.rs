@@ -4,6 +4,7 @@
 
 mod blocks;
 mod body;
+mod called;
 mod callees;
 mod effects;
 mod fragments;
@@ -105,12 +106,18 @@ impl<'data> Program<'data> {
         runtimes::refuse_foreign_runtime(file, [&image.symbols, &image.dynamic_symbols])?;
         let (ranges, pointers) =
             rayon::join(|| ranges::find(&image, &records), || image.code_pointers());
-        let ranges = ranges?;
-        let regroup = || {
-            let survey = Survey::take(&image, &ranges);
-            fragments::group(&image, &ranges, &survey, &pointers, &records)
+        let mut ranges = ranges?;
+        let read = |ranges: &[CodeRange<'data>]| {
+            let regroup = || {
+                let survey = Survey::take(&image, ranges);
+                fragments::group(&image, ranges, &survey, &pointers, &records)
+            };
+            recap::read(recap?, ranges, regroup)
         };
-        if let Some(recap) = recap.and_then(|bytes| recap::read(bytes, &ranges, regroup)) {
+        // A counts file of an earlier release knows only the ranges that the file describes.
+        let recap = read(&ranges)
+            .or_else(|| called::add(&image, &pointers, &mut ranges).then(|| read(&ranges))?);
+        if let Some(recap) = recap {
             let survey = Survey::of_data_alone(ranges.len(), recap.data_starts);
             let mut program = Self::new(image, records, ranges, survey, pointers, recap.groups);
             program.by_name = program.index_names();

@@ -32,6 +32,17 @@ pub(crate) struct CodeRange<'data> {
     pub(super) is_outgrown: bool,
 }
 
+impl CodeRange<'_> {
+    pub(super) fn unnamed(span: Span) -> Self {
+        Self {
+            span,
+            names: Vec::new(),
+            overlaps: false,
+            is_outgrown: false,
+        }
+    }
+}
+
 /// The ranges that unwind entries, symbols, the address map and DWARF vouch for.
 pub(super) fn find<'data>(
     image: &Image<'data>,
@@ -78,12 +89,7 @@ pub(super) fn find<'data>(
                 last.overlaps |= span.start != last.span.start;
                 last.span.end = last.span.end.max(span.end);
             }
-            _ => ranges.push(CodeRange {
-                span,
-                names: Vec::new(),
-                overlaps: false,
-                is_outgrown: false,
-            }),
+            _ => ranges.push(CodeRange::unnamed(span)),
         }
     }
     cover_entry_patches(image, &mut ranges);

@@ -59,6 +59,7 @@ impl Gprs {
 pub(crate) struct Memory {
     pub(crate) base: Option<Gpr>,
     pub(crate) index: Option<Gpr>,
+    pub(crate) is_scaled: bool,
     /// For a RIP-relative operand, the address that it names.
     pub(crate) displacement: i64,
 }
@@ -182,6 +183,7 @@ fn memory(raw: &iced_x86::Instruction) -> Memory {
     Memory {
         base: Gpr::of(raw.memory_base()),
         index: Gpr::of(raw.memory_index()),
+        is_scaled: raw.memory_index_scale() > 1,
         displacement: raw.memory_displacement64() as i64,
     }
 }

@@ -26,6 +26,7 @@ mod page;
 mod programs;
 mod real_programs;
 mod refusals;
+mod releases;
 mod samples;
 mod shipped;
 mod stale_profiles;
@@ -38,6 +39,7 @@ fn main() -> std::process::ExitCode {
         real_programs::trials(),
         campaign::trials(),
         shipped::trials(),
+        releases::trials(),
         debug_info::trials(),
         instrumentation::trials(),
         jobs::trials(),

@@ -196,6 +196,7 @@ impl Resolver<'_, '_> {
 
         // Each of an interpreter's handlers names the same table, which is read only once.
         let (mut first_of_run, mut runs) = (BTreeMap::new(), BTreeMap::new());
+        let mut first_naming = BTreeMap::new();
         let mut label_run = |words: &[CodePointer], reference: &Reference| {
             let usage =
                 [Usage::Access, Usage::Indexed].map(|it| reference.role == Role::Operand(it));
@@ -224,7 +225,7 @@ impl Resolver<'_, '_> {
             } else if let Some((&base, targets)) = in_relative {
                 (
                     SourceKind::RelativeTable,
-                    if base == target {
+                    if base == target && !first_naming.contains_key(&target) {
                         targets.clone()
                     } else {
                         Vec::new()
@@ -255,7 +256,8 @@ impl Resolver<'_, '_> {
             let own = self.sources.len();
             let same_as = match kind {
                 SourceKind::LabelTable => *first_of_run.entry((run.start, run.end)).or_insert(own),
-                _ => own,
+                SourceKind::RelativeTable => *first_naming.entry(target).or_insert(own),
+                SourceKind::Label => own,
             };
             self.sources.push(Source {
                 same_as,
@@ -273,7 +275,7 @@ impl Resolver<'_, '_> {
     }
 
     fn add_relative_tables(&self, findings: &Findings, result: &mut Indirect) -> Result<(), Skip> {
-        let mut by_base: BTreeMap<Addr, (BTreeSet<Addr>, Vec<Addr>)> = BTreeMap::new();
+        let mut by_base: BTreeMap<Addr, (BTreeSet<usize>, Vec<Addr>)> = BTreeMap::new();
         for (&jump, feeds) in &findings.feeds {
             let relative = || {
                 feeds
@@ -290,11 +292,7 @@ impl Resolver<'_, '_> {
                     .range(..=self.sources[source].target)
                     .next_back()
                     .ok_or(Skip::UnknownJump)?;
-                by_base
-                    .entry(*base)
-                    .or_default()
-                    .0
-                    .insert(self.candidates[source].reference.instruction);
+                by_base.entry(*base).or_default().0.insert(source);
             }
             for base in bases {
                 by_base
@@ -304,7 +302,14 @@ impl Resolver<'_, '_> {
                     .push(self.body.instructions[jump].address);
             }
         }
-        while let Some((address, (users, jumps))) = by_base.pop_first() {
+        let mut alike: BTreeMap<usize, Vec<Addr>> = BTreeMap::new();
+        for &source in &findings.feeding {
+            let users = alike.entry(self.sources[source].same_as).or_default();
+            users.push(self.candidates[source].reference.instruction);
+        }
+        while let Some((address, (sources, jumps))) = by_base.pop_first() {
+            let users = sources.iter().filter_map(|source| alike.get(source));
+            let users: BTreeSet<Addr> = users.flatten().copied().collect();
             let limit = by_base.keys().next().copied();
             let (targets, overrun) = tables::read_relative(self.program, self.body, address, limit);
             for &jump in &jumps {
