@@ -13,6 +13,8 @@ use super::sets::{SetArgs, print_warnings};
 use super::{Console, values};
 use crate::error::Result;
 use crate::optimize::{Limits, Request, Template, Timing, optimize};
+use crate::output::SectionStyle;
+use crate::rewrite::RewriteOptions;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -52,7 +54,8 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     let set = args.set.gather(console)?;
-    let (results, read) = (args.options.results(&set), args.options.inputs().cloned());
+    let given = args.options.completed(&set);
+    let (results, read) = (given.results(&set), given.inputs().cloned());
     refuse_to_overwrite_any(results.clone(), read.clone())?;
     if let Some(option) = &args.save_profile {
         let profiles = set.members.iter().map(|it| set.profile_of(it, option));
@@ -65,7 +68,7 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
         command: Template(&args.command),
         atomic: args.atomic,
         layout: args.layout.options(),
-        options: args.options.read(&set)?,
+        options: for_shipping(given.read(&set)?),
         timing: match args.tune {
             Some(budget) => Some(Timing::Tune(Limits { budget, ..limits })),
             None => args.measure.then_some(Timing::Measure(limits)),
@@ -78,4 +81,13 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     }
     print_warnings(&summary.files, console);
     console.summary(&summary)
+}
+
+/// A section for each cluster would keep the functions' names through `strip`.
+fn for_shipping(mut options: RewriteOptions) -> RewriteOptions {
+    if options.sections == SectionStyle::Auto {
+        options.sections = SectionStyle::Merged;
+    }
+    options.stays_stripped = true;
+    options
 }

@@ -6,6 +6,7 @@ use super::files::{read_profile_for, read_symbol_order, refuse_to_overwrite_any}
 use super::sets::{SetArgs, print_warnings};
 use super::{Console, values};
 use crate::debug::DebugInfo;
+use crate::elf::find_debug_file;
 use crate::error::{Error, Result};
 use crate::output::SectionStyle;
 use crate::rewrite::{RewriteOptions, Set, rewrite_set};
@@ -32,7 +33,7 @@ pub(super) struct Args {
 }
 
 /// The options that `optimize` shares.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(super) struct OptionArgs {
     /// Place the parts that this file names first, one symbol on each line
     #[arg(long, value_name = "FILE")]
@@ -49,7 +50,7 @@ pub(super) struct OptionArgs {
     /// What to do with debug information
     #[arg(long, value_name = "ACTION", value_parser = values::debug_info(), default_value = "update")]
     debug_info: DebugInfo,
-    /// Take symbols and debug information from this file, and write an updated one as OUT.debug
+    /// Take symbols and debug information from this file, and write an updated one as OUT.debug [default: the one that gdb would find]
     #[arg(long, value_name = "FILE")]
     debug_file: Option<PathBuf>,
     /// Take an input with appended data, and store that both at its old offset and at the end
@@ -64,6 +65,15 @@ pub(super) struct OptionArgs {
 }
 
 impl OptionArgs {
+    /// With the debug file that a debugger would find for a single input, if none is named.
+    pub(super) fn completed(&self, set: &Set) -> Self {
+        let mut options = self.clone();
+        if self.debug_file.is_none() && self.debug_info == DebugInfo::Update && set.is_single() {
+            options.debug_file = find_debug_file(&set.members[0].path);
+        }
+        options
+    }
+
     /// The outputs, and the debug file if there will be one.
     pub(super) fn results(&self, set: &Set) -> Vec<PathBuf> {
         let outputs = set.members.iter().map(|it| it.output.clone());
@@ -96,6 +106,7 @@ impl OptionArgs {
             skip: self.skip.clone(),
             debug_info: self.debug_info,
             debug_file: self.debug_file.clone(),
+            stays_stripped: false,
             keep_appended: self.keep_appended,
             strict: self.strict,
             min_applied: self.min_applied,
@@ -108,18 +119,16 @@ impl OptionArgs {
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     let set = args.set.gather(console)?;
+    let given = args.options.completed(&set);
     let options = RewriteOptions {
         verify: !args.no_verify,
-        ..args.options.read(&set)?
+        ..given.read(&set)?
     };
     let profiles = set
         .members
         .iter()
         .map(|it| set.profile_of(it, &args.profile));
-    refuse_to_overwrite_any(
-        args.options.results(&set),
-        args.options.inputs().cloned().chain(profiles),
-    )?;
+    refuse_to_overwrite_any(given.results(&set), given.inputs().cloned().chain(profiles))?;
     let files = rewrite_set(
         &set,
         &args.profile,

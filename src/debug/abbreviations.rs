@@ -26,6 +26,7 @@ pub(super) struct Abbreviations<'a> {
     pub(super) has_outside_references: bool,
     /// Whether any entry can describe a range of code.
     pub(super) has_code: bool,
+    pub(super) has_location_lists: bool,
 }
 
 impl<'a> Abbreviations<'a> {
@@ -48,6 +49,8 @@ impl<'a> Abbreviations<'a> {
                     }
                     _ => {}
                 }
+                table.has_location_lists |=
+                    can_name_locations(gimli::DwAt(name), DwForm(form), unit.header.version());
                 table.has_code |=
                     name == constants::DW_AT_high_pc.0 || name == constants::DW_AT_ranges.0;
             }
@@ -140,4 +143,26 @@ fn number_of(added: &mut FxHashMap<Vec<u8>, usize>, shape: &[u8]) -> usize {
         added.insert(shape.to_vec(), added.len());
         added.len() - 1
     })
+}
+
+fn can_name_locations(name: gimli::DwAt, form: DwForm, version: u16) -> bool {
+    let is_offset = match form {
+        constants::DW_FORM_data4 | constants::DW_FORM_data8 => version < 4,
+        constants::DW_FORM_sec_offset | constants::DW_FORM_indirect => true,
+        _ => return form == constants::DW_FORM_loclistx,
+    };
+    is_offset
+        && matches!(
+            name,
+            constants::DW_AT_location
+                | constants::DW_AT_frame_base
+                | constants::DW_AT_string_length
+                | constants::DW_AT_return_addr
+                | constants::DW_AT_data_member_location
+                | constants::DW_AT_segment
+                | constants::DW_AT_static_link
+                | constants::DW_AT_use_location
+                | constants::DW_AT_vtable_elem_location
+                | constants::DW_AT_loclists_base
+        )
 }

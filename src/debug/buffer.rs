@@ -12,6 +12,7 @@ pub(super) enum Table {
     Ranges,
     Locations,
     Lines,
+    LineStrings,
     Addresses,
 }
 
@@ -23,6 +24,8 @@ pub(super) enum Target {
     InSection(u64),
     /// This place in what the unit adds to a table.
     Added(Table, u64),
+    /// The value that pointers to the function at this old address now have.
+    Pointer(u64),
     /// This place in the copy of a batch of entries.
     InBatch(u64),
     /// The code of the abbreviation that a batch of entries added as this number.

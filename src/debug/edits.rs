@@ -139,6 +139,7 @@ pub(super) fn renew(slots: &mut [Slot<'_>], renewed: Renewed<'_>, is_root: bool)
             name @ constants::DW_AT_stmt_list if renewed.lines && is_root => {
                 Edit::Offset(name, Target::Added(Table::Lines, 0))
             }
+            constants::DW_AT_loclists_base => Edit::Drop,
             DW_AT_LLVM_STMT_SEQUENCE if renewed.lines => Edit::Drop,
             constants::DW_AT_dwo_name | constants::DW_AT_GNU_dwo_name
                 if renewed.dwo_path.is_some() =>
@@ -171,11 +172,10 @@ pub(super) fn move_lists<'a>(
             let views = views_slot.map(|at| slots[at].attribute);
             let views =
                 views.and_then(|it| it.offset_value().or(it.udata_value().map(|it| it as usize)));
-            if let Some(new) = lists.update_locations(list, views, moves)? {
-                slots[index].edit = Edit::list(name, constants::DW_FORM_loclistx, new.list);
-                if let Some((at, views)) = views_slot.zip(new.views) {
-                    slots[at].edit = Edit::Offset(constants::DW_AT_GNU_locviews, views);
-                }
+            let new = lists.update_locations(list, views, moves)?;
+            slots[index].edit = Edit::list(name, constants::DW_FORM_loclistx, new.list);
+            if let Some((at, views)) = views_slot.zip(new.views) {
+                slots[at].edit = Edit::Offset(constants::DW_AT_GNU_locviews, views);
             }
         } else if unit.attr_ranges_offset(value)?.is_some() {
             let old = ranges_of(unit, value)?;

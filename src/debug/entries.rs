@@ -27,6 +27,8 @@ const STOP_LABEL: &[u8] = b"__copy\0";
 #[derive(Clone, Copy)]
 pub(super) struct Revision<'a> {
     pub(super) moves: &'a Moves,
+    /// Whether any entry may change its size.
+    pub(super) entries_move: bool,
     pub(super) stops: &'a [Stop],
     pub(super) renewed: Renewed<'a>,
 }
@@ -184,7 +186,7 @@ impl<'a, 'b> Copier<'a, 'b> {
         entries: &mut EntriesRaw<'_, Reader<'a>>,
     ) -> Result<()> {
         self.slots.clear();
-        let entries_move = !self.revision.moves.is_empty();
+        let entries_move = self.revision.entries_move;
         for (index, &specification) in abbreviation.attributes().iter().enumerate() {
             let start = entries.next_offset().0;
             let attribute = entries.read_attribute_inline(specification)?;

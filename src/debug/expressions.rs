@@ -1,4 +1,4 @@
-//! The references to entries that hide in DWARF expressions.
+//! The references to entries and to functions that hide in DWARF expressions.
 
 use gimli::{Encoding, Operation, Reader as _, constants};
 
@@ -20,7 +20,7 @@ pub(super) fn find_links(expression: &[u8], at: usize, encoding: Encoding, links
     let mut rest = whole;
     // Nothing can be known behind an operation that is not, and no debugger could evaluate it.
     while !rest.is_empty() {
-        let Ok(Some((operand, width, in_unit))) =
+        let Ok(Some((operand, width, target))) =
             step(&mut rest, encoding).inspect_err(|_| rest.empty())
         else {
             continue;
@@ -37,11 +37,7 @@ pub(super) fn find_links(expression: &[u8], at: usize, encoding: Encoding, links
                     width: end.offset_from(operand) as u8,
                     is_uleb: width.is_none(),
                 },
-                target: if in_unit {
-                    Target::InUnit(value)
-                } else {
-                    Target::InSection(value)
-                },
+                target: target(value),
             });
         }
     }
@@ -49,12 +45,13 @@ pub(super) fn find_links(expression: &[u8], at: usize, encoding: Encoding, links
 
 /// Most expressions have no such byte, and need not be parsed.
 fn can_refer(opcode: gimli::DwOp) -> bool {
-    use constants::{DW_OP_call2, DW_OP_entry_value, DW_OP_stack_value};
-    opcode >= DW_OP_call2 && opcode != DW_OP_stack_value && opcode != DW_OP_entry_value
+    use constants::{DW_OP_addr, DW_OP_call2, DW_OP_entry_value, DW_OP_stack_value};
+    opcode == DW_OP_addr
+        || opcode >= DW_OP_call2 && opcode != DW_OP_stack_value && opcode != DW_OP_entry_value
 }
 
-/// Where a reference starts, its width unless it is a LEB128, and whether it is unit-relative.
-type Reference<'a> = (Reader<'a>, Option<u8>, bool);
+/// Where a reference starts, its width unless it is a LEB128, and what its value means.
+type Reference<'a> = (Reader<'a>, Option<u8>, fn(u64) -> Target);
 
 /// Passes one operation, and returns its reference if it has one.
 fn step<'a>(rest: &mut Reader<'a>, encoding: Encoding) -> gimli::Result<Option<Reference<'a>>> {
@@ -70,29 +67,32 @@ fn step<'a>(rest: &mut Reader<'a>, encoding: Encoding) -> gimli::Result<Option<R
         return Ok(None);
     }
     let word = encoding.format.word_size();
-    let (width, in_unit) = match Operation::parse(rest, encoding)? {
+    let (width, target): (_, fn(u64) -> Target) = match Operation::parse(rest, encoding)? {
+        Operation::Address { .. } => (Some(encoding.address_size), Target::Pointer),
         Operation::ImplicitPointer { .. } if encoding.version == 2 => {
-            (Some(encoding.address_size), false)
+            (Some(encoding.address_size), Target::InSection)
         }
-        Operation::ImplicitPointer { .. } | Operation::VariableValue { .. } => (Some(word), false),
-        Operation::ParameterRef { .. } => (Some(4), true),
+        Operation::ImplicitPointer { .. } | Operation::VariableValue { .. } => {
+            (Some(word), Target::InSection)
+        }
+        Operation::ParameterRef { .. } => (Some(4), Target::InUnit),
         Operation::Call { .. } => match opcode {
-            constants::DW_OP_call2 => (Some(2), true),
-            constants::DW_OP_call4 => (Some(4), true),
-            _ => (Some(word), false),
+            constants::DW_OP_call2 => (Some(2), Target::InUnit),
+            constants::DW_OP_call4 => (Some(4), Target::InUnit),
+            _ => (Some(word), Target::InSection),
         },
         Operation::TypedLiteral { .. }
         | Operation::Convert { .. }
-        | Operation::Reinterpret { .. } => (None, true),
+        | Operation::Reinterpret { .. } => (None, Target::InUnit),
         Operation::RegisterOffset { base_type, .. } if base_type.0 != 0 => {
             operand.skip_leb128()?;
-            (None, true)
+            (None, Target::InUnit)
         }
         Operation::Deref { base_type, .. } if base_type.0 != 0 => {
             operand.skip(1)?;
-            (None, true)
+            (None, Target::InUnit)
         }
         _ => return Ok(None),
     };
-    Ok(Some((operand, width, in_unit)))
+    Ok(Some((operand, width, target)))
 }

@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use gimli::{AttributeValue, LineProgramHeader, constants};
 use rustc_hash::FxHashMap;
 
-use super::buffer::Buffer;
+use super::buffer::{Buffer, Table, Target};
 use super::{Result, Unit};
 use crate::elf::Reader;
 
@@ -63,28 +63,41 @@ impl<'a> FileTable<'a> {
 }
 
 /// Writes both lists, with the files `added`. Checksums are left out, since not all have one.
+/// From DWARF 5 on the names go to `strings`, where alone `debugedit` can change them.
 pub(super) fn write<'a>(
     unit: Unit<'a>,
     header: &LineProgramHeader<Reader<'a>>,
     added: &[&Path],
     out: &mut Buffer,
+    strings: &mut Vec<u8>,
 ) -> Result<()> {
     const PATH: [u8; 2] = [
         constants::DW_LNCT_path.0 as u8,
-        constants::DW_FORM_string.0 as u8,
+        constants::DW_FORM_line_strp.0 as u8,
     ];
     const DIRECTORY: [u8; 2] = [
         constants::DW_LNCT_directory_index.0 as u8,
         constants::DW_FORM_udata.0 as u8,
     ];
     let (is_counted, directories) = (header.version() >= 5, header.include_directories());
+    let mut write_name = |out: &mut Buffer, name: &[u8]| {
+        if is_counted {
+            let place = Target::Added(Table::LineStrings, strings.len() as u64);
+            out.link(place, header.format().word_size());
+        }
+        let home = if is_counted {
+            &mut *strings
+        } else {
+            &mut out.bytes
+        };
+        home.extend(name.iter().chain(&[0]));
+    };
     if is_counted {
         out.bytes.extend([&[1][..], &PATH].concat());
         out.uleb(directories.len() as u64);
     }
     for &directory in directories {
-        out.bytes
-            .extend(unit.attr_string(directory)?.slice().iter().chain(&[0]));
+        write_name(out, unit.attr_string(directory)?.slice());
     }
     if is_counted {
         out.bytes.extend([&[2][..], &PATH, &DIRECTORY].concat());
@@ -93,7 +106,7 @@ pub(super) fn write<'a>(
         out.bytes.push(0);
     }
     let mut write_file = |name: &[u8], directory| {
-        out.bytes.extend(name.iter().chain(&[0]));
+        write_name(out, name);
         out.uleb(directory);
         if !is_counted {
             // No time and no size.

@@ -170,7 +170,7 @@ fn names(old: &[u8], layout: &Layout) -> Result<Vec<u8>> {
                 let shape = shapes
                     .get(&code)
                     .ok_or(Problem::Unsupported(".debug_names is damaged"))?;
-                name_entry(&mut patcher, &mut entries, shape, &units)?;
+                name_entry(&mut patcher, &mut entries, shape, &units, (layout, word))?;
             }
         }
     }
@@ -194,6 +194,7 @@ fn name_entry<'a>(
     input: &mut Reader<'a>,
     shape: &[(DwIdx, DwForm)],
     units: &[&Placed],
+    (layout, word): (&Layout, u8),
 ) -> Result<()> {
     let (mut unit, mut entry, mut is_in_type_unit) = (0, None, false);
     for &(name, form) in shape {
@@ -209,6 +210,11 @@ fn name_entry<'a>(
                 input.read_uint(8)?
             }
             constants::DW_FORM_udata | constants::DW_FORM_ref_udata => input.read_uleb128()?,
+            // As gdb writes it: from the start of the section.
+            constants::DW_FORM_ref_addr => {
+                patcher.change(input, word, |old| layout.entry(old).unwrap_or(old))?;
+                continue;
+            }
             _ => return Err(gimli::Error::UnknownForm(form).into()),
         };
         match name {

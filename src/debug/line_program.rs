@@ -18,7 +18,8 @@ pub(super) fn header<'a>(
     old: &LineProgramHeader<Reader<'a>>,
     added: &[&Path],
     size: usize,
-) -> Result<Vec<u8>> {
+    strings: &mut Vec<u8>,
+) -> Result<Buffer> {
     if old.minimum_instruction_length() != 1
         || old.opcode_base() <= constants::DW_LNS_fixed_advance_pc.0
     {
@@ -44,14 +45,14 @@ pub(super) fn header<'a>(
             &section[start + length_at + usize::from(word)
                 ..opcodes.offset_from(section) + opcodes.len()],
         );
-        file_table::write(unit, old, added, &mut tail)?;
+        file_table::write(unit, old, added, &mut tail, strings)?;
         out.bytes.extend(&rest[..length_at]);
         out.number(tail.bytes.len() as u64, word);
-        out.bytes.extend(tail.bytes);
+        out = Buffer::join(vec![out, tail]);
     }
     let total = out.bytes.len() - first + size;
     length.set(&mut out.bytes, total as u64)?;
-    Ok(out.bytes)
+    Ok(out)
 }
 
 /// Writes sequences, none of which depends on those before it.

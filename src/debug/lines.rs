@@ -4,6 +4,7 @@ use gimli::Range;
 use rayon::prelude::*;
 
 use super::breakpoints::PlacedRow;
+use super::buffer::Buffer;
 use super::file_table::FileTable;
 use super::inlined::{InlinedLines, Mark};
 use super::line_program::{self, Writer};
@@ -23,16 +24,26 @@ pub(super) fn runs(old: &OldTable, moves: &Moves) -> Vec<Run> {
     runs
 }
 
-/// The table in pieces, or none if the unit has no table. `demoted` cease to be statements.
+/// A unit's new line table.
+#[derive(Default)]
+pub(super) struct NewLines {
+    pub(super) header: Buffer,
+    /// In pieces.
+    pub(super) program: Vec<Vec<u8>>,
+    /// What the header adds to `.debug_line_str`.
+    pub(super) strings: Vec<u8>,
+}
+
+/// Empty if the unit has no table. `demoted` cease to be statements.
 pub(super) fn write(
     unit: Unit<'_>,
     old: &OldTable,
     runs: &[Run],
     demoted: &[PlacedRow],
     inlined: &InlinedLines,
-) -> Result<Vec<Vec<u8>>> {
+) -> Result<NewLines> {
     let Some(header) = unit.line_program.as_ref().map(|it| it.header()) else {
-        return Ok(Vec::new());
+        return Ok(NewLines::default());
     };
     let is_unbroken = |one: &Run, next: &Run| one.new.end == next.new.begin;
     let mut marks = Vec::new();
@@ -53,16 +64,19 @@ pub(super) fn write(
         }
         added = files.added;
     }
-    let mut pieces: Vec<_> = runs
+    let program: Vec<_> = runs
         .par_chunk_by(is_unbroken)
         .map_init(
             || Writer::new(header),
             |writer, runs| write_stretch(writer, old, runs, demoted, &marks),
         )
         .collect();
-    let size = pieces.iter().map(Vec::len).sum();
-    pieces.insert(0, line_program::header(unit, header, &added, size)?);
-    Ok(pieces)
+    let (size, mut strings) = (program.iter().map(Vec::len).sum(), Vec::new());
+    Ok(NewLines {
+        header: line_program::header(unit, header, &added, size, &mut strings)?,
+        program,
+        strings,
+    })
 }
 
 /// Puts the rows of inlined code between a unit's own.

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 
 use gimli::{DwoId, SectionId};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::buffer::{Buffer, Table, Target};
+use super::lines::NewLines;
 use super::lists::{AddedLists, locations_section, ranges_section};
 use super::sections::Sections;
 use super::shifts::Shifts;
@@ -29,8 +31,12 @@ pub(super) struct SplitUnit {
     pub(super) parts: Vec<(SectionId, Vec<u8>)>,
 }
 
-/// Where the units of `.debug_info` are now, in order.
-pub(super) struct Layout(Vec<Placed>);
+pub(super) struct Layout {
+    /// Where the units of `.debug_info` are now, in order.
+    units: Vec<Placed>,
+    /// The new address of each function whose pointers have changed, by its old one.
+    pointers: FxHashMap<u64, u64>,
+}
 
 pub(super) struct Placed {
     old_offset: u64,
@@ -53,7 +59,7 @@ impl Placed {
 
 impl Layout {
     fn holding(&self, old: u64) -> Option<&Placed> {
-        self.0[..self.0.partition_point(|unit| unit.old_offset <= old)].last()
+        self.units[..self.units.partition_point(|unit| unit.old_offset <= old)].last()
     }
 
     pub(super) fn unit(&self, old_offset: u64) -> Result<&Placed> {
@@ -65,7 +71,7 @@ impl Layout {
         ))
     }
 
-    fn entry(&self, old: u64) -> Option<u64> {
+    pub(super) fn entry(&self, old: u64) -> Option<u64> {
         let unit = self.holding(old)?;
         Some(
             unit.offset
@@ -100,7 +106,7 @@ impl<'a> Pieces<'a> {
     }
 }
 
-/// The side tables that change. The first piece of each is the input's.
+/// The side tables that change. Each starts with the input's, except for location lists.
 struct Tables<'a> {
     old: &'a Sections<'a>,
     new: BTreeMap<SectionId, Pieces<'a>>,
@@ -110,13 +116,11 @@ impl<'a> Tables<'a> {
     fn section(&mut self, id: SectionId) -> &mut Pieces<'a> {
         self.new.entry(id).or_insert_with(|| {
             let mut section = Pieces::default();
-            section.push(self.old.get(id.name()));
+            if !matches!(id, SectionId::DebugLoc | SectionId::DebugLocLists) {
+                section.push(self.old.get(id.name()));
+            }
             section
         })
-    }
-
-    fn edit_old(&mut self, id: SectionId) -> &mut [u8] {
-        self.section(id).pieces[0].to_mut()
     }
 
     /// Returns where the pieces start.
@@ -140,8 +144,12 @@ pub(super) fn link(
     sections: &Sections<'_>,
     units: &[Unit<'_>],
     mut updated: Vec<Updated>,
+    pointers: FxHashMap<u64, u64>,
 ) -> Result<Linked> {
-    let layout = lay_out(units, &mut updated);
+    let layout = Layout {
+        units: lay_out(units, &mut updated),
+        pointers,
+    };
     let old_info = sections.get(SectionId::DebugInfo.name());
     let mut info = Pieces::default();
     let mut tables = Tables {
@@ -149,7 +157,7 @@ pub(super) fn link(
         new: BTreeMap::new(),
     };
     let mut split_units = Vec::new();
-    for ((unit, updated), placed) in units.iter().zip(updated).zip(&layout.0) {
+    for ((unit, updated), placed) in units.iter().zip(updated).zip(&layout.units) {
         match updated.main {
             Some(copied) => info
                 .push(link_unit(unit, copied, updated.lines, placed, &layout, &mut tables)?.bytes),
@@ -173,7 +181,7 @@ pub(super) fn link(
     })
 }
 
-fn lay_out(units: &[Unit<'_>], updated: &mut [Updated]) -> Layout {
+fn lay_out(units: &[Unit<'_>], updated: &mut [Updated]) -> Vec<Placed> {
     let take_shifts = |copied: &mut Option<Copied>| {
         copied
             .as_mut()
@@ -197,13 +205,13 @@ fn lay_out(units: &[Unit<'_>], updated: &mut [Updated]) -> Layout {
             split_shifts: unit.dwo_id.map(|_| take_shifts(&mut updated.split)),
         }
     });
-    Layout(placed.collect())
+    placed.collect()
 }
 
 fn link_unit(
     unit: &Unit<'_>,
     mut copied: Copied,
-    lines: Vec<Vec<u8>>,
+    mut lines: NewLines,
     placed: &Placed,
     layout: &Layout,
     tables: &mut Tables<'_>,
@@ -211,20 +219,21 @@ fn link_unit(
     let entry = |target| match target {
         Target::InUnit(old) => Some(placed.shifts.apply(old)),
         Target::InSection(old) => layout.entry(old),
+        Target::Pointer(old) => layout.pointers.get(&old).copied(),
         _ => None,
     };
     let version = unit.header.version();
     copied.locations.body.fill(entry)?;
-    for link in &copied.old_links {
-        if let Some(value) = entry(link.target) {
-            link.field
-                .set(tables.edit_old(locations_section(version)), value)?;
-        }
-    }
     let abbreviations = tables.append(SectionId::DebugAbbrev, [copied.abbreviations]);
     let ranges = tables.append_lists(ranges_section(version), copied.ranges, unit)?;
     let locations = tables.append_lists(locations_section(version), copied.locations, unit)?;
-    let lines = tables.append(SectionId::DebugLine, lines);
+    let strings = tables.append(SectionId::DebugLineStr, [lines.strings]);
+    lines.header.fill(|target| match target {
+        Target::Added(Table::LineStrings, at) => Some(strings + at),
+        _ => None,
+    })?;
+    let pieces = [lines.header.bytes].into_iter().chain(lines.program);
+    let lines = tables.append(SectionId::DebugLine, pieces);
     copied.info.fill(|target| match target {
         Target::Added(Table::Abbreviations, at) => Some(abbreviations + at),
         Target::Added(Table::Ranges, at) => Some(ranges + at),
@@ -264,6 +273,7 @@ fn link_split_unit(
     copied.info.fill(|target| match target {
         Target::Added(Table::Ranges, at) => Some(ranges + at),
         Target::Added(Table::Locations, at) => Some(preamble.len() as u64 + at),
+        Target::Pointer(_) => None,
         _ => Some(0),
     })?;
     parts.push((

@@ -6,8 +6,9 @@
 //! | entries | two addresses, counted from the unit's base | a kind and its operands |
 //! | named by | offset | offset, or index into a table of offsets |
 //!
-//! New lists are added behind the old ones. A split unit owns its tables, so all of its lists are
-//! written again. In DWARF 4 its ranges and addresses are in the main file.
+//! New range lists are added behind the old ones. Location lists are all written again, since
+//! `readelf` warns of any that is unused, and so are all lists of a split unit, which owns its tables.
+//! In DWARF 4 its ranges and addresses are in the main file.
 //!
 //! GCC may put a *view list* beside a location list: for each entry, two numbers that tell apart
 //! the line rows at its first and last address.
@@ -15,7 +16,7 @@
 use gimli::{LocationListsOffset, Range, RawLocListEntry, Reader as _, SectionId, constants};
 use rustc_hash::FxHashMap;
 
-use super::buffer::{Buffer, Link, Table, Target};
+use super::buffer::{Buffer, Table, Target};
 use super::fragments::size;
 use super::moves::Moves;
 use super::{Result, Unit, expressions};
@@ -109,9 +110,7 @@ pub(super) struct Lists<'a> {
     pub(super) ranges: AddedLists,
     pub(super) locations: AddedLists,
     pub(super) addresses: Buffer,
-    /// The references in the location lists that stay.
-    pub(super) old_links: Vec<Link>,
-    seen: FxHashMap<(usize, Option<usize>), Option<NewLocations>>,
+    seen: FxHashMap<(usize, Option<usize>), NewLocations>,
     /// Room for a list before and after its update.
     scratch: [Vec<Location<'a>>; 2],
 }
@@ -125,7 +124,6 @@ impl<'a> Lists<'a> {
             ranges: AddedLists::default(),
             locations: AddedLists::default(),
             addresses: Buffer::default(),
-            old_links: Vec::new(),
             seen: FxHashMap::default(),
             scratch: Default::default(),
         }
@@ -170,13 +168,13 @@ impl<'a> Lists<'a> {
         name
     }
 
-    /// Makes a list that follows `moves`, unless the old one will do.
+    /// Makes a list that follows `moves`.
     pub(super) fn update_locations(
         &mut self,
         list: LocationListsOffset,
         views: Option<usize>,
         moves: &Moves,
-    ) -> Result<Option<NewLocations>> {
+    ) -> Result<NewLocations> {
         if let Some(&known) = self.seen.get(&(list.0, views)) {
             return Ok(known);
         }
@@ -188,27 +186,14 @@ impl<'a> Lists<'a> {
                 ..range
             })
         };
-        let updated = if self.is_split() || old.iter().filter_map(|it| it.range).any(is_moved) {
-            new.clear();
-            for &location in &old {
-                match location.range {
-                    Some(range) if is_moved(range) => follow(location, range, moves, &mut new),
-                    _ => new.push(location),
-                }
+        new.clear();
+        for &location in &old {
+            match location.range {
+                Some(range) if is_moved(range) => follow(location, range, moves, &mut new),
+                _ => new.push(location),
             }
-            Some(self.add_locations(&new, views.is_some()))
-        } else {
-            for location in &old {
-                let at = reader(location.expression).offset_from(reader(self.old_locations));
-                expressions::find_links(
-                    location.expression,
-                    at,
-                    self.unit.encoding(),
-                    &mut self.old_links,
-                );
-            }
-            None
-        };
+        }
+        let updated = self.add_locations(&new, views.is_some());
         self.scratch = [old, new];
         self.seen.insert((list.0, views), updated);
         Ok(updated)

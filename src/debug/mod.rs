@@ -2,7 +2,7 @@
 //!
 //! DWARF describes a program as *units*, each a tree of entries in `.debug_info` that point into
 //! side tables. A unit with moved code is copied with new addresses (`tree`, `entries`, `edits`) and
-//! adds to the side tables (`lists`, `lines`, `abbreviations`), whose old contents stay. Then `link`
+//! adds to the side tables (`lists`, `lines`, `abbreviations`), whose old contents mostly stay. Then `link`
 //! puts the units together and corrects what refers to them, and `indexes` follow.
 //!
 //! A program may be one huge unit, so each is also divided: its entries by `outline`, and its line
@@ -49,10 +49,10 @@ pub(crate) use coverage::Coverage;
 use crate::elf::{Elf, Reader, Section};
 use crate::emit::Code;
 use crate::error::Error;
-use crate::ids::Addr;
 use crate::output::NonLoaded;
 use crate::plan::Plan;
 use crate::recover::Program;
+use crate::redirect::Redirects;
 use moves::Moves;
 use package::Package;
 use sections::Sections;
@@ -137,13 +137,12 @@ pub(crate) fn dropped(file: &Elf<'_>, action: DebugInfo) -> Vec<usize> {
 }
 
 impl Changes {
-    /// `unpatched` are the old entries that do not lead to the new code.
     pub(crate) fn update(
         paths: Paths<'_>,
         program: &Program<'_>,
         plan: &Plan<'_>,
         code: &Code,
-        unpatched: &[Addr],
+        redirects: &Redirects,
         coverage: &Coverage,
     ) -> Result<Self, Error> {
         let file = program.image.file;
@@ -161,8 +160,8 @@ impl Changes {
             changes
                 .notes
                 .extend(describe_inlining(plan, coverage).filter(|_| has_entries));
-            let moves = Moves::new(program, plan, code, unpatched, coverage);
-            moves.and_then(|moves| changes.update_dwarf(paths, holder, plan, code, &moves)).map_err(|problem| {
+            let moves = Moves::new(program, plan, code, &redirects.unpatched, coverage);
+            moves.and_then(|moves| changes.update_dwarf(paths, holder, plan, code, redirects, &moves)).map_err(|problem| {
                 Error::Unsupported(format!("cannot update the debug information ({problem}); --debug-info strip leaves it out"))
             })?;
         }
@@ -175,6 +174,7 @@ impl Changes {
         file: &Elf<'_>,
         plan: &Plan<'_>,
         code: &Code,
+        redirects: &Redirects,
         moves: &Moves,
     ) -> Result<()> {
         let sections = Sections::load(file)?;
@@ -202,7 +202,9 @@ impl Changes {
         let update = |&unit| units::update(unit, &sections, &package, moves, &inlined);
         let updated = in_order(unit_refs.par_iter().map(update))?;
         self.warnings.extend(units::describe_missing(&updated));
-        let linked = link::link(&sections, &units, updated)?;
+        let pointers = redirects.moved_pointers.iter();
+        let pointers = pointers.map(|&old| (old.0, code.transfer_target(old).0));
+        let linked = link::link(&sections, &units, updated, pointers.collect())?;
         let mut new = indexes::update(&sections, &linked.layout, moves)?;
         new.extend(
             linked

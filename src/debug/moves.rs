@@ -98,10 +98,6 @@ impl Moves {
         })
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.vacated.is_empty()
-    }
-
     fn vacated_in(&self, range: Range) -> impl Iterator<Item = &Range> {
         let first = self.vacated.partition_point(|it| it.end <= range.begin);
         self.vacated[first..]

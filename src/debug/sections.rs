@@ -52,6 +52,8 @@ impl<'a> Sections<'a> {
         }
         let Some(&old) = model.compression() else {
             return NonLoaded {
+                flags: model.flags,
+                entry_size: model.entry_size,
                 alignment: model.alignment,
                 ..NonLoaded::new(name, bytes)
             };
@@ -71,7 +73,8 @@ impl<'a> Sections<'a> {
             _ => stored = zlib(stored, &bytes),
         }
         NonLoaded {
-            flags: elf::SHF_COMPRESSED,
+            flags: model.flags,
+            entry_size: model.entry_size,
             alignment: 8,
             ..NonLoaded::new(name, stored)
         }

@@ -18,8 +18,6 @@ pub(super) struct Copied {
     pub(super) ranges: AddedLists,
     pub(super) locations: AddedLists,
     pub(super) addresses: Vec<u8>,
-    /// The references in its old location lists.
-    pub(super) old_links: Vec<Link>,
 }
 
 /// `batches` are where each but the first starts. A split unit must be one batch, since it names
@@ -50,13 +48,12 @@ pub(super) fn copy<'a>(
     let (shifts, abbreviations) = fill_in(unit, abbreviations, &mut batches)?;
 
     let (mut infos, mut ranges, mut locations) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut addresses, mut old_links) = (Vec::new(), Vec::new());
+    let mut addresses = Vec::new();
     for Batch { info, lists, .. } in batches {
         infos.push(info);
         ranges.push(lists.ranges);
         locations.push(lists.locations);
         addresses.extend(lists.addresses.bytes);
-        old_links.extend(lists.old_links);
     }
     let (mut info, (ranges, locations)) = rayon::join(
         || Buffer::join(infos),
@@ -70,7 +67,6 @@ pub(super) fn copy<'a>(
         ranges,
         locations,
         addresses,
-        old_links,
     })
 }
 

@@ -7,6 +7,7 @@ use super::breakpoints::{self, Stop};
 use super::edits::Renewed;
 use super::entries::Revision;
 use super::inlined::InlinedLines;
+use super::lines::NewLines;
 use super::moves::Moves;
 use super::outline::Outline;
 use super::package::Package;
@@ -21,8 +22,7 @@ pub(super) struct Updated {
     /// `None` if its bytes stay as they are.
     pub(super) main: Option<Copied>,
     pub(super) split: Option<Copied>,
-    /// The pieces of its new line table.
-    pub(super) lines: Vec<Vec<u8>>,
+    pub(super) lines: NewLines,
     /// The name of its `.dwo` file, if that should have been updated and was not found.
     missing: Option<String>,
 }
@@ -51,10 +51,11 @@ pub(super) fn update<'a>(
         let is_llvm = producer.is_some_and(|it| it.to_string_lossy().contains("clang"));
         let unmoved = Revision {
             moves: &Moves::default(),
+            entries_move: abbreviations.has_location_lists,
             stops: &[],
             renewed: Renewed::default(),
         };
-        let main = (abbreviations.has_outside_references || !is_llvm)
+        let main = (unmoved.entries_move || abbreviations.has_outside_references || !is_llvm)
             .then(|| tree::copy(unit, locations, &[], unmoved));
         return Ok(Updated {
             main: main.transpose()?,
@@ -68,6 +69,7 @@ pub(super) fn update<'a>(
     };
     let revision = Revision {
         moves,
+        entries_move: true,
         stops: &[],
         renewed,
     };
@@ -110,6 +112,7 @@ pub(super) fn update<'a>(
     } = update_lines(unit, Some(split), moves, inlined)?;
     let of_split = Revision {
         moves,
+        entries_move: true,
         stops: &stops,
         renewed: Renewed::default(),
     };
@@ -137,7 +140,7 @@ pub(super) fn update<'a>(
 
 /// A new line table, and what was learned on the way for copying the entries.
 struct Lines {
-    table: Vec<Vec<u8>>,
+    table: NewLines,
     stops: Vec<Stop>,
     batches: Vec<UnitOffset>,
 }

@@ -1,15 +1,17 @@
-//! `.restitch.claims`: what a rewrite says it did, for `verify` to check against the bytes.
+//! `.debug.restitch.claims`: what a rewrite says it did, for `verify` to check against the bytes.
 //!
 //! The section is not loaded. It holds a `u32` version, then records of a `u32` kind and three
 //! `u64`s (old address, new address, size), all little-endian.
 
 use gimli::Reader as _;
 
-use super::{Elf, reader};
+use super::{Elf, Section, reader};
 use crate::error::{Error, Result};
 use crate::ids::{Addr, OutAddr};
 
-pub(crate) const SECTION_NAME: &str = ".restitch.claims";
+/// Every `strip` removes a section whose name starts so, and no reader of DWARF looks into it.
+pub(crate) const SECTION_NAME: &str = ".debug.restitch.claims";
+const EARLIER_NAME: &str = ".restitch.claims";
 const VERSION: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +36,10 @@ pub(crate) struct Claim {
     pub(crate) size: u64,
 }
 
+pub(crate) fn is_section(section: &Section<'_>) -> bool {
+    section.is_named(SECTION_NAME) || section.is_named(EARLIER_NAME)
+}
+
 pub(crate) fn write(claims: &[Claim]) -> Vec<u8> {
     let mut out = VERSION.to_le_bytes().to_vec();
     for claim in claims {
@@ -47,7 +53,7 @@ pub(crate) fn write(claims: &[Claim]) -> Vec<u8> {
 
 /// The claims of a rewritten file, or `None` if it has no such section.
 pub(crate) fn read(file: &Elf<'_>) -> Result<Option<Vec<Claim>>> {
-    let Some(section) = file.section(SECTION_NAME) else {
+    let Some(section) = file.sections.iter().find(|it| is_section(it)) else {
         return Ok(None);
     };
     let damaged = |cause| Error::malformed(SECTION_NAME)(cause);

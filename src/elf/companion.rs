@@ -3,7 +3,9 @@
 //! It has the program's section headers without their contents, the symbol table and the DWARF.
 //! The program names it in `.gnu_debuglink`, with a checksum, and both have the same build id.
 
-use std::path::Path;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use object::elf;
 
@@ -11,6 +13,33 @@ use super::{Elf, MappedFile, Section};
 use crate::error::{Error, Result};
 
 pub(crate) const DEBUG_LINK: &str = ".gnu_debuglink";
+
+const SYSTEM_FOLDER: &str = "/usr/lib/debug";
+
+/// The debug file of a binary that has no DWARF of its own, if it lies where gdb would look.
+pub(crate) fn find_debug_file(binary: &Path) -> Option<PathBuf> {
+    let mapped = MappedFile::open(binary).ok()?;
+    let file = Elf::open(&mapped).ok()?;
+    if file.section(".debug_info").is_some() {
+        return None;
+    }
+    let (binary, system) = (binary.canonicalize().ok()?, Path::new(SYSTEM_FOLDER));
+    let by_id = file.build_id_text().and_then(|id| {
+        let (folder, rest) = id.split_at_checked(2)?;
+        Some(system.join(format!(".build-id/{folder}/{rest}.debug")))
+    });
+    let link = file.section(DEBUG_LINK);
+    let name = link.and_then(|link| link.bytes.split(|&byte| byte == 0).next());
+    let name = name.and_then(|name| Path::new(OsStr::from_bytes(name)).file_name());
+    let folder = binary.parent()?;
+    let mirror = system.join(folder.strip_prefix("/").ok()?);
+    let folders = [folder.to_owned(), folder.join(".debug"), mirror];
+    let by_name = folders.into_iter().filter_map(|it| Some(it.join(name?)));
+    by_id.into_iter().chain(by_name).find(|path| {
+        path.canonicalize().is_ok_and(|it| it != binary)
+            && MappedFile::open(path).is_ok_and(|it| Elf::parse_with(&mapped, Some(&it)).is_ok())
+    })
+}
 
 impl<'data> Elf<'data> {
     /// Parses a file whose symbols and debug information may be in `companion`.

@@ -14,7 +14,7 @@ mod split_unit;
 pub(crate) mod symbols;
 pub(crate) mod trace_points;
 
-pub(crate) use companion::DEBUG_LINK;
+pub(crate) use companion::{DEBUG_LINK, find_debug_file};
 pub(crate) use file::{Elf, Note};
 pub(crate) use headers::{Section, Segment};
 pub(crate) use mapped::{MappedFile, Stamp};

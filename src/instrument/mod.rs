@@ -161,6 +161,7 @@ impl Job<'_> {
             records: &[],
             style: SectionStyle::Merged,
             suits_huge_pages: false,
+            stays_stripped: false,
             dropped: &about_old_bodies(program.image.file),
             additions: Some(Additions {
                 zeroed: (COUNTERS_SECTION, runtime.counters),

@@ -12,6 +12,7 @@ use crate::ids::{Addr, Span};
 use crate::plan::{CopyIndex, FunctionPlan};
 use crate::recover::Target;
 
+const COMPILERS_NAME: &str = ".llvm_bb_addr_map";
 /// The first version with block ids and several ranges.
 const OLDEST_WRITTEN_VERSION: u8 = 2;
 
@@ -61,10 +62,15 @@ pub(super) fn updated(contents: &Contents<'_, '_>) -> NonLoaded {
             bytes[start + field..][..8].copy_from_slice(&part.address.0.to_le_bytes());
         }
     }
+    // `strip` keeps the compiler's map, but must not keep one that the input lacked.
+    let name = match contents.program.image.file.section(COMPILERS_NAME) {
+        Some(_) => COMPILERS_NAME,
+        None => ".debug.llvm_bb_addr_map",
+    };
     NonLoaded {
         kind: addr_map::SECTION_TYPE,
         flags: elf::SHF_LINK_ORDER,
-        ..NonLoaded::new(".llvm_bb_addr_map", bytes)
+        ..NonLoaded::new(name, bytes)
     }
 }
 

@@ -43,7 +43,7 @@ use crate::ids::{FileOffset, OutAddr, Span};
 use crate::plan::Plan;
 use crate::recover::Program;
 use crate::redirect::Redirects;
-use crate::unwind::Unwinding;
+use crate::unwind::{self, Unwinding};
 use headroom::Headroom;
 use old_bytes::OldBytes;
 use overlay::Overlay;
@@ -65,8 +65,17 @@ pub(crate) struct Contents<'a, 'data> {
     /// The input's sections to leave out, by index. None of them may be loaded.
     pub(crate) dropped: &'a [usize],
     pub(crate) additions: Option<Additions>,
+    /// Whether an input with no symbol table gives an output with none.
+    pub(crate) stays_stripped: bool,
     /// If so, the code starts at [`first_address_for_huge_pages`].
     pub(crate) suits_huge_pages: bool,
+}
+
+impl Contents<'_, '_> {
+    fn is_stripped(&self) -> bool {
+        let mut sections = self.program.image.file.sections.iter();
+        self.stays_stripped && sections.all(|it| it.kind != elf::SHT_SYMTAB)
+    }
 }
 
 /// The sections that only an instrumented file has, by name.
@@ -110,6 +119,7 @@ pub(crate) fn first_address_for_huge_pages(program: &Program<'_>) -> Result<OutA
         code: (free, 1),
         data: (free + PAGE, 1),
         suits_huge_pages: true,
+        left_out: unwind::spare_tail(program),
         ..Added::default()
     };
     let offset = Loads::arrange(file, &Headroom::make(program, false)?, &added)?.offset_of(free);
@@ -168,6 +178,7 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
         code: (code.text_start, contents.text.len() as u64),
         data: (code.tables_start, data_end - code.tables_start),
         suits_huge_pages: contents.suits_huge_pages,
+        left_out: unwinding.left_out,
         code_alignment: [PAGE, HUGE_PAGE][usize::from(contents.suits_huge_pages)],
     };
     let loads = Loads::arrange(file, &headroom, &added)?;
@@ -188,8 +199,10 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
         (first.end, growth),
     ];
     let blanks = blanks.map(|(at, size)| (at.unmoved(), vec![0; size as usize].into()));
-    let kept = (file.loads().iter())
-        .filter_map(|load| Some((load.address.unmoved(), file.bytes(load.stored())?.into())));
+    let kept = file.loads().iter().filter_map(|load| {
+        let bytes = file.bytes(segments::kept(load, unwinding.left_out).stored())?;
+        Some((load.address.unmoved(), bytes.into()))
+    });
     let displaced = displaced
         .into_iter()
         .map(|it| (it.address, it.bytes.into()));
@@ -228,8 +241,10 @@ impl<'a> Loaded<'a> {
             || address_map::updated(contents),
             || symbols::updated(contents, &self.table, &self.headroom),
         );
+        let has_map = !contents.is_stripped() || !contents.program.records.is_empty();
+        let sections = [claims].into_iter().chain(has_map.then_some(map));
         Generated {
-            sections: vec![(&[], claims), (&[], map)],
+            sections: sections.map(|it| (&[][..], it)).collect(),
             symbols,
         }
     }
@@ -249,6 +264,7 @@ impl<'a> Loaded<'a> {
         let first_global = symbols.first_global;
         match file.symbols_holder() {
             Some(_) => output.detached_symbols = Some(symbols),
+            None if contents.is_stripped() => {}
             None => sections.extend(symbols.sections),
         }
         let section_headers =

@@ -7,7 +7,7 @@ use super::header::{Extended, Header, NonLoaded};
 use super::headroom::Headroom;
 use super::segments::Loads;
 use super::{Contents, Output};
-use crate::elf::{Section, addr_map, relocations};
+use crate::elf::{Section, addr_map, claims, relocations};
 use crate::error::{Error, Result};
 use crate::ids::{FileOffset, OutAddr};
 use crate::plan::{PartKind, PartRef};
@@ -22,7 +22,7 @@ const MAX_SECTIONS: usize = 0xff00 - 64;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SectionStyle {
-    /// One for each cluster up to 4,096 parts, and merged above that
+    /// One for each cluster up to 4,096 parts; merged above that, and in `optimize`
     #[default]
     Auto,
     /// One for each cluster, named as Clang names them
@@ -76,7 +76,10 @@ impl<'a> SectionTable<'a> {
         moved.sort_by_key(|(address, _)| *address);
         let mut moved = moved.into_iter().peekable();
         let unwinding = contents.unwinding;
-        for section in loaded.filter(|section| headroom.moved(section.span.start).is_none()) {
+        let stays = |it: &&Section<'_>| {
+            headroom.moved(it.span.start).is_none() && !unwinding.left_out.contains(it.span.start)
+        };
+        for section in loaded.filter(stays) {
             while let Some((at, moved)) = moved.next_if(|it| it.0 < section.span.start.unmoved()) {
                 table.keep(moved, loaded_header(moved, at, loads));
             }
@@ -371,7 +374,7 @@ fn is_carried_over(contents: &Contents<'_, '_>, section: &Section<'_>) -> bool {
     let is_remade = matches!(section.kind, elf::SHT_SYMTAB | elf::SHT_SYMTAB_SHNDX)
         || addr_map::is_map(section)
         || matches!(section.name, b".strtab" | b".shstrtab")
-        || section.name == crate::elf::claims::SECTION_NAME.as_bytes();
+        || claims::is_section(section);
     !section.is_loaded()
         && !is_remade
         && !relocations::is_link_time_table(section)

@@ -14,15 +14,17 @@ pub(super) const HUGE_PAGE: u64 = 2 << 20;
 const MOST_ZEROS_FOR_HUGE_PAGES: u64 = 4 * PAGE;
 const MOST_ZEROS_FOR_BSS: u64 = 4 << 20;
 
-/// The segments that are added, by their addresses and sizes.
+/// How the segments differ from the input's. New ones are given by their addresses and sizes.
 #[derive(Default)]
 pub(super) struct Added {
     pub(super) zeros: Option<(OutAddr, u64)>,
     pub(super) are_zeros_writable: bool,
     pub(super) code: (OutAddr, u64),
     pub(super) data: (OutAddr, u64),
+    /// The end of one of the input's, or empty.
+    pub(super) left_out: Span,
     pub(super) suits_huge_pages: bool,
-    /// What [`HUGE_PAGE`] is to the new code's segment, once its address suits it.
+    /// [`HUGE_PAGE`] once the code's address suits that.
     pub(super) code_alignment: u64,
 }
 
@@ -31,7 +33,7 @@ pub(super) struct Loads(Vec<Segment>);
 
 impl Loads {
     pub(super) fn arrange(file: &Elf<'_>, headroom: &Headroom, added: &Added) -> Result<Self> {
-        let mut parts = file.loads().to_vec();
+        let mut parts = Vec::from_iter(file.loads().iter().map(|it| kept(it, added.left_out)));
         for part in &mut parts {
             // In a fixed-address file an alignment only makes zeros, once the offsets have changed.
             if headroom.shift > 0 || !is_aligned(part) {
@@ -138,6 +140,19 @@ impl Loads {
             segment.offset = self.offset_of(segment.address.unmoved());
         }
         segment
+    }
+}
+
+/// One of the input's segments, without `left_out` if that is its end.
+pub(super) fn kept(load: &Segment, left_out: Span) -> Segment {
+    let cut = match load.stored().contains(left_out.start) {
+        true => left_out.size(),
+        false => 0,
+    };
+    Segment {
+        file_size: load.file_size - cut,
+        memory_size: load.memory_size - cut,
+        ..*load
     }
 }
 

@@ -39,12 +39,8 @@ struct Piece {
     calls_a_function: bool,
 }
 
-/// Adds them to `known`, which is sorted. Returns whether there were any.
-pub(super) fn add(
-    image: &Image<'_>,
-    pointers: &[CodePointer],
-    known: &mut Vec<CodeRange<'_>>,
-) -> bool {
+/// Adds them to `known`, which is sorted.
+pub(super) fn add(image: &Image<'_>, pointers: &[CodePointer], known: &mut Vec<CodeRange<'_>>) {
     let mut gaps = ranges::gaps(image, known);
     gaps.retain(|gap| {
         image
@@ -55,7 +51,7 @@ pub(super) fn add(
     let unknown: u64 = sizes.filter(|&size| size >= SHORTEST_GAP).sum();
     let all: u64 = image.code_sections.iter().map(|it| it.span.size()).sum();
     if unknown < LEAST_BYTES.max(all / LEAST_SHARE) {
-        return false;
+        return;
     }
     let spans = known.par_iter().map(|range| range.span);
     let mut leads = (spans.chain(gaps.par_iter().copied()))
@@ -89,7 +85,6 @@ pub(super) fn add(
         .collect();
     known.extend(found.iter().map(|&span| CodeRange::unnamed(span)));
     known.sort_by_key(|range| range.span);
-    !found.is_empty()
 }
 
 impl Leads {

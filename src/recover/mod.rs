@@ -107,17 +107,15 @@ impl<'data> Program<'data> {
         let (ranges, pointers) =
             rayon::join(|| ranges::find(&image, &records), || image.code_pointers());
         let mut ranges = ranges?;
-        let read = |ranges: &[CodeRange<'data>]| {
-            let regroup = || {
-                let survey = Survey::take(&image, ranges);
-                fragments::group(&image, ranges, &survey, &pointers, &records)
-            };
-            recap::read(recap?, ranges, regroup)
-        };
         // A counts file of an earlier release knows only the ranges that the file describes.
-        let recap = read(&ranges)
-            .or_else(|| called::add(&image, &pointers, &mut ranges).then(|| read(&ranges))?);
-        if let Some(recap) = recap {
+        if !recap.is_some_and(|bytes| recap::is_of(bytes, &ranges)) {
+            called::add(&image, &pointers, &mut ranges);
+        }
+        let regroup = || {
+            let survey = Survey::take(&image, &ranges);
+            fragments::group(&image, &ranges, &survey, &pointers, &records)
+        };
+        if let Some(recap) = recap.and_then(|bytes| recap::read(bytes, &ranges, regroup)) {
             let survey = Survey::of_data_alone(ranges.len(), recap.data_starts);
             let mut program = Self::new(image, records, ranges, survey, pointers, recap.groups);
             program.by_name = program.index_names();

@@ -46,6 +46,10 @@ pub(super) fn write(program: &Program<'_>) -> Vec<u8> {
     out
 }
 
+pub(super) fn is_of(bytes: &[u8], ranges: &[CodeRange<'_>]) -> bool {
+    reader(bytes).read_uleb128() == Ok(hash(ranges))
+}
+
 /// `None` unless the bytes are a whole recap. If it is of other ranges, as when the file was stripped
 /// or more functions are found now, its addresses still give each function the graph that it had.
 pub(super) fn read(

@@ -111,6 +111,7 @@ pub(super) fn build(
         style: options.sections,
         dropped: &debug::dropped(file, options.debug_info),
         additions: None,
+        stays_stripped: options.stays_stripped,
         suits_huge_pages,
     };
     let update_debug = || match options.debug_info {
@@ -119,14 +120,7 @@ pub(super) fn build(
                 input: &mapped.path,
                 output,
             };
-            debug::Changes::update(
-                paths,
-                program,
-                &plan,
-                &code,
-                &redirects.unpatched,
-                &coverage,
-            )
+            debug::Changes::update(paths, program, &plan, &code, &redirects, &coverage)
         }
         DebugInfo::Strip => Ok(debug::Changes::default()),
     };

@@ -48,6 +48,8 @@ pub struct RewriteOptions {
     pub debug_info: DebugInfo,
     /// The input's separate debug file. The updated one is named like the output, with `.debug` added.
     pub debug_file: Option<PathBuf>,
+    /// Give an input that has no symbol table none, and no address map, as `optimize` does.
+    pub stays_stripped: bool,
     /// Take an input with appended data, and store that both at its old offset and at the end.
     pub keep_appended: bool,
     /// Fail on any warning, and when verification rejects a function.
@@ -69,6 +71,7 @@ impl Default for RewriteOptions {
             skip: Vec::new(),
             debug_info: DebugInfo::default(),
             debug_file: None,
+            stays_stripped: false,
             keep_appended: false,
             strict: false,
             min_applied: None,

@@ -1,8 +1,8 @@
 //! Unwind data for the new code: an FDE and an exception table for each part, and a new index.
 //!
-//! The old `.eh_frame` stays where it is, since old bodies still run and static programs register
-//! it at start-up. Debuggers read only one section of that name, so the new entries either take
-//! the old index's place right in front of it, or follow a copy of it.
+//! Old bodies still run, and debuggers read only one section named `.eh_frame`. So the new entries
+//! follow a copy of the old ones, and the original is left out if it can be. Otherwise a few new
+//! entries can take the old index's place right in front of it.
 
 mod cfi;
 mod entries;
@@ -20,6 +20,7 @@ use entries::EntryWriter;
 
 pub(crate) use cfi::{CIE_PROGRAM, DATA_ALIGNMENT, program_for};
 pub(crate) use entries::NewFde;
+pub(crate) use old_frames::spare_tail;
 
 /// Bytes with their address.
 #[derive(Default)]
@@ -75,6 +76,8 @@ pub(crate) struct Unwinding {
     pub(crate) frames: Placed,
     /// Whether `frames` overwrites the old index and runs on into the old `.eh_frame`.
     pub(crate) extends_old_frames: bool,
+    /// The old index and entries, if the output does without them.
+    pub(crate) left_out: Span,
     /// The new `.eh_frame_hdr`, which comes last.
     pub(crate) index: Placed,
 }
@@ -114,7 +117,8 @@ impl Unwinding {
             .0
             .bytes
             .len() as u64;
-        let extends_old_frames = room_before_frames(program) >= needed;
+        let left_out = spare_tail(program);
+        let extends_old_frames = left_out.is_empty() && room_before_frames(program) >= needed;
         let (frames, shift) = match extends_old_frames {
             true => (Placed::at(old.span.start.unmoved() - needed), 0),
             false => (
@@ -137,6 +141,7 @@ impl Unwinding {
             exception_tables,
             frames,
             extends_old_frames,
+            left_out,
             index,
         })
     }

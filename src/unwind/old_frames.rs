@@ -1,13 +1,61 @@
-//! Copying the old `.eh_frame` to a new address, with its relative pointers put right.
+//! Copying the old `.eh_frame` to a new address, with its relative pointers put right, and whether
+//! the original is then spare.
 
 use gimli::{DwEhPe, Reader as _, constants};
+use object::elf;
 use rustc_hash::FxHashMap;
 
 use super::Placed;
-use crate::elf::{Reader, reader};
+use crate::elf::{PAGE, Reader, reader};
 use crate::error::{Error, Result};
-use crate::ids::OutAddr;
+use crate::ids::{Addr, OutAddr, Span};
 use crate::recover::Program;
+
+/// Offsets in the file change by whole pages, so less would gain nothing for sure.
+const LEAST_TAIL: u64 = 2 * PAGE;
+
+/// The old index and entries, if they end a read-only segment and only `PT_GNU_EH_FRAME` leads to
+/// them; else empty. A static program that registers its entries refers to them.
+pub(crate) fn spare_tail(program: &Program<'_>) -> Span {
+    let (image, file) = (&program.image, program.image.file);
+    let tail = || {
+        let (index, frames) = (file.section(".eh_frame_hdr")?, file.section(".eh_frame")?);
+        let (index, frames) = (index.span, frames.span);
+        let tail = Span::new(index.start.min(frames.start), index.end.max(frames.end));
+        let load = file.load_holding(tail)?;
+        let sections = file.sections.iter();
+        let inside = sections.filter(|it| it.is_loaded() && tail.contains(it.span.start));
+        let is_tail = tail.size() >= LEAST_TAIL
+            && !load.flags.contains(elf::PF_W)
+            && load.in_memory().end == tail.end
+            && load.address < tail.start
+            // The first page may have to take in what gives way to program headers.
+            && file.loads()[0].address + PAGE <= tail.start
+            && inside.count() == 2
+            && file.segment(elf::PT_GNU_EH_FRAME)?.address == index.start;
+        let is_named = |at: Addr| tail.contains(at);
+        let is_used = || {
+            let data = file.sections.iter().filter(|it| it.is_program_data());
+            let mut data = data.filter(|_| file.is_fixed_address());
+            let starts = [index.start, frames.start].map(|it| it.0.to_le_bytes());
+            !tail
+                .select(&program.survey.data_starts, |&it| it)
+                .is_empty()
+                || (image.relocations.iter()).any(|it| is_named(Addr(it.addend as u64)))
+                || (image.dynamic_symbols.iter()).any(|it| is_named(it.address))
+                || data.any(|it| it.bytes.as_chunks().0.iter().any(|it| starts.contains(it)))
+        };
+        (is_tail && !is_used() && copy_is_possible(program)).then_some(tail)
+    };
+    tail().unwrap_or_default()
+}
+
+fn copy_is_possible(program: &Program<'_>) -> bool {
+    let (image, span) = (&program.image, program.image.frames.span);
+    // Entries behind a terminator are found through the index alone.
+    let is_whole = (image.file.section(".eh_frame")).is_some_and(|it| it.span.end <= span.end + 8);
+    is_whole && span.select(&image.relocations, |it| it.location).is_empty()
+}
 
 /// The copy has room for `more` bytes.
 pub(super) fn copy(program: &Program<'_>, address: OutAddr, more: usize) -> Result<Placed> {

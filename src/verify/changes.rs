@@ -17,7 +17,10 @@ impl Changes {
     pub(super) fn find(files: &Files<'_>) -> Self {
         let loads = files.input.loads().iter().map(Segment::stored);
         let changes = Self(AddressSet::new(loads.clone()));
-        for span in loads {
+        for mut span in loads {
+            if !files.left_out.is_empty() && span.contains(files.left_out.start) {
+                span.end = files.left_out.start;
+            }
             changes.compare(files.input, span, files.output.bytes(span));
         }
         // `Files::check` has seen to these.

@@ -17,6 +17,8 @@ pub(super) struct Files<'data> {
     pub(super) new_data: Span,
     /// Sections that made room for program headers, each with its new address.
     pub(super) displaced: Vec<(Span, Addr)>,
+    /// The input's unwind data, if the output does not load it.
+    pub(super) left_out: Span,
     /// Where the output's ELF header and program headers are loaded.
     pub(super) headers: Span,
 }
@@ -24,14 +26,16 @@ pub(super) struct Files<'data> {
 impl<'data> Files<'data> {
     pub(super) fn check(input: &'data Elf<'data>, output: &'data Elf<'data>) -> Check<Self> {
         check_file_header(input, output)?;
+        let left_out = left_out(input, output);
         let (new_code, new_data) =
-            check_added_loads(input, output, &check_kept_loads(input, output)?)?;
+            check_added_loads(input, output, &check_kept_loads(input, output, left_out)?)?;
         let files = Self {
             input,
             output,
             new_code,
             new_data,
             displaced: displaced::find(input, output),
+            left_out,
             headers: loaded_headers(output),
         };
         files.check_room_for_headers()?;
@@ -56,11 +60,12 @@ impl<'data> Files<'data> {
         self.output.bytes(Span::sized(place, span.size()))
     }
 
-    /// Whether `address` points at what gave way to program headers: a section that has moved, or
-    /// the input's own headers if the output has them elsewhere.
+    /// Whether `address` points at what is no longer there: a section that has moved or is left out,
+    /// or the input's own headers if the output has them elsewhere.
     pub(super) fn is_overwritten_by_headers(&self, address: Addr) -> bool {
         let old = loaded_headers(self.input);
         self.place_of(address) != address
+            || self.left_out.contains(address)
             || old.contains(address) && old.start != self.headers.start
     }
 
@@ -185,9 +190,34 @@ fn check_file_header(input: &Elf<'_>, output: &Elf<'_>) -> Check {
     Ok(())
 }
 
+/// The unwind data that ends one of the input's segments, if the output has no section there. Whether
+/// old code still has its FDEs is checked with the others.
+fn left_out(input: &Elf<'_>, output: &Elf<'_>) -> Span {
+    let is_gone = |it: &&Section<'_>| {
+        matches!(it.name, b".eh_frame" | b".eh_frame_hdr")
+            && !stored_sections(output).any(|new| new.span.contains(it.span.start))
+    };
+    let gone = || stored_sections(input).filter(is_gone).map(|it| it.span);
+    let span = gone().reduce(|a, b| Span::new(a.start.min(b.start), a.end.max(b.end)));
+    let is_tail = |span: &Span| {
+        let inside = stored_sections(input).filter(|it| span.contains(it.span.start));
+        let load = input.load_holding(*span);
+        load.is_some_and(|it| it.in_memory().end == span.end) && inside.count() == gone().count()
+    };
+    span.filter(is_tail).unwrap_or_default()
+}
+
 /// Returns the output's further segments.
-fn check_kept_loads(input: &Elf<'_>, output: &Elf<'_>) -> Check<Vec<Segment>> {
-    let old: Vec<_> = (input.loads().iter().filter(|it| it.memory_size > 0)).collect();
+fn check_kept_loads(input: &Elf<'_>, output: &Elf<'_>, left_out: Span) -> Check<Vec<Segment>> {
+    let mut loads = input.loads().to_vec();
+    for load in loads
+        .iter_mut()
+        .filter(|it| !left_out.is_empty() && it.stored().contains(left_out.start))
+    {
+        load.file_size = left_out.start - load.address;
+        load.memory_size = load.file_size;
+    }
+    let old: Vec<_> = loads.iter().filter(|it| it.memory_size > 0).collect();
     let (mut old, mut new) = (old.as_slice(), output.loads().iter());
     while let Some(first) = old.first() {
         let load = (new.next())

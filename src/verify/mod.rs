@@ -1,7 +1,7 @@
 //! Decides, from two files alone, whether a rewrite's output does what its input does.
 //!
 //! This shares the readers in `elf` and `x86` with the rewriter, and nothing else. What the output
-//! claims in `.restitch.claims` only says where to look. `docs/verify.md` gives the argument.
+//! claims in `.debug.restitch.claims` only says where to look. `docs/verify.md` gives the argument.
 
 mod address_set;
 mod calls;

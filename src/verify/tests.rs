@@ -107,6 +107,7 @@ fn verdict(
         style: SectionStyle::Auto,
         dropped: &[],
         additions: None,
+        stays_stripped: false,
         suits_huge_pages: false,
     };
     let mut bytes = Vec::new();

@@ -273,10 +273,15 @@ fn written(dir: &Path) {
     }
     for range in records.iter().flat_map(|it| &it.ranges) {
         let last = range.blocks.last().unwrap();
+        // Jumps to the landing pads of other parts may follow the blocks.
+        let fits = |size: u64| {
+            size.checked_sub(last.offset + last.size)
+                .is_some_and(|it| it % 5 == 0)
+        };
         assert!(
             symbols
                 .values()
-                .any(|it| *it == (range.address, last.offset + last.size)),
+                .any(|it| it.0 == range.address && fits(it.1)),
             "no symbol for {:#x}",
             range.address
         );

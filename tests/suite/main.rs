@@ -22,6 +22,7 @@ mod limits;
 mod mutants;
 mod oracle;
 mod output_shape;
+mod packaging;
 mod page;
 mod programs;
 mod real_programs;
@@ -54,6 +55,7 @@ fn main() -> std::process::ExitCode {
         address_maps::trials(),
         output_shape::trials(),
         exception_tables::trials(),
+        packaging::trials(),
         headers::trials(),
         alignment::trials(),
         command_line::trials(),

@@ -50,7 +50,18 @@ pub fn trials() -> Vec<Trial> {
         trial("debug_info::a_debug_file_is_never_left_stale", |dir| {
             let input = ledger(dir, MAPPED_CLANG, "");
             let (profile, output) = (random_profile(&dump(&input), 1), dir.join("after"));
-            let companion = detach(&input, "--strip-debug");
+            let (mut companion, updated) =
+                (detach(&input, "--strip-debug"), dir.join("after.debug"));
+            let name = companion.file_name().unwrap().to_owned();
+            // gdb looks in the first two places.
+            for (folder, is_found) in [(".", true), (".debug", true), ("elsewhere", false)] {
+                let place = dir.join(folder).join(&name);
+                fs::create_dir_all(dir.join(folder)).unwrap();
+                fs::rename(std::mem::replace(&mut companion, place.clone()), place).unwrap();
+                let report = rewrite(&input, &profile, &output, &[]);
+                assert_eq!(report.warnings.is_empty(), is_found, "{report:?}");
+                assert_eq!(fs::remove_file(&updated).is_ok(), is_found);
+            }
             let report = rewrite(&input, &profile, &output, &[]);
             assert!(
                 report.warnings.concat().contains("--debug-file"),

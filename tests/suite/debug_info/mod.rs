@@ -146,6 +146,12 @@ pub fn trials() -> Vec<Trial> {
                 _ => debugger::Session::record(&input),
             };
             symbolizer::assert_same_sources(&output, 150);
+            let [before, after] =
+                [&input, &output.path].map(|it| cmd!["readelf", "-w", it].outcome());
+            assert!(
+                !before.stderr.is_empty() || after.stderr.is_empty(),
+                "{after}"
+            );
             if can_be_verified(compiler) {
                 assert_no_new_errors(&output);
             }

@@ -147,7 +147,7 @@ fn instruction_pairs(output: &Shuffled) -> Vec<[u64; 2]> {
 fn old_entries(file: &object::File<'_>) -> BTreeMap<u64, u64> {
     use object::ObjectSection;
     let claims = file
-        .section_by_name(".restitch.claims")
+        .section_by_name(".debug.restitch.claims")
         .unwrap()
         .data()
         .unwrap();

@@ -92,7 +92,8 @@ fn short_callbacks(dir: &Path) {
 fn twice(dir: &Path) {
     let (sample, program) = (testdata("sample/sample"), dir.join("it's here"));
     llvm!["llvm-strip", sample, "-o", program].text();
-    for _ in 0..2 {
+    // The output is stripped too, so nothing tells the old entry point from a function.
+    for moved in ["rewrote 4 of 4", "rewrote 5 of 5"] {
         let before = fs::read(&program).unwrap();
         let mut command = optimize(dir, &program, &program, &[]);
         let printed = command
@@ -100,7 +101,7 @@ fn twice(dir: &Path) {
             .text();
         for expected in [
             "the longest chain",
-            "rewrote 4 of 4",
+            moved,
             "predicted",
             "verified",
             "taken branches",

@@ -1,0 +1,242 @@
+//! What packagers do to a program works on the output, and leaves nothing that the input lacked.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use object::{Object, ObjectSection};
+
+use crate::support::*;
+
+const SOURCE: &str = "programs/switches.c";
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = vec![
+        trial("packaging::strip_leaves_nothing", strip_leaves_nothing),
+        trial(
+            "packaging::stripped_stays_stripped",
+            stripped_stays_stripped,
+        ),
+        trial("packaging::earlier_claims", earlier_claims),
+        trial("packaging::debugedit_and_dwz", debugedit_and_dwz),
+        trial("packaging::constant_pointer", constant_pointer),
+        trial(
+            "packaging::index_by_section_offset",
+            index_by_section_offset,
+        ),
+    ];
+    for linker in ["bfd", "lld"] {
+        trials.push(trial(
+            format!("packaging::patchelf::{linker}"),
+            move |dir| patchelf(dir, linker),
+        ));
+        trials.push(trial(
+            format!("packaging::one_eh_frame::{linker}"),
+            move |dir| one_eh_frame(dir, linker),
+        ));
+    }
+    trials
+}
+
+/// The name and size of each.
+fn sections(binary: &Path) -> Vec<(String, u64)> {
+    let bytes = fs::read(binary).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let describe = |it: object::Section| (it.name().unwrap().to_owned(), it.size());
+    file.sections().map(describe).collect()
+}
+
+fn added_sections(input: &Path, output: &Path) -> Vec<String> {
+    let old = sections(input);
+    let names = sections(output).into_iter().map(|it| it.0);
+    Vec::from_iter(names.filter(|name| old.iter().all(|it| it.0 != *name)))
+}
+
+fn stripped(file: &Path) -> PathBuf {
+    let copy = file.with_added_extension("stripped");
+    cmd!["strip", file, "-o", copy].text();
+    copy
+}
+
+fn optimized(input: &Path) -> PathBuf {
+    let output = input.with_added_extension("fast");
+    restitch!["optimize", input, "-o", output, "--", "{}"].text();
+    assert_same_run(input, &output, &[]);
+    output
+}
+
+fn is_loaded_addition(name: &str) -> bool {
+    let code = [".text.hot", ".text.split", ".rodata.jump_tables"];
+    code.contains(&name) || name.starts_with(".eh_frame")
+}
+
+fn strip_leaves_nothing(dir: &Path) {
+    let input = compile(dir, SOURCE, "gcc -O2", "");
+    let output = optimized(&input);
+    assert!(!address_map(&output).is_empty());
+    let output = stripped(&output);
+    let added = added_sections(&stripped(&input), &output);
+    assert!(
+        !added.is_empty() && added.iter().all(|it| is_loaded_addition(it)),
+        "{added:?}"
+    );
+    restitch!["verify", input, output].text();
+}
+
+fn stripped_stays_stripped(dir: &Path) {
+    let input = stripped(&compile(dir, SOURCE, "gcc -O2", ""));
+    let output = optimized(&input);
+    let mut added = added_sections(&input, &output);
+    added.retain(|it| !is_loaded_addition(it));
+    assert_eq!(added, [".debug.restitch.claims"]);
+    cmd!["eu-elflint", "--gnu-ld", output].text();
+}
+
+/// The section had another name, under which it must still be read: here its version is refused.
+fn earlier_claims(dir: &Path) {
+    let input = compile(dir, SOURCE, "gcc -O2", "");
+    let (output, claims) = (dir.join("out"), dir.join("claims"));
+    shuffle(&input, 1, &output);
+    let rename = "--rename-section=.debug.restitch.claims=.restitch.claims";
+    cmd!["objcopy", rename, output].text();
+    restitch!["verify", input, output].text();
+    fs::write(&claims, 99u32.to_le_bytes()).unwrap();
+    let update = format!("--update-section=.restitch.claims={}", claims.display());
+    cmd!["objcopy", update, output].text();
+    let outcome = restitch!["verify", input, output].outcome();
+    outcome.assert_exit(2).assert_stderr_has("version 99");
+}
+
+/// Builds `app` in `dir` from these units, with debug information.
+fn from_units(dir: &Path, units: &[(&str, &str)], flags: &[&str]) -> PathBuf {
+    for (name, text) in units {
+        fs::write(dir.join(name), text).unwrap();
+    }
+    let mut compiler = cmd!["gcc", "-O2", "-g", "-o", "app"];
+    compiler.args(flags).args(units.iter().map(|it| it.0));
+    compiler.current_dir(dir).text();
+    dir.join("app")
+}
+
+const TWO_UNITS: [(&str, &str); 2] = [
+    (
+        "caller.c",
+        "int triple(int); int main(int n, char **v) { return triple(triple(n)) != 9; }",
+    ),
+    ("callee.c", "int triple(int x) { return x * 3; }"),
+];
+
+fn debugedit_and_dwz(dir: &Path) {
+    let (input, output) = (from_units(dir, &TWO_UNITS, &[]), dir.join("out"));
+    rewrite(
+        &input,
+        "v1\nf main\nc 0\n@inline.1 0 triple\n",
+        &output,
+        &[],
+    );
+    for mut tool in [cmd!["debugedit", "-b", dir, "-d", "/moved"], cmd!["dwz"]] {
+        let outcome = tool.arg(&output).outcome();
+        let complaints = outcome
+            .stderr
+            .lines()
+            .filter(|it| !it.contains("not beneficial"));
+        assert_eq!(complaints.count(), 0, "{outcome}");
+    }
+    let (start, size) = symbols(&output)["main"];
+    let addresses = (start..start + size).map(|it| format!("{it:x}"));
+    let lines = cmd!["addr2line", "-e", output].args(addresses).text();
+    assert!(
+        lines.contains("/moved/caller.c:1") && lines.contains("/moved/callee.c:1"),
+        "{lines}"
+    );
+}
+
+fn constant_pointer(dir: &Path) {
+    let source = "__attribute__((noipa)) int apply(int (*it)(int)) { return it(-1); }\n\
+                  __attribute__((noipa)) static int visit(int x) { return x + 1; }\n\
+                  int main(void) { int (*known)(int) = visit; return apply(known) * 2; }";
+    let input = from_units(dir, &[("only.c", source)], &["-fno-toplevel-reorder"]);
+    let output = dir.join("out");
+    rewrite(&input, "v1\nf visit\nc 0\n", &output, &[]);
+    for file in [&input, &output] {
+        let mut gdb = cmd!["gdb", "-nx", "-batch", "-ex", "break apply", "-ex", "run"];
+        let text = gdb
+            .args(["-ex", "up", "-ex", "print known"])
+            .arg(file)
+            .text();
+        assert!(text.trim_end().ends_with(" <visit>"), "{text}");
+    }
+}
+
+/// gdb 14 and later name entries by `DW_FORM_ref_addr`. Clang's index is made to: its first unit
+/// starts the section, so only the form differs.
+fn index_by_section_offset(dir: &Path) {
+    let compiler = "clang-22 -O2 -g -gpubnames";
+    let [input, index] = [compile(dir, SOURCE, compiler, ""), dir.join("index")];
+    let listing = |file: &Path| {
+        let output = shuffle(file, 1, &file.with_added_extension("out")).path;
+        let text = llvm!["llvm-dwarfdump", "--debug-names", output].text();
+        let offsets = text
+            .lines()
+            .filter_map(|it| it.split_once("DW_IDX_die_offset: 0x"));
+        Vec::from_iter(offsets.map(|it| u64::from_str_radix(it.1, 16).unwrap()))
+    };
+    let expected = listing(&input);
+    assert!(!expected.is_empty());
+
+    let option = |name: &str| format!("--{name}-section=.debug_names={}", index.display());
+    cmd!["objcopy", option("dump"), input].text();
+    let mut bytes = fs::read(&index).unwrap();
+    let word = |at: usize| u32::from_le_bytes(*bytes[at..].first_chunk().unwrap()) as usize;
+    let start = 36 + word(32) + 4 * (word(8) + word(20) + 3 * word(24));
+    const BY_UNIT_OFFSET: [u8; 2] = [0x03, 0x13];
+    let forms = (start..start + word(28) - 1).filter(|&at| bytes[at..at + 2] == BY_UNIT_OFFSET);
+    let forms = Vec::from_iter(forms);
+    assert!(!forms.is_empty());
+    forms.into_iter().for_each(|at| bytes[at + 1] = 0x10);
+    fs::write(&index, bytes).unwrap();
+    cmd!["objcopy", option("update"), input].text();
+    assert_eq!(listing(&input), expected);
+}
+
+fn patchelf(dir: &Path, linker: &str) {
+    let flags = format!("{} -shared -Wl,-soname,libours.so", linker_option(linker));
+    let input = compile(dir, SOURCE, "gcc -O2 -fPIC", &flags);
+    let run = runner(dir, &input, "shared");
+    let expected = run(&input);
+    let patch = |file: &Path, length| {
+        cmd!["patchelf", "--set-rpath", "/long".repeat(length), file].text();
+    };
+    for is_patched_before in [false, true] {
+        if is_patched_before {
+            patch(&input, 20);
+        }
+        let output = shuffle(&input, 1, &dir.join("out")).path;
+        patch(&output, 40);
+        run(&output).assert_same_as(&expected);
+        run(&stripped(&output)).assert_same_as(&expected);
+    }
+}
+
+fn one_eh_frame(dir: &Path, linker: &str) {
+    let function = |it| format!("int f{it}(int x) {{ return x + {it}; }}\n");
+    let source = "#include <execinfo.h>\n#include <stdio.h>\nconst char page[4096] = {1};\n\
+                  int depth(void) { void *all[9]; return backtrace(all, 9); }\n\
+                  int main(void) { printf(\"%d\", depth()); }\n"
+        .to_owned()
+        + &String::from_iter((0..1000).map(function));
+    let linker = linker_option(linker);
+    let flags = Vec::from_iter(linker.split(' ').chain(["-O0", "-g0"]));
+    let input = from_units(dir, &[("many.c", &source)], &flags);
+    let output = shuffle_where(&input, 1, &dir.join("out"), |it| it.name != "depth").path;
+    assert_same_run(&input, &output, &[]);
+    assert_same_run(&input, &stripped(&output), &[]);
+    let unwinding = |file| {
+        let all = sections(file).into_iter();
+        let sizes = all
+            .filter(|it| it.0.starts_with(".eh_frame"))
+            .map(|it| it.1);
+        sizes.sum::<u64>()
+    };
+    // Each function has an entry for its old body and one for its new, but not a third.
+    assert!(unwinding(&output) < unwinding(&input) * 5 / 2);
+}
