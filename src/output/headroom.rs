@@ -24,6 +24,8 @@ const WIDEST_JOINT: u64 = 4 << 20;
 pub(super) struct Headroom {
     /// How much lower the first segment starts.
     pub(super) shift: u64,
+    /// Whether the program refers to its headers, and so still finds the input's where they were.
+    pub(super) keeps_old_headers: bool,
     /// Where the table and the sections that moved within the first page end.
     pub(super) end: Addr,
     pub(super) savings: Vec<Saving>,
@@ -47,6 +49,7 @@ pub(super) enum Saving {
 /// What a way costs, the worst first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Loss {
+    keeps_old_headers: bool,
     executable_old_segments: usize,
     build_id_leaves: bool,
     is_new_data_executable: bool,
@@ -84,7 +87,8 @@ impl Headroom {
             + usize::from(file.segment(elf::PT_GNU_EH_FRAME).is_none());
         let can_shift = file.is_fixed_address()
             && first.address.0 >= LOWEST_ADDRESS + PAGE
-            && !page.are_headers_used;
+            // The input's headers stay true unless they lead to the old unwind index.
+            && !(page.are_headers_used && file.segment(elf::PT_GNU_EH_FRAME).is_some());
 
         let savings = possible_savings(file, has_zeros);
         let mut ways = Vec::new();
@@ -93,6 +97,7 @@ impl Headroom {
             for shift in [0].into_iter().chain(can_shift.then_some(PAGE)) {
                 let table = Self {
                     shift,
+                    keeps_old_headers: shift > 0 && page.are_headers_used,
                     end: first.address - shift + size_of::<FileHeader>() as u64 + size,
                     savings: savings[..saved].to_vec(),
                     ..Self::default()
@@ -119,8 +124,9 @@ impl Headroom {
             true => page_end,
             false => page_end.min(first.stored().end),
         };
+        let takes_notes = self.shift > 0 && !self.keeps_old_headers;
         let must_move = |it: &Occupant| {
-            it.span.start < self.end || self.shift > 0 && it.can_move && it.content > Content::Other
+            it.span.start < self.end || takes_notes && it.can_move && it.content > Content::Other
         };
         let (mut moving, mut staying): (Vec<_>, Vec<_>) =
             page.occupants.iter().copied().partition(must_move);
@@ -131,7 +137,8 @@ impl Headroom {
         loop {
             moving.sort_by_key(|it| Reverse(it.content));
             ways.push(self.packed(&moving, &staying, end));
-            let can_give_way = |it: &Occupant| it.can_move && it.content == Content::Other;
+            let can_give_way =
+                |it: &Occupant| self.shift == 0 && it.can_move && it.content == Content::Other;
             match staying.iter().position(can_give_way) {
                 Some(next) => moving.push(staying.remove(next)),
                 None => return ways,
@@ -184,6 +191,7 @@ impl Headroom {
             here.map(|it| self.moved(it.span.start).unwrap_or(it.span.start.unmoved()))
         };
         let loss = Loss {
+            keeps_old_headers: self.keeps_old_headers,
             executable_old_segments: self.executable_old_segments(),
             build_id_leaves: worst == Content::BuildId,
             is_new_data_executable: (self.savings.iter())

@@ -4,10 +4,10 @@ use object::LittleEndian;
 use object::elf::{self, SectionFlags};
 
 use super::header::{Extended, Header, NonLoaded};
-use super::headroom::Headroom;
+use super::headroom::{Headroom, SEGMENT_HEADER_SIZE};
 use super::segments::Loads;
 use super::{Contents, Output};
-use crate::elf::{Section, addr_map, claims, relocations};
+use crate::elf::{Elf, FileHeader, Section, addr_map, claims, relocations};
 use crate::error::{Error, Result};
 use crate::ids::{FileOffset, OutAddr};
 use crate::plan::{PartKind, PartRef};
@@ -69,6 +69,10 @@ impl<'a> SectionTable<'a> {
                 .map(|function| vec![0; function.parts.len()])
                 .collect(),
         };
+        // `strip` would zero what no section holds.
+        table
+            .headers
+            .extend(headroom.keeps_old_headers.then(|| old_headers(file, loads)));
         let loaded = (file.sections.iter().skip(1)).filter(|section| section.is_loaded());
         let mut moved: Vec<_> = (loaded.clone())
             .filter_map(|section| Some((headroom.moved(section.span.start)?, section)))
@@ -309,6 +313,20 @@ impl<'a> SectionTable<'a> {
                 header.info = renumber(header.info);
             }
         }
+    }
+}
+
+fn old_headers<'a>(file: &Elf<'_>, loads: &Loads) -> Header<'a> {
+    let address = file.loads()[0].address.unmoved();
+    Header {
+        name: b".headers.old".into(),
+        kind: elf::SHT_PROGBITS,
+        flags: elf::SHF_ALLOC,
+        address,
+        offset: loads.offset_of(address),
+        size: size_of::<FileHeader>() as u64 + file.segments.len() as u64 * SEGMENT_HEADER_SIZE,
+        alignment: 8,
+        ..Header::default()
     }
 }
 

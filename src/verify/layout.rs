@@ -66,7 +66,14 @@ impl<'data> Files<'data> {
         let old = loaded_headers(self.input);
         self.place_of(address) != address
             || self.left_out.contains(address)
-            || old.contains(address) && old.start != self.headers.start
+            || old.contains(address) && old.start != self.headers.start && !self.keeps(old)
+    }
+
+    /// Whether the input's `headers` are still there, and so is all that they lead to.
+    fn keeps(&self, headers: Span) -> bool {
+        self.output.bytes(headers) == self.input.bytes(headers)
+            && self.displaced.is_empty()
+            && self.input.segment(elf::PT_GNU_EH_FRAME).is_none()
     }
 
     /// The headers and the sections that moved may lie only where nothing has stayed.

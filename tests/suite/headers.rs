@@ -40,6 +40,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::from(notes);
     trials.extend([
         trial("headers::verify_guards_notes", verify_guards_notes),
+        trial("headers::old_headers_stay", old_headers_stay),
         trial("headers::appended_data", appended_data),
     ]);
     trials
@@ -88,6 +89,24 @@ fn notes_keep_working(dir: &Path, way: &str, linker: &str, mode: &str) {
     }
     instrument(&input, &counting, &[]);
     run(&counting).assert_same_as(&expected);
+}
+
+/// Three more headers are needed, no section can move, and the program reads its file header.
+fn old_headers_stay(dir: &Path) {
+    let flags = "-static -fuse-ld=gold -Wl,--rosegment,--build-id,--no-eh-frame-hdr";
+    let input = compile(
+        dir,
+        "inputs/reads_its_notes.c",
+        "gcc -O2 -DFROM_FILE_HEADER",
+        flags,
+    );
+    let [output, stripped] = ["out", "stripped"].map(|it| dir.join(it));
+    rewrite(&input, MOVE_MAIN, &output, &["--strict"]);
+    assert_same_run(&input, &output, &[]);
+    for strip in ["strip", "eu-strip"] {
+        cmd![strip, output, "-o", stripped].text();
+        assert_same_run(&input, &stripped, &[]);
+    }
 }
 
 /// A note that may move is rewritten, and then turned in both files into one that may not.
