@@ -25,7 +25,7 @@ pub(crate) enum Skip {
     Probed,
     #[error("it lies between addresses that the program uses as bounds")]
     Bounded,
-    #[error("a function that it calls reads or changes its return address")]
+    #[error("a function that it calls reads, compares or changes its return address")]
     ReturnAddress,
     #[error("it is known by a return address that the program compares")]
     ComparesReturnAddress,

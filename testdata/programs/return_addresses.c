@@ -1,5 +1,5 @@
-// Callees that skip or read what follows their call.
-//! skipped: skips_a_step reads_its_marker by_tail_call because return
+// Callees that skip or read what follows their call, or tell their callers apart.
+//! skipped: skips_a_step reads_its_marker by_tail_call asks_twice because return
 //! may-stay: skipper marker forwards
 #include "assembly.h"
 #include "common.h"
@@ -40,6 +40,19 @@ caller by_tail_call, forwards
 caller reads_its_marker, marker
 )");
 
+NOINLINE static long is_same_caller(void) {
+  static void *volatile last;
+  long is_same = last == __builtin_return_address(0);
+  last = __builtin_return_address(0);
+  return is_same;
+}
+
+NOINLINE long asks_twice(long n) {
+  if (n & 1)
+    note(n);
+  return note(is_same_caller()) + 1;
+}
+
 NOINLINE long plain(long n) { return n & 1 ? note(n) : n; }
 
-int main(void) { SWEEP(0, 3, skips_a_step(i) + by_tail_call(i) * 3 + reads_its_marker(i) + plain(i)); }
+int main(void) { SWEEP(0, 3, skips_a_step(i) + by_tail_call(i) * 3 + reads_its_marker(i) + asks_twice(i) + plain(i)); }

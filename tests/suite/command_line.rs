@@ -4,6 +4,8 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
+use object::{Object, ObjectSection};
+
 use crate::support::*;
 
 pub fn trials() -> Vec<Trial> {
@@ -268,6 +270,18 @@ fn skip(dir: &Path) {
     );
     assert_eq!(symbols(&output)["example"], symbols(&input)["example"]);
     assert_same_run(&input, &output, &[]);
+
+    // `main` calls a function that moves, and keeps its bytes all the same.
+    let main = |file: &Path| {
+        let (bytes, (address, size)) = (fs::read(file).unwrap(), symbols(file)["main"]);
+        let parsed = object::File::parse(&*bytes).unwrap();
+        let text = parsed.section_by_name(".text").unwrap();
+        text.data_range(address, size).unwrap().unwrap().to_vec()
+    };
+    for (options, is_kept) in [(&["--skip", "main"][..], true), (&[], false)] {
+        rewrite(&input, "v1\nf example\nc 0 2 1\n", &output, options);
+        assert_eq!(main(&input) == main(&output), is_kept);
+    }
 }
 
 fn skip_by_demangled_name(dir: &Path) {

@@ -42,8 +42,10 @@ pub(super) fn draw(
         let furthest = steps.max().unwrap_or(0);
         for (source, finding) in same {
             if matches!(finding.subject, Subject::AnyFrom(_))
-                && (matches!(finding.how, Use::Kept | Use::Handed | Use::Compared)
-                    || !tables.insert((finding.subject, finding.how)))
+                && (matches!(
+                    finding.how,
+                    Use::Kept | Use::Handed | Use::Compared | Use::Imported(_)
+                ) || !tables.insert((finding.subject, finding.how)))
             {
                 continue;
             }
@@ -54,7 +56,11 @@ pub(super) fn draw(
     }
     let reads_or_moves = |it: &&Used| {
         it.1.subject == Subject::ReturnAddress
-            && matches!(it.1.how, Use::Read { .. } | Use::EnteredAt(_))
+            && match it.1.how {
+                // One call would have two return addresses if it were cloned.
+                Use::Compared => it.1.call.is_none(),
+                how => matches!(how, Use::Read { .. } | Use::EnteredAt(_)),
+            }
     };
     let callees = used.iter().filter(reads_or_moves).map(|it| it.0);
     for function in program.users_of(callees.collect()) {
@@ -104,6 +110,12 @@ impl Judge<'_> {
             }
             Use::Ordered if matches!(finding.subject, Subject::Address(_)) => {
                 self.evidence.hold(program, address, Skip::Bounded);
+            }
+            Use::Imported(argument) => {
+                let Some(length) = self.length_behind(finding, argument) else {
+                    return;
+                };
+                self.evidence.frozen.add(Span::sized(address, length));
             }
             Use::Compared | Use::Kept | Use::Handed => return,
             _ => {}
@@ -189,6 +201,21 @@ impl Judge<'_> {
             + stated.unwrap_or(if is_bounded { 0 } else { UNKNOWN_LENGTH })
             + u64::from(width);
         Span::new(address, own.map_or(end, |own| own.max(end)))
+    }
+
+    /// The constant in the argument behind a pointer, unless it is too small to be a length of code.
+    fn length_behind(&mut self, finding: &Finding, argument: u8) -> Option<u64> {
+        let next = *Gpr::ARGUMENTS.get(usize::from(argument) + 1)?;
+        let before = self.boundaries.around(finding.call?, 6, 0);
+        let operations = before.iter().rev().skip(1).map(|it| it.1);
+        let mut straight =
+            operations.take_while(|it| !matches!(it.kind, Kind::Call | Kind::Jump | Kind::Return));
+        let setter =
+            straight.find(|it| matches!(it.first, Some(Operand::Register(to)) if to == next))?;
+        match (setter.kind, setter.second) {
+            (Kind::Copy, Some(Operand::Constant(length @ 8..=LONGEST_READ))) => Some(length),
+            _ => None,
+        }
     }
 
     /// Keeps whatever `base` names together with a number in the data that the code at `site` uses.

@@ -21,6 +21,8 @@ pub(super) enum Use {
     Kept,
     /// It is an argument of a function that is not known, or lies in another file.
     Handed,
+    /// It is this argument of a function in another file, which may take the next for a length.
+    Imported(u8),
     /// It is a table whose entries are added to an address.
     Distances,
 }

@@ -80,9 +80,16 @@ fn scans<'a>(program: &'a Program<'_>) -> impl ParallelIterator<Item = (Span, &'
 fn sources(program: &Program<'_>, loaded: &Loaded<'_>) -> Vec<Start> {
     let (words, image) = (loaded.extent(), &program.image);
     let starts = program.survey.data_starts.par_iter().copied();
-    let tables: FxHashSet<Addr> = starts
-        .filter(|&it| loaded.is_distance_to_code(it))
-        .collect();
+    // The first field of a record may be no distance.
+    let first_distance = |start: Addr| {
+        let mut fields =
+            (0..if start.0.is_multiple_of(4) { 3 } else { 1 }).map(|field| start + 4 * field);
+        Some((
+            start,
+            image.distance_at(fields.find(|&it| loaded.is_distance_to_code(it))?)?,
+        ))
+    };
+    let tables: FxHashMap<Addr, Addr> = starts.filter_map(first_distance).collect();
     let start = |at, base, value, steps| Start {
         source: at,
         fact: Fact {
@@ -120,18 +127,14 @@ fn sources(program: &Program<'_>, loaded: &Loaded<'_>) -> Vec<Start> {
                 if usage != Usage::Access && loaded.is_bound(target) {
                     return Some(code(at, target));
                 }
-                let is_foreign = || {
-                    let first = image
-                        .distance_at(target)
-                        .and_then(|it| program.function_at(it));
-                    first != program.function_at(at)
-                };
+                let is_foreign =
+                    |&first: &Addr| program.function_at(first) != program.function_at(at);
                 let value = Value::Table {
                     address: target,
                     has_index: false,
                 };
                 (words.contains(target) && loaded.leads_to_code(target)
-                    || tables.contains(&target) && is_foreign())
+                    || tables.get(&target).is_some_and(is_foreign))
                 .then(|| start(at, target, value, STEPS_FOR_DATA))
             });
             let slot = Path::default()

@@ -264,6 +264,9 @@ impl<'a> Follower<'a> {
                 true => self.read_from(),
                 false => self.note(value, Use::Handed),
             }
+            if self.program.image.relocation_at(slot).is_some() {
+                self.note(value, Use::Imported(argument as u8));
+            }
             self.frame = outer;
         }
     }
