@@ -22,7 +22,7 @@ sqlite=$(scripts/corpus.sh sqlite-relocs)
 reversing_profile "$sqlite" >"$work/profile"
 
 for ((round = 0; round < rounds; round++)); do
-    measure restitch "$RESTITCH_BIN" rewrite "$sqlite" --profile "$work/profile" -o "$work/restitch"
+    measure restitch "$RESTITCH_BIN" rewrite --no-verify "$sqlite" --profile "$work/profile" -o "$work/restitch"
     measure llvm-bolt "$llvm/llvm-bolt" "$sqlite" -lite=0 -reorder-blocks=reverse -update-debug-sections -o "$work/llvm-bolt"
 done
 printf '%-10s %8s %8s %9s %9s %14s\n' '' 'wall s' 'CPU s' 'peak MiB' 'DWARF MB' 'verify errors'
@@ -50,7 +50,7 @@ for copies in "${sizes[@]}"; do
     clang-22 -fuse-ld=lld "$work/main.o" "${inputs[@]}" -lm -o "$work/large"
     for ((round = 0; round < rounds; round++)); do
         for profile in all one; do
-            measure "$profile-$copies" "$RESTITCH_BIN" rewrite "$work/large" --profile "$work/$profile" -o "$work/out"
+            measure "$profile-$copies" "$RESTITCH_BIN" rewrite --no-verify "$work/large" --profile "$work/$profile" -o "$work/out"
         done
     done
     megabytes=$(dwarf_megabytes "$work/large") cpu=$(median "all-$copies" 2)

@@ -18,7 +18,7 @@ input=$work/sqlite
 reversing_profile "$input" >"$work/profile"
 
 for ((round = 0; round < rounds; round++)); do
-    measure restitch "$RESTITCH_BIN" rewrite "$input" --profile "$work/profile" -o "$work/restitch"
+    measure restitch "$RESTITCH_BIN" rewrite --no-verify "$input" --profile "$work/profile" -o "$work/restitch"
     measure llvm-bolt "$llvm/llvm-bolt" "$input" -lite=0 -reorder-blocks=reverse -o "$work/llvm-bolt"
 done
 

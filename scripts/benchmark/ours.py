@@ -47,6 +47,7 @@ def lay_out(restitch: Command, program: Program, counts: Path, flags: Sequence[s
 
 
 def rewrite(restitch: Command, program: Program, profile: Path, output: Path) -> Cost:
+    """With its verification, as users run it."""
     return measure([*restitch, "rewrite", program.binary, "--profile", profile, "-o", output], output)
 
 
