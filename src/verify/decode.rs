@@ -2,7 +2,8 @@
 //! types with the rewriter, so that a fault in one decoder cannot pass both sides.
 
 use iced_x86::{
-    Code, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpKind, Register,
+    Code, DecoderOptions, FlowControl, InstructionInfoFactory, InstructionInfoOptions, Mnemonic,
+    OpAccess, OpKind, Register,
 };
 
 use super::common;
@@ -10,6 +11,15 @@ use crate::ids::{Addr, Span};
 use crate::x86::{Condition, Field, FieldKind, Flow, Instruction, Usage};
 
 pub(super) type Raw = iced_x86::Instruction;
+
+pub(super) const CALLEE_SAVED: [Register; 6] = [
+    Register::RBX,
+    Register::RBP,
+    Register::R12,
+    Register::R13,
+    Register::R14,
+    Register::R15,
+];
 
 /// Decodes one instruction after another. An invalid one counts as one byte.
 pub(super) struct Decoder<'code> {
@@ -217,6 +227,20 @@ pub(super) fn goes_through_slot(raw: &Raw) -> bool {
     matches!(raw.code(), Code::Jmp_rm64 | Code::Call_rm64)
         && raw.memory_base() == Register::RIP
         && raw.segment_prefix() == Register::None
+}
+
+/// Whether the instruction may change any part of a 64-bit register.
+pub(super) fn overwrites(
+    factory: &mut InstructionInfoFactory,
+    raw: &Raw,
+    register: Register,
+) -> bool {
+    let info = factory.info_options(raw, InstructionInfoOptions::NO_MEMORY_USAGE);
+    let mut used = info.used_registers().iter();
+    used.any(|it| {
+        it.register().full_register() == register
+            && !matches!(it.access(), OpAccess::Read | OpAccess::CondRead)
+    })
 }
 
 pub(super) fn is_plain_return(raw: &Raw) -> bool {

@@ -3,18 +3,20 @@
 
 use std::collections::BTreeSet;
 
+use iced_x86::{ConditionCode, InstructionInfoFactory, Mnemonic, Register};
+
 use super::code::Code;
+use super::decode::{CALLEE_SAVED, overwrites};
 use crate::ids::Addr;
 use crate::x86::Flow;
-use crate::x86::effects::{Effect, Effects, Gpr, Gprs, Operand};
 
 const MOST_STEPS: usize = 4096;
 
 /// Follows the value that the instruction at `start` puts in a register, through copies and sums.
 pub(super) fn feeds_jump(code: &Code<'_>, start: Addr) -> bool {
-    let mut effects = Effects::new();
+    let mut factory = InstructionInfoFactory::new();
     let mut seen = BTreeSet::new();
-    let mut pending = vec![(start, BTreeSet::<Gpr>::new())];
+    let mut pending = vec![(start, BTreeSet::<Register>::new())];
     while let Some((address, mut holders)) = pending.pop().filter(|_| seen.len() < MOST_STEPS) {
         let Some(instruction) = code.at(address).filter(|it| it.flow != Flow::Invalid) else {
             continue;
@@ -22,35 +24,26 @@ pub(super) fn feeds_jump(code: &Code<'_>, start: Addr) -> bool {
         if !seen.insert((address, holders.clone())) {
             continue;
         }
-        let holds = |operand| matches!(operand, Operand::Register(it) if holders.contains(&it));
-        let written = match effects.of(code.bytes(instruction.span()), address) {
-            Effect::Jump(operand) if holds(operand) => return true,
-            Effect::Move {
-                to,
-                from,
-                conditional,
-                ..
-            } => Some((to, holds(from) || conditional && holds(to))),
-            Effect::Add { to, from } => Some((to, holds(to) || holds(from))),
-            Effect::LoadAddress { to, from } => {
-                let mut parts = from.base.into_iter().chain(from.index);
-                Some((Operand::Register(to), parts.any(|it| holders.contains(&it))))
+        let raw = code.raw(address);
+        let holds = |register: Register| holders.contains(&register.full_register());
+        let (first, second) = (raw.op0_register(), raw.op1_register());
+        let is_conditional = raw.condition_code() != ConditionCode::None;
+        let is_derived = match raw.mnemonic() {
+            Mnemonic::Jmp if holds(first) => return true,
+            _ if !first.is_gpr() || first.size() < 4 => None,
+            Mnemonic::Mov | Mnemonic::Movsxd => Some(holds(second)),
+            Mnemonic::Add | Mnemonic::Sub if first.is_gpr64() => {
+                Some(holds(first) || holds(second))
             }
-            Effect::Other { registers, .. } => {
-                holders.retain(|&it| !registers.contains(it));
-                None
-            }
-            Effect::Call => {
-                holders.retain(|&it| !Gprs::CALLER_SAVED.contains(it));
-                None
-            }
-            Effect::Jump(_) => None,
+            Mnemonic::Lea => Some(holds(raw.memory_base()) || holds(raw.memory_index())),
+            _ => is_conditional.then(|| holds(first) || holds(second)),
         };
-        if let Some((Operand::Register(register), is_derived)) = written {
-            match is_derived || address == start {
-                true => holders.insert(register),
-                false => holders.remove(&register),
-            };
+        if instruction.is_call() {
+            holders.retain(|it| CALLEE_SAVED.contains(it));
+        } else if is_derived.is_some_and(|it| it || address == start) {
+            holders.insert(first.full_register());
+        } else {
+            holders.retain(|&it| !overwrites(&mut factory, &raw, it));
         }
         if holders.is_empty() {
             continue;

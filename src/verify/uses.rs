@@ -3,12 +3,11 @@
 use std::collections::VecDeque;
 
 use iced_x86::{
-    ConditionCode, FlowControl, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess,
-    OpKind, Register, RflagsBits,
+    ConditionCode, FlowControl, InstructionInfoFactory, Mnemonic, OpKind, Register, RflagsBits,
 };
 use rustc_hash::FxHashSet;
 
-use super::decode::{Raw, goes_through_slot};
+use super::decode::{CALLEE_SAVED, Raw, goes_through_slot, overwrites};
 use super::programs::Programs;
 use crate::ids::{Addr, Span};
 
@@ -20,15 +19,6 @@ const ARGUMENTS: [Register; 6] = [
     Register::RCX,
     Register::R8,
     Register::R9,
-];
-
-const CALLEE_SAVED: [Register; 6] = [
-    Register::RBX,
-    Register::RBP,
-    Register::R12,
-    Register::R13,
-    Register::R14,
-    Register::R15,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -161,7 +151,8 @@ impl<'a> Tracer<'a> {
         };
         match raw.flow_control() {
             FlowControl::Next
-                if !self.overwrites(raw, holder.register) && raw.mnemonic() != Mnemonic::Hlt =>
+                if !overwrites(&mut self.factory, raw, holder.register)
+                    && raw.mnemonic() != Mnemonic::Hlt =>
             {
                 self.reach(go_to(raw.next_ip()));
             }
@@ -236,21 +227,12 @@ impl<'a> Tracer<'a> {
                 return (programs.old_frames.covering(Addr(call.ip())))
                     .is_some_and(|fde| fde.lsda.is_none() && fde.code.contains(Addr(next.ip())));
             } else if next.flow_control() != FlowControl::Next
-                || self.overwrites(&next, Register::RAX)
+                || overwrites(&mut self.factory, &next, Register::RAX)
             {
                 break;
             }
         }
         false
-    }
-
-    fn overwrites(&mut self, raw: &Raw, register: Register) -> bool {
-        let info = (self.factory).info_options(raw, InstructionInfoOptions::NO_MEMORY_USAGE);
-        let mut used = info.used_registers().iter();
-        used.any(|it| {
-            it.register().full_register() == register
-                && !matches!(it.access(), OpAccess::Read | OpAccess::CondRead)
-        })
     }
 
     /// Whether the import behind `slot` copies or compares what `register` points at.

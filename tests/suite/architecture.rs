@@ -11,6 +11,18 @@ pub fn trials() -> Vec<Trial> {
 
 /// All that the verifier may share with the rewriter.
 const FOR_VERIFY: [&str; 5] = ["ids", "error", "elf", "x86", "verify"];
+/// What of `x86` it may not: all that reads or judges an instruction.
+const NOT_FOR_VERIFY: [&str; 9] = [
+    "x86::Decoder",
+    "Decoder, Field",
+    "Listing",
+    "effects::",
+    "operation::",
+    "leaf::",
+    "encode::",
+    "flags::",
+    ".inverted()",
+];
 /// Words that only one module may use.
 const RESERVED: [(&str, &str); 5] = [
     ("iced_x86", "x86"),
@@ -52,7 +64,9 @@ fn imports() {
                     // The verifier decodes for itself.
                     owner != module && (owner, module) != ("x86", "verify") && line.contains(word)
                 };
-                if !used.all(may_use) || RESERVED.iter().any(is_foreign) {
+                let is_shared =
+                    module == "verify" && NOT_FOR_VERIFY.iter().any(|it| line.contains(it));
+                if !used.all(may_use) || is_shared || RESERVED.iter().any(is_foreign) {
                     faults.push(format!("{}: {line}", path.display()));
                 }
             }
