@@ -129,8 +129,8 @@ fn damaged_files(dir: &Path) {
         }
         fs::write(&input, bytes).unwrap();
         // Not `try_rewrite`: what a damaged file "does" is not defined, so there is nothing to verify.
-        let outcome =
-            restitch!["rewrite", input, "--profile", list, "-o", dir.join("out")].outcome();
+        let mut command = restitch!["rewrite", input, "--profile", list, "--no-verify"];
+        let outcome = command.arg("-o").arg(dir.join("out")).outcome();
         assert!(
             matches!(outcome.status.code(), Some(0 | 2)),
             "round {round}: {outcome}"
