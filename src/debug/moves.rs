@@ -292,6 +292,7 @@ impl Collector {
                 },
                 Some(state),
             );
+            self.end = address;
         }
     }
 
