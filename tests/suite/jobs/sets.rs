@@ -75,7 +75,7 @@ fn folder(dir: &Path) {
 
     let text = job(
         dir,
-        "rewrite prefix --profile saved --out-dir again --skip prepare",
+        "rewrite prefix --profile saved --out-dir again --sections merged --skip prepare",
         "",
     )
     .text();

@@ -135,7 +135,12 @@ fn tune(dir: &Path) {
             format!("optimize knows_its_place -o out --tune {seconds} --save-profile saved --json");
         let script = format!("{{}}; {wins} || sleep 0.04");
         let summary = job(dir, &words, &script).outcome().assert_exit(0).json();
-        job(dir, "rewrite knows_its_place --profile saved -o again", "").text();
+        job(
+            dir,
+            "rewrite knows_its_place --profile saved --sections merged -o again",
+            "",
+        )
+        .text();
         assert!(is_same_file(&output, &dir.join("again")));
         assert_same_run(&input, &output, &[]);
         summary
