@@ -36,6 +36,8 @@ pub(super) struct Ticket {
     /// A `sockaddr_un`, or nothing if there is no keeper.
     pub(super) address: Vec<u8>,
     pub(super) number: u64,
+    /// The seccomp filters that we run under ourselves, which the training may trust.
+    pub(super) filters: u64,
 }
 
 impl Keeper {
@@ -80,6 +82,7 @@ impl Keeper {
         Ticket {
             address: self.address.clone(),
             number: files.len() as u64 - 1,
+            filters: own_filters(),
         }
     }
 }
@@ -136,10 +139,26 @@ fn is_shared_for_writing(mapping: &str) -> bool {
 }
 
 fn parent_of(process: u32) -> Option<u32> {
+    let parent = status_field(process, "PPid:")?.parse().ok();
+    parent.filter(|&parent| parent != 0)
+}
+
+/// As the runtime's `read_filters` gives them: the digits of the mode and of their number, or 0.
+fn own_filters() -> u64 {
+    let field = |name| status_field(std::process::id(), name).unwrap_or_default();
+    let mode = field("Seccomp:");
+    if mode == "0" {
+        return 0;
+    }
+    let digits = (mode + &field("Seccomp_filters:")).into_bytes().into_iter();
+    digits.rfold(0, |word, digit| word << 8 | u64::from(digit))
+}
+
+fn status_field(process: u32, name: &str) -> Option<String> {
     let status = fs::read(format!("/proc/{process}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
-    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
-    parent.trim().parse().ok().filter(|&parent| parent != 0)
+    let value = status.lines().find_map(|line| line.strip_prefix(name))?;
+    Some(value.trim().to_owned())
 }
 
 #[cfg(test)]

@@ -155,6 +155,7 @@ impl Runtime {
             append(&[&settings.ticket.address]).start,
             settings.ticket.address.len() as u64,
             settings.ticket.number,
+            settings.ticket.filters,
             settings.is_for_glibc.into(),
             settings.follows_loader.into(),
             settings.may_confine_itself.into(),

@@ -30,6 +30,7 @@ file_mode:	.quad	0
 to_keeper:	.quad	0
 keeper_size:	.quad	0
 ticket:		.quad	0
+keepers_filters: .quad	0
 is_for_glibc:	.quad	0
 follows_loader:	.quad	0
 may_confine_itself: .quad 0

@@ -1,5 +1,5 @@
 # A seccomp filter may kill the process for any system call that the input does not make. So the
-# runtime goes on only under no filter, or under those of the whole container.
+# runtime goes on only under no filter, or under those of the whole container or of `optimize`.
 
 own_status:	.asciz	"/proc/self/status"
 init_status:	.asciz	"/proc/1/status"
@@ -14,6 +14,8 @@ has_unknown_filter:
 	jne	1f
 	call	has_any_filter
 	jz	4f
+	cmpq	$0, keepers_filters(%rip)
+	jne	1f
 	call	is_sandboxed
 	jnz	3f
 1:	lea	own_status(%rip), %rdi
@@ -22,6 +24,8 @@ has_unknown_filter:
 	test	%rax, %rax
 	jz	4f
 	js	2f
+	cmp	keepers_filters(%rip), %rax
+	je	4f
 	lea	init_status(%rip), %rdi
 	call	read_filters
 	cmp	filters(%rip), %rax

@@ -91,6 +91,19 @@ fn seccomp(dir: &Path) {
     assert_eq!(program.alike(trusting), "");
     assert_eq!(program.calls_of("after"), 1);
 
+    let mut command = cmd![
+        program.input,
+        "launch-freely",
+        restitch_path(),
+        "optimize",
+        program.input
+    ];
+    command
+        .arg("-o")
+        .arg(dir.join("out"))
+        .args(["--", "{}", "nothing"])
+        .text();
+
     // A library cannot tell what its host will do.
     let library = plugin(dir);
     let counts = instrument(&library, &dir.join("library"), &[]);
