@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::elf::{Elf, MappedFile};
 use crate::error::{Error, Result};
 use crate::layout::{self, ProfileOptions};
-use crate::measure::{self, Measurements};
+use crate::measure::{self, Measurements, Recorded};
 use crate::output::{Access, Staged};
 use crate::profile::{self, Profile};
 use crate::recover::Program;
@@ -14,7 +14,8 @@ use crate::stale;
 use crate::timings::Timings;
 
 /// Lays out the binary at `input` for the measurements in `data`: counts files, `perf.data` files,
-/// BOLT `.fdata` files or earlier profiles. Pass the profile to [`rewrite`](crate::rewrite()), or save it as text.
+/// BOLT `.fdata` files or earlier profiles. Pass the profile to [`rewrite`](crate::rewrite()), or
+/// save it as text.
 pub fn make_profile(
     input: &Path,
     data: &[impl AsRef<Path>],
@@ -23,7 +24,18 @@ pub fn make_profile(
     let mapped = MappedFile::open(input)?;
     let file = Elf::open(&mapped)?;
     let program = load_for(&file, data)?;
-    profile_files(&program, input, data, &[], options, &mut Timings::default())
+    let recorded = Recorded {
+        path: input,
+        origins: None,
+    };
+    profile_files(
+        &program,
+        recorded,
+        data,
+        &[],
+        options,
+        &mut Timings::default(),
+    )
 }
 
 /// Loads as much of a program as laying it out for `data` needs.
@@ -34,11 +46,11 @@ pub(crate) fn load_for<'data>(
     Program::recall(file, measure::recap(data).as_deref())
 }
 
-/// The job, for a program that is already loaded from `input`. Each file's counts are multiplied by its
-/// weight, if it has one.
+/// The job, for a program that is already loaded. Each file's counts are multiplied by its weight, if
+/// it has one.
 pub(crate) fn profile_files(
     program: &Program<'_>,
-    input: &Path,
+    recorded: Recorded<'_>,
     data: &[impl AsRef<Path>],
     weights: &[u64],
     options: &ProfileOptions,
@@ -46,7 +58,7 @@ pub(crate) fn profile_files(
 ) -> Result<(Profile, LayoutSummary)> {
     let read = |(index, path): (usize, &Path)| {
         let weight = weights.get(index).copied().unwrap_or(1);
-        Ok(read_source(program, input, path)?.weighted(weight))
+        Ok(read_source(program, recorded, path)?.weighted(weight))
     };
     let sources = timings.phase("read the measurements", || {
         (data.iter().map(AsRef::as_ref).enumerate())
@@ -58,13 +70,13 @@ pub(crate) fn profile_files(
     Ok((profile, summary))
 }
 
-fn read_source(program: &Program<'_>, input: &Path, path: &Path) -> Result<Measurements> {
+fn read_source(program: &Program<'_>, recorded: Recorded<'_>, path: &Path) -> Result<Measurements> {
     match MappedFile::open(path) {
         Ok(file) if profile::recognises(file.bytes()) => {
             let name = path.to_string_lossy();
             stale::counts_in(program, &Profile::parse(file.bytes(), &name)?, &name)
         }
-        _ => measure::read(program, input, path),
+        _ => measure::read(program, recorded, path),
     }
 }
 

@@ -8,6 +8,7 @@ use crate::elf::{Elf, MappedFile};
 use crate::error::{Error, Result};
 use crate::layout::ProfileOptions;
 use crate::make_profile::{load_for, profile_files, save_profile};
+use crate::measure::{Origins, Recorded};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -17,6 +18,7 @@ Examples:
   perf record -e cpu-clock:u -- ./app workload
   restitch profile app perf.data -o app.profile
 
+  restitch profile app perf.data --recorded-on app.fast -o app.profile
   restitch profile app web.profile batch.profile.gz --weights 3,1 -o app.profile.gz")]
 pub(super) struct Args {
     /// The program or shared library that was measured, without instrumentation
@@ -25,6 +27,9 @@ pub(super) struct Args {
     /// Counts files, perf.data files, BOLT .fdata files or profiles of any build; several are merged
     #[arg(value_name = "DATA", required = true)]
     data: Vec<PathBuf>,
+    /// The perf.data files are of this output of IN, which may be stripped
+    #[arg(long, value_name = "OUT")]
+    recorded_on: Option<PathBuf>,
     /// Multiply each file's counts by a whole number, in the order of DATA
     #[arg(long, value_name = "N,N...", value_delimiter = ',', value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
     weights: Vec<u64>,
@@ -65,7 +70,13 @@ impl LayoutArgs {
 }
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
-    refuse_to_overwrite(&args.output, args.data.iter().chain([&args.input]))?;
+    refuse_to_overwrite(
+        &args.output,
+        args.data
+            .iter()
+            .chain([&args.input])
+            .chain(&args.recorded_on),
+    )?;
     if ![0, args.data.len()].contains(&args.weights.len()) {
         return Err(Error::Mismatch(format!(
             "--weights needs one number for each of the {} files",
@@ -77,9 +88,31 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     let program = console
         .timings
         .phase("load", || load_for(&file, &args.data))?;
+    let output = args
+        .recorded_on
+        .as_deref()
+        .map(MappedFile::open)
+        .transpose()?;
+    let output = output.as_ref().map(Elf::open).transpose()?;
+    let find = |output| {
+        Origins::find(&file, output).map_err(|error| match error {
+            Error::CheckFailed(why) => Error::Mismatch(format!(
+                "--recorded-on must name an output of {}: {why}",
+                args.input.display()
+            )),
+            other => other,
+        })
+    };
+    let origins = console.timings.phase("pair the instructions", || {
+        output.as_ref().map(find).transpose()
+    })?;
+    let recorded = Recorded {
+        path: args.recorded_on.as_ref().unwrap_or(&args.input),
+        origins: origins.as_ref(),
+    };
     let (profile, summary) = profile_files(
         &program,
-        &args.input,
+        recorded,
         &args.data,
         &args.weights,
         &args.layout.options(),

@@ -6,6 +6,7 @@ mod fdata;
 mod flow;
 mod infer;
 mod model;
+mod origins;
 mod perf;
 mod recording;
 mod repair;
@@ -17,6 +18,7 @@ use std::path::Path;
 pub(crate) use model::{
     Count, Evidence, FunctionCounts, Measurements, saturating_sum, scale, weight,
 };
+pub(crate) use origins::Origins;
 pub(crate) use repair::{Blend, LeftOut, RepairedCounts, Support};
 
 use self::counters::file::CountsFile;
@@ -69,9 +71,15 @@ pub(crate) fn overlooked_counts(paths: &[impl AsRef<Path>]) -> Vec<String> {
     warnings.into_iter().collect()
 }
 
-/// Reads a file of measurements of `program`, which was loaded from `binary`. The file's contents
-/// say what kind it is.
-pub(crate) fn read(program: &Program, binary: &Path, path: &Path) -> Result<Measurements> {
+/// The binary that recordings are of: the program's own file or, with `origins`, an output of it.
+#[derive(Clone, Copy)]
+pub(crate) struct Recorded<'a> {
+    pub(crate) path: &'a Path,
+    pub(crate) origins: Option<&'a Origins<'a>>,
+}
+
+/// Reads a file of measurements of `program`. The file's contents say what kind it is.
+pub(crate) fn read(program: &Program, recorded: Recorded<'_>, path: &Path) -> Result<Measurements> {
     let file = MappedFile::open(&perf::main_file(path))?;
     let (bytes, name) = (file.bytes(), path.display().to_string());
     if counters::file::recognises(bytes) {
@@ -84,9 +92,14 @@ pub(crate) fn read(program: &Program, binary: &Path, path: &Path) -> Result<Meas
         };
     }
     let recording = if perf::recognises(bytes) {
-        let elf = program.image.file;
+        let Recorded {
+            path: binary,
+            origins,
+        } = recorded;
+        let elf = origins.map_or(program.image.file, |it| it.output);
         let target = perf::Target {
             path: &binary.canonicalize().map_err(Error::io("read", binary))?,
+            origins,
             build_id: elf.build_id(),
             segments: elf
                 .loads()
@@ -110,6 +123,11 @@ pub(crate) fn read(program: &Program, binary: &Path, path: &Path) -> Result<Meas
             };
             return Err(Error::Unsupported(format!(
                 "{name} {fault}; expected a counts file, a perf.data file, a BOLT .fdata file or a profile"
+            )));
+        }
+        if recorded.origins.is_some() {
+            return Err(Error::Unsupported(format!(
+                "{name} is an .fdata file, and --recorded-on is only for perf.data"
             )));
         }
         fdata::read(&text, &name, &program.image.symbols)?

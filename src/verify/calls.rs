@@ -5,6 +5,7 @@ use rustc_hash::FxHashSet;
 use super::code::{Trail, silent_successor};
 use super::decode::{goes_through_slot, ignores_the_stack, is_plain_return};
 use super::mismatch::{Check, Pair};
+use super::origin::Origin;
 use super::rules::{self, Step};
 use super::walk::{Edge, Walker};
 use crate::ids::Addr;
@@ -80,6 +81,11 @@ pub(super) fn inlined(
             continue;
         }
         reach(walker, call, &new)?;
+        walker.findings.inlined.push(Origin {
+            new: new.address,
+            return_address: Some(call.end()),
+            old: old.address,
+        });
         if let Some(ways) = rules::branch_ways(&old, &new) {
             pending.extend(ways);
         } else if let Step::Next(next) = rules::copy(walker, &old, &new)? {

@@ -18,6 +18,7 @@ mod layout;
 mod mentions;
 mod mismatch;
 mod moves;
+mod origin;
 mod outline;
 mod patches;
 mod programs;
@@ -42,6 +43,7 @@ use self::frames::FrameIndex;
 use self::layout::Files;
 use self::mismatch::{Check, Pair};
 use self::moves::Moves;
+pub(crate) use self::origin::Origin;
 use self::outline::Outline;
 use self::patches::Patches;
 use self::programs::Programs;
@@ -68,8 +70,30 @@ pub(crate) fn examine_files(input: &Path, output: &Path) -> Result<Report> {
     examine(&Elf::open(&input)?, &Elf::open(&output)?)
 }
 
+/// Each instruction of the new code that does anything, with the input's that it stands for, sorted.
+/// The first of an inlined call comes twice: with the call, and then with its callee's.
+pub(crate) fn origins<'data>(input: &Elf<'data>, output: &Elf<'data>) -> Result<Vec<Origin>> {
+    let mut pairs = Vec::new();
+    let report = examine_noting(input, output, Some(&mut pairs))?;
+    // What an earlier release made may break a newer rule, and still be the input's code.
+    if pairs.is_empty() {
+        report.check()?;
+    }
+    pairs.par_sort_unstable();
+    pairs.dedup();
+    Ok(pairs)
+}
+
 /// An error means that a file cannot be read. A difference between the two is in the report.
 pub(crate) fn examine<'data>(input: &Elf<'data>, output: &Elf<'data>) -> Result<Report> {
+    examine_noting(input, output, None)
+}
+
+fn examine_noting<'data>(
+    input: &Elf<'data>,
+    output: &Elf<'data>,
+    origins: Option<&mut Vec<Origin>>,
+) -> Result<Report> {
     let old_code = &Code::new(input);
     check_size(old_code)?;
     let (old_frames, new_frames) =
@@ -97,7 +121,7 @@ pub(crate) fn examine<'data>(input: &Elf<'data>, output: &Elf<'data>) -> Result<
             relocations,
             text_relocations: locations.filter(|&at| old_code.contains(at)).collect(),
         };
-        compare(&programs, claims, &linked)
+        compare(&programs, claims, &linked, origins)
     });
     Ok(verdict.unwrap_or_else(|mismatch| Report::rejecting(*mismatch, outline, old_code)))
 }
@@ -106,6 +130,7 @@ fn compare(
     programs: &Programs<'_>,
     claims: Option<Vec<Claim>>,
     linked: &LinkTimeRelocations,
+    origins: Option<&mut Vec<Origin>>,
 ) -> Check<Report> {
     let files = &programs.files;
     let changes = &Changes::find(files);
@@ -164,7 +189,12 @@ fn compare(
         || dependence::check(facts, &copied),
         || mentions::check(facts, &copied),
     );
-    let walked = walked.map(|found| instructions = found.instructions);
+    let walked = walked.map(|found| {
+        instructions = found.instructions;
+        if let Some(origins) = origins {
+            origins.extend(walk.meanings().chain(found.inlined));
+        }
+    });
     mismatch::all([moved, walked, uses, mentions])?;
     changes.check_all_explained(files)?;
     Ok(Report {

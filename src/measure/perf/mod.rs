@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 use self::cursor::DAMAGED;
 use self::event::Kind;
 use self::file::{BUILD_ID_BYTES, BranchStack, Event, Mapping, PerfFile};
+use super::origins::{Memo, Origins};
 use super::recording::{Recording, Run, tally};
 use crate::error::{Error, Result};
 use crate::ids::{Addr, FileOffset, Span};
@@ -45,6 +46,8 @@ pub(super) fn other_files(main: &Path) -> impl Iterator<Item = PathBuf> {
 pub(super) struct Target<'a> {
     /// With symbolic links resolved, as in the kernel's records.
     pub(super) path: &'a Path,
+    /// If it is an output, and the places in its input are wanted.
+    pub(super) origins: Option<&'a Origins<'a>>,
     pub(super) build_id: Option<&'a [u8]>,
     /// Where each loaded segment lies in the file and in memory.
     pub(super) segments: Vec<(FileOffset, Span)>,
@@ -84,6 +87,7 @@ pub(super) fn read(
         target,
         processes: FxHashMap::default(),
         recordings: BTreeMap::new(),
+        memo: Memo::default(),
         matches: BTreeSet::new(),
         other_files: BTreeSet::new(),
     };
@@ -130,6 +134,7 @@ struct Reader<'a> {
     target: &'a Target<'a>,
     processes: FxHashMap<u32, Vec<Window>>,
     recordings: BTreeMap<Kind, Recording>,
+    memo: Memo,
     matches: BTreeSet<Match>,
     other_files: BTreeSet<&'a OsStr>,
 }
@@ -193,12 +198,21 @@ impl<'a> Reader<'a> {
                 .address(window.file_offset + (address - window.start))
         };
         let recording = self.recordings.entry(kind).or_default();
-        if let Some(address) = locate(ip) {
+        let origins = self.target.origins;
+        if let Some(address) = locate(ip).and_then(|at| origins.map_or(Some(at), |it| it.place(at)))
+        {
             tally(&mut recording.samples, address, 1);
         }
         let (mut came_from, mut run_start) = (None, None);
-        for (from, to) in stack.branches() {
-            let (from, to) = (locate(from), locate(to));
+        let mut taken = Vec::from_iter(
+            stack
+                .branches()
+                .map(|(from, to)| (locate(from), locate(to))),
+        );
+        if let Some(origins) = origins {
+            taken = origins.branches(&taken, &mut self.memo);
+        }
+        for (from, to) in taken {
             if let Some((first, last)) = run_start.zip(from) {
                 let run = Run {
                     came_from,
@@ -237,7 +251,9 @@ impl<'a> Reader<'a> {
                 )
             }
             Some(Match::OtherBuild) => {
-                format!("was recorded from another build of {binary}; record this build")
+                format!(
+                    "was recorded from another build of {binary}; record this build or, if that one is its output, name it with --recorded-on"
+                )
             }
             Some(_) if is_empty && has_trace => {
                 "holds a raw trace; turn it into branch stacks with \

@@ -80,6 +80,7 @@ fn file(records: &[Vec<u8>], branch_type: u64, build_id: &[u8]) -> Vec<u8> {
 fn read_as(path: &str, bytes: &[u8]) -> Result<Recording> {
     let target = Target {
         path: Path::new(path),
+        origins: None,
         build_id: Some(&BUILD_ID),
         segments: vec![(FileOffset(0x1200), Span::sized(Addr(0x2200), 0x800))],
     };

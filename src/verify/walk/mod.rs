@@ -18,6 +18,7 @@ use smallvec::SmallVec;
 use super::address_set::AddressSet;
 use super::code::{Trail, silent_successor};
 use super::mismatch::{self, Check, Mismatch, Pair, in_order};
+use super::origin::Origin;
 use super::rules::{self, Facts};
 use super::unwinding::Unwinder;
 use crate::ids::{Addr, Span};
@@ -70,6 +71,8 @@ pub(super) struct Findings {
     pub(super) instructions: usize,
     /// Operands that differ in a way that only missing claims could explain.
     pub(super) guesses: Vec<Pair>,
+    /// The instructions of inlined calls, with their callees'.
+    pub(super) inlined: Vec<Origin>,
     undecided: Vec<Undecided>,
 }
 
@@ -109,6 +112,7 @@ impl<'a> Walk<'a> {
             for found in findings {
                 total.instructions += found.instructions;
                 total.guesses.extend(found.guesses);
+                total.inlined.extend(found.inlined);
                 for pad in &found.undecided {
                     pads.extend(self.decide(pad)?);
                 }
@@ -164,6 +168,18 @@ impl<'a> Walk<'a> {
     fn before_code(&self) -> Addr {
         let first = self.facts.programs.old_code.spans().next();
         first.unwrap_or_default().start - 1
+    }
+
+    /// Each new instruction that has been given one.
+    pub(super) fn meanings(&self) -> impl Iterator<Item = Origin> {
+        let (old, new) = (self.before_code(), self.facts.programs.files.new_code.start);
+        let all = self.meanings.iter().map(|it| it.load(Relaxed)).zip(0u64..);
+        all.filter(|it| it.0 != 0)
+            .map(move |(meaning, offset)| Origin {
+                new: new + offset,
+                return_address: None,
+                old: old + u64::from(meaning),
+            })
     }
 
     /// New code that no walk has come to.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::recordings::bolt_fdata;
-use super::{MACHINE, MANY_ROUNDS, parse, profile};
+use super::recordings::{bolt_fdata, branch_recording, record, trace};
+use super::{FIXED, MACHINE, MANY_ROUNDS, TRACEABLE, parse, profile};
 use crate::instrumentation::instrument;
 use crate::support::*;
 
@@ -15,6 +15,7 @@ pub fn trials() -> Vec<Trial> {
         trial("samples::exact_fdata", exact_fdata),
         trial("samples::local_functions", local_functions),
         trial("samples::compressed_map", compressed_map),
+        trial("samples::recorded_on_output", recorded_on_output),
         trial("samples::gzip", gzip),
         trial("samples::merged_profiles", merged_profiles),
     ]
@@ -255,4 +256,60 @@ fn merged_profiles(dir: &Path) {
             "{merged}"
         );
     }
+}
+
+/// Each round is laid out from a recording of the round before. Returns the last output.
+fn assert_rounds_agree(dir: &Path, input: &Path, functions: [&str; 2], feature: &str) -> PathBuf {
+    let (exact, output) = (counted(dir, input, &[]), dir.join("out"));
+    let options = ["--recorded-on", output.to_str().unwrap(), "--inline"];
+    let mut text = exact.clone();
+    for round in 0..3 {
+        rewrite(input, &text, &output, &["--strict"]);
+        let data = branch_recording(dir, &output, &trace(&output));
+        if round == 2 {
+            cmd!["strip", "-R.restitch.claims", output].text();
+        }
+        text = profile(dir, input, &[&data], &options).1;
+        assert!(text.contains(feature), "{text}");
+        for function in functions {
+            let (actual, truth) = (edges(&text, function), edges(&exact, function));
+            for edge in truth.keys().chain(actual.keys()) {
+                let [actual, truth] = [&actual, &truth].map(|it| *it.get(edge).unwrap_or(&0));
+                let is_close = actual.abs_diff(truth) <= 1 + truth / 20;
+                assert!(
+                    is_close,
+                    "round {round}, {function} {edge:?}: {actual}, not {truth}"
+                );
+            }
+        }
+    }
+    output
+}
+
+fn recorded_on_output(dir: &Path) {
+    let source = dir.join("leaf.c");
+    let text = "volatile int odd, even;\n\
+                __attribute__((noinline)) void leaf(int n) { if (n % 3) odd += n; else even = n; }\n\
+                int main(void) { for (int n = 0; n < 900; n++) if (n % 5) leaf(n); else even++; }\n";
+    fs::write(&source, text).unwrap();
+    let input = compile(dir, source, "gcc -O1", FIXED);
+    assert_rounds_agree(dir, &input, ["main", "leaf"], "\n@inline.1 ");
+
+    let input = compile(dir, MACHINE, TRACEABLE, FIXED);
+    let output = assert_rounds_agree(dir, &input, ["run", "classify"], "\np ");
+    let options = ["--recorded-on", output.to_str().unwrap()];
+    let data = record(dir, &output, MANY_ROUNDS, 4000);
+    let made = parse(&profile(dir, &input, &[&data], &options).1);
+    assert!(made.clusters("run").is_some() && made.clusters("classify").is_some());
+    let mut command = restitch![
+        "profile",
+        testdata("sample/sample"),
+        data,
+        "-o",
+        dir.join("none")
+    ];
+    let outcome = command.args(options).outcome();
+    outcome
+        .assert_exit(2)
+        .assert_stderr_has("must name an output of");
 }

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use object::{Object, ObjectSegment};
+
 use crate::support::*;
 
 /// Records two runs in one shell, so that there are forks, execs and two load addresses.
@@ -68,10 +70,12 @@ pub fn branch_recording(dir: &Path, program: &Path, trace: &[(u64, u64)]) -> Pat
         .0
         .iter()
         .map(|&word| u64::from_le_bytes(word));
-    record(
-        1,
-        &Vec::from_iter([1, 0x40_0000, 0x10_0000, 0].into_iter().chain(name)),
-    );
+    let bytes = fs::read(program).unwrap();
+    for segment in object::File::parse(&*bytes).unwrap().segments() {
+        let (offset, size) = segment.file_range();
+        let place = [1, segment.address(), size, offset].into_iter();
+        record(1, &Vec::from_iter(place.chain(name.clone())));
+    }
     let branches: Vec<_> = taken_branches(program, trace)
         .into_iter()
         .map(|[from, to]| [from, to, 0])

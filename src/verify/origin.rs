@@ -1,0 +1,11 @@
+//! What the walk finds a new instruction to stand for.
+
+use crate::ids::Addr;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Origin {
+    pub(crate) new: Addr,
+    /// In inlined code, where the input's call returns to.
+    pub(crate) return_address: Option<Addr>,
+    pub(crate) old: Addr,
+}
