@@ -96,7 +96,9 @@ def unoptimised_results(name: str, binary: Path, folder: Path, is_fresh: bool) -
 def check(name: str, restitch: Path | None, folder: Path, is_fresh: bool) -> tuple[str, list[str]]:
     """A row of the table, and what is wrong."""
     folder.mkdir(mode=0o755)
-    before, after = CACHE / name / "root" / PROJECTS[name].binary, folder / "optimised"
+    # A copy, since the training reads the cached file, which would draw a warning.
+    before, after = folder / "input", folder / "optimised"
+    shutil.copy(CACHE / name / "root" / PROJECTS[name].binary, before)
     expected = Counter(unoptimised_results(name, before, folder, is_fresh).splitlines())
     passed = sum(count for line, count in expected.items() if line.startswith("ok "))
     cells = [name, (CACHE / name / "version").read_text(), f"{expected.total():,}", f"{passed:,}"]
@@ -104,11 +106,13 @@ def check(name: str, restitch: Path | None, folder: Path, is_fresh: bool) -> tup
 
     if restitch:
         start, training = time.monotonic(), suite_command(name, "{}", "training", folder / "training")
-        summary = json.loads(run([restitch, "optimize", before, "-o", after, "--strict", "--json", "--", *training]))
+        summary = json.loads(run([restitch, "optimize", before, "-o", after, "--json", "--", *training]))
         actual = Counter(run_suite(name, after, folder / "new").splitlines())
         differences = [f"only unoptimised: {line}" for line in expected - actual]
         differences += [f"only optimised: {line}" for line in actual - expected]
         faults += differences[:40]
+        # Such as a function that the verifier rejects. Debian's debug files are not fetched.
+        faults += [warning for warning in summary["warnings"] if not warning.startswith(".gnu_debuglink")]
         if summary["applied_percent"] < LEAST_MOVED_PERCENT:
             faults.append("too little was moved")
         cells += [f"{len(differences):,}", f"{summary['rewritten']:,}", f"{time.monotonic() - start:.0f}"]
