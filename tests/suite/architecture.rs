@@ -13,7 +13,7 @@ pub fn trials() -> Vec<Trial> {
 const FOR_VERIFY: [&str; 5] = ["ids", "error", "elf", "x86", "verify"];
 /// What of `x86` it may not: all that reads or judges an instruction.
 const NOT_FOR_VERIFY: [&str; 9] = [
-    "x86::Decoder",
+    "crate::x86::Decoder",
     "Decoder, Field",
     "Listing",
     "effects::",
