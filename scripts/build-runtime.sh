@@ -4,7 +4,7 @@
 # Usage: scripts/build-runtime.sh [OUT]
 set -euo pipefail
 
-folder=$(dirname "$0")/../src/instrument
+folder=$(dirname "$0")/../src/job/instrument
 object=$(mktemp)
 trap 'rm -f "$object"' EXIT
 as --64 -I "$folder" -o "$object" "$folder/runtime.s"

@@ -35,45 +35,29 @@
 
 #![warn(missing_docs)]
 
+mod backend;
+mod base;
 mod cli;
-mod compare;
-mod debug;
-mod disjoint_sets;
-mod elf;
-mod emit;
-mod error;
+mod format;
 #[cfg(fuzzing)]
 #[path = "../tests/fuzz/mod.rs"]
 mod fuzz;
-mod ids;
-mod instrument;
-mod layout;
-mod make_profile;
-mod measure;
-mod optimize;
-mod output;
+mod job;
 mod plan;
-mod profile;
+mod profiling;
 mod recover;
-mod redirect;
 mod report;
-mod rewrite;
-mod scratch;
-mod skip_list;
-mod stale;
-mod timings;
-mod unwind;
 mod verify;
 mod x86;
 
+pub use backend::debug::DebugInfo;
+pub use backend::output::SectionStyle;
+pub use base::error::Error;
 pub use cli::run_command_line;
-pub use debug::DebugInfo;
-pub use error::Error;
-pub use instrument::{InstrumentOptions, instrument};
-pub use layout::{LayoutMetrics, ProfileOptions, Unmeasured};
-pub use make_profile::make_profile;
-pub use output::SectionStyle;
-pub use profile::{BlockId, CopyId, Profile, ProfileError};
+pub use format::profile::{BlockId, CopyId, Profile, ProfileError};
+pub use job::instrument::{InstrumentOptions, instrument};
+pub use job::make_profile::make_profile;
+pub use job::rewrite::{RewriteOptions, rewrite};
+pub use profiling::layout::{LayoutMetrics, ProfileOptions, Unmeasured};
 pub use report::{InstrumentSummary, LayoutSummary, RewriteSummary, Skipped, Staleness, Uncounted};
-pub use rewrite::{RewriteOptions, rewrite};
 pub use verify::verify;

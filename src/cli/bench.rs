@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Console, values};
-use crate::error::{Error, Result};
-use crate::optimize::{Limits, Template, bench};
+use crate::base::error::{Error, Result};
+use crate::job::optimize::{Limits, Template, bench};
 use crate::report::{BenchSummary, Verdict};
 
 #[derive(clap::Args)]

@@ -10,9 +10,9 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 
 use super::{SharedArgs, interrupt};
-use crate::error::{Error, Result};
-use crate::optimize::{Ended, run_to_end};
-use crate::timings::Timings;
+use crate::base::error::{Error, Result};
+use crate::base::timings::Timings;
+use crate::job::optimize::{Ended, run_to_end};
 
 /// Goes up only when a field changes its meaning or is removed.
 const JSON_SCHEMA: u32 = 1;

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use super::Console;
 use super::files::{read_profile, refuse_to_overwrite};
 use super::values::percentage;
-use crate::compare::Comparison;
-use crate::elf::{Elf, MappedFile};
-use crate::error::{Error, Result};
-use crate::output::{Access, Staged};
+use crate::backend::output::{Access, Staged};
+use crate::base::error::{Error, Result};
+use crate::format::elf::{Elf, MappedFile};
 use crate::recover::{FunctionIndex, Program};
+use crate::report::compare::Comparison;
 use crate::report::diff::{Detail, DiffReport, html};
 use crate::report::dump::find_functions;
 

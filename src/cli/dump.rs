@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::Console;
-use crate::elf::{Elf, MappedFile};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::format::elf::{Elf, MappedFile};
 use crate::recover::Program;
 use crate::report::dump::Dump;
 

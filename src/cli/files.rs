@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::elf::MappedFile;
-use crate::error::{Error, Result};
-use crate::measure;
-use crate::output;
-use crate::profile::{self, Profile};
+use crate::backend::output;
+use crate::base::error::{Error, Result};
+use crate::format::elf::MappedFile;
+use crate::format::profile::{self, Profile};
+use crate::profiling::measure;
 
 pub(super) fn read_profile(path: &Path) -> Result<Profile> {
     read_profile_for(path, None)

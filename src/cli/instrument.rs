@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::Console;
 use super::files::refuse_to_overwrite;
-use crate::error::Result;
-use crate::instrument::{InstrumentOptions, instrument_timed};
+use crate::base::error::Result;
+use crate::job::instrument::{InstrumentOptions, instrument_timed};
 use crate::report::Uncounted;
 
 #[derive(clap::Args)]

@@ -9,8 +9,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::{Handle, Signals};
 use signal_hook::low_level::emulate_default_handler;
 
-use crate::optimize;
-use crate::scratch;
+use crate::base::scratch;
+use crate::job::optimize;
 
 static CTRL_C: Mutex<Option<(Handle, JoinHandle<()>)>> = Mutex::new(None);
 

@@ -8,7 +8,7 @@ use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
 use super::{Cli, Console};
-use crate::error::Result;
+use crate::base::error::Result;
 
 #[derive(clap::Args)]
 #[command(

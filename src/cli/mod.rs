@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use console::Console;
 
 #[derive(Parser)]

@@ -11,10 +11,10 @@ use super::profile::LayoutArgs;
 use super::rewrite::OptionArgs;
 use super::sets::{SetArgs, print_warnings};
 use super::{Console, values};
-use crate::error::Result;
-use crate::optimize::{Limits, Request, Template, Timing, optimize};
-use crate::output::SectionStyle;
-use crate::rewrite::RewriteOptions;
+use crate::backend::output::SectionStyle;
+use crate::base::error::Result;
+use crate::job::optimize::{Limits, Request, Template, Timing, optimize};
+use crate::job::rewrite::RewriteOptions;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use super::Console;
 use super::files::refuse_to_overwrite;
-use crate::elf::{Elf, MappedFile};
-use crate::error::{Error, Result};
-use crate::layout::ProfileOptions;
-use crate::make_profile::{load_for, profile_files, save_profile};
-use crate::measure::{Origins, Recorded};
+use crate::base::error::{Error, Result};
+use crate::format::elf::{Elf, MappedFile};
+use crate::job::make_profile::{load_for, profile_files, save_profile};
+use crate::profiling::layout::ProfileOptions;
+use crate::profiling::measure::{Origins, Recorded};
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use super::files::{read_profile_for, read_symbol_order, refuse_to_overwrite_any};
 use super::sets::{SetArgs, print_warnings};
 use super::{Console, values};
-use crate::debug::DebugInfo;
-use crate::elf::find_debug_file;
-use crate::error::{Error, Result};
-use crate::output::SectionStyle;
-use crate::rewrite::{RewriteOptions, Set, rewrite_set};
+use crate::backend::debug::DebugInfo;
+use crate::backend::output::SectionStyle;
+use crate::base::error::{Error, Result};
+use crate::format::elf::find_debug_file;
+use crate::job::rewrite::{RewriteOptions, Set, rewrite_set};
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use super::Console;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::job::rewrite::{Destination, Set};
 use crate::report::{FileSummary, Files};
-use crate::rewrite::{Destination, Set};
 
 #[derive(clap::Args)]
 pub(super) struct SetArgs {

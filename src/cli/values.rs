@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
-use crate::debug::DebugInfo;
-use crate::output::SectionStyle;
+use crate::backend::debug::DebugInfo;
+use crate::backend::output::SectionStyle;
 
 pub(super) fn percentage(text: &str) -> Result<f64, String> {
     let number = text.trim_end_matches('%').parse().ok();

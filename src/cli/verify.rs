@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Console;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::verify::examine_files;
 
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 //! Which copies start at an aligned address: entries, and the heads of hot loops.
 
 use super::{BlockCopy, CopyIndex, Part};
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 use crate::recover::{Graph, Program};
 
 /// What compilers align functions and loops to.
@@ -97,7 +97,10 @@ fn was_aligned(graph: &Graph<'_>, copy: &BlockCopy) -> bool {
 /// for, or where a pointer to the function may rely on it.
 fn entry_alignment(program: &Program<'_>, entry: Addr) -> u32 {
     const CACHE_LINE: u32 = 64;
-    let old = program.image.alignment_of(entry).min(crate::elf::PAGE) as u32;
+    let old = program
+        .image
+        .alignment_of(entry)
+        .min(crate::format::elf::PAGE) as u32;
     let previous = program
         .range_at(entry)
         .and_then(|range| range.index().checked_sub(1));

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::warnings::{Warning, Warnings};
 use super::{BlockCopy, CopyIndex, Edge};
-use crate::profile::{BlockId, FunctionProfile};
+use crate::format::profile::{BlockId, FunctionProfile};
 use crate::recover::{Block, BlockIndex, Target};
 
 /// The originals, then the clones in the order of their making.

@@ -3,8 +3,8 @@
 use object::elf;
 use rustc_hash::FxHashMap;
 
-use crate::ids::Addr;
-use crate::profile::{FunctionProfile, Profile, guid};
+use crate::base::ids::Addr;
+use crate::format::profile::{FunctionProfile, Profile, guid};
 use crate::recover::Program;
 
 /// The source file that the symbol table gives for each local function, by its address and name.

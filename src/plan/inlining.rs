@@ -9,8 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::warnings::{Warning, Warnings};
 use super::{BlockCopy, CopyIndex, Edge, Part, PartKind, cloning};
-use crate::ids::{Addr, Span};
-use crate::profile::{BlockId, CopyId, Counts, FunctionProfile};
+use crate::base::ids::{Addr, Span};
+use crate::format::profile::{BlockId, CopyId, Counts, FunctionProfile};
 use crate::recover::{
     Block, BlockIndex, Branch, Continuation, FunctionIndex, Graph, Program, Target,
 };

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::inlining::Leaves;
-use crate::error::{Error, Result};
-use crate::profile::{BlockId, FunctionProfile};
+use crate::base::error::{Error, Result};
+use crate::format::profile::{BlockId, FunctionProfile};
 use crate::recover::{Block, Graph};
 
 const MAX_CLONES_PER_FUNCTION: usize = 1_000_000;

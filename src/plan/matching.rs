@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 
 use super::guids::Locals;
 use super::warnings::{Warning, Warnings};
-use crate::error::{Error, Result};
-use crate::profile::{FunctionProfile, Profile};
+use crate::base::error::{Error, Result};
+use crate::format::profile::{FunctionProfile, Profile};
 use crate::recover::{FunctionIndex, Program};
 
 /// Pairs entries with functions, in the profile's order. An entry appears once for each function

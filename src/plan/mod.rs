@@ -24,9 +24,9 @@ pub(crate) use matching::match_functions;
 pub(crate) use probes::{Probe, Probes};
 pub(crate) use warnings::Warnings;
 
-use crate::error::{Error, Result};
-use crate::ids::{Addr, Span, index_type};
-use crate::profile::{BlockId, CopyId, FunctionProfile, Profile};
+use crate::base::error::{Error, Result};
+use crate::base::ids::{Addr, Span, index_type};
+use crate::format::profile::{BlockId, CopyId, FunctionProfile, Profile};
 use crate::recover::{BlockIndex, FunctionIndex, Graph, Program, Skip};
 use inlining::{Inliner, Leaves};
 use warnings::Warning;

@@ -2,7 +2,7 @@
 
 use super::warnings::{Warning, Warnings};
 use super::{BlockCopy, CopyIndex, Part, PartKind};
-use crate::profile::{CopyId, FunctionProfile};
+use crate::format::profile::{CopyId, FunctionProfile};
 use crate::recover::{Block, Graph};
 
 pub(super) fn place(

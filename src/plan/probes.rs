@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::CopyIndex;
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 use crate::recover::BlockIndex;
 use crate::x86::probe::{Links, ProbeCode};
 

@@ -1,8 +1,8 @@
 //! Cloning, placement and pruning on graphs that need no binary.
 
 use super::*;
-use crate::ids::{Addr, Span};
-use crate::profile::Counts;
+use crate::base::ids::{Addr, Span};
+use crate::format::profile::Counts;
 use crate::recover::{Block, Branch, Target};
 
 /// Blocks of 8 bytes with these successors. Those in `jumps` are only a jump.

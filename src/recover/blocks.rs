@@ -7,8 +7,8 @@ use super::indirect::{self, Indirect};
 use super::{
     Block, BlockIndex, Branch, Continuation, FunctionIndex, Graph, Program, Skip, Target, partition,
 };
-use crate::elf::addr_map::flag;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::addr_map::flag;
 use crate::x86::Flow;
 
 pub(super) fn recover<'data>(

@@ -2,9 +2,9 @@
 
 use super::starts::Starts;
 use super::{Call, Frame, FunctionIndex, Program, Reference, Skip, relays};
-use crate::elf::addr_map::{Record, feature};
-use crate::elf::eh_frame::Row;
-use crate::ids::{Addr, Span, find_containing};
+use crate::base::ids::{Addr, Span, find_containing};
+use crate::format::elf::addr_map::{Record, feature};
+use crate::format::elf::eh_frame::Row;
 use crate::x86::{Flow, Listing};
 
 /// An instruction without its operands, which few have.

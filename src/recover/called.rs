@@ -9,8 +9,8 @@ use rayon::prelude::*;
 
 use super::image::{CodePointer, Image, is_plt};
 use super::ranges::{self, CodeRange};
-use crate::elf::Section;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::Section;
 use crate::x86::{FieldKind, Flow, Usage};
 
 /// The C runtime's start-up files leave less than this undescribed in every program.

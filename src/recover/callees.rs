@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Program;
 use super::image::{Image, is_plt};
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 use crate::x86::Flow;
 
 /// The GOT slot that each PLT stub jumps through.

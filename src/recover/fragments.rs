@@ -9,10 +9,10 @@ use smallvec::SmallVec;
 use super::image::{CodePointer, Image};
 use super::ranges::{CodeRange, RangeIndex};
 use super::survey::{Reference, Role, Survey};
-use crate::disjoint_sets::DisjointSets;
-use crate::elf::addr_map::RawRecord;
-use crate::elf::eh_frame::Row;
-use crate::ids::{Addr, Span, find_containing};
+use crate::base::disjoint_sets::DisjointSets;
+use crate::base::ids::{Addr, Span, find_containing};
+use crate::format::elf::addr_map::RawRecord;
+use crate::format::elf::eh_frame::Row;
 
 /// The ranges of one function.
 pub(super) struct Group {

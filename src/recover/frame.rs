@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use gimli::{Pointer, X86_64};
 
 use super::{Image, Skip};
-use crate::elf::eh_frame::{Cfa, Row, Rule, may_use_register};
-use crate::elf::lsda::{CallSite, Lsda};
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::eh_frame::{Cfa, Row, Rule, may_use_register};
+use crate::format::elf::lsda::{CallSite, Lsda};
 
 #[derive(Debug)]
 pub(crate) struct Frame<'data> {

@@ -4,9 +4,9 @@ use smallvec::SmallVec;
 use thin_vec::ThinVec;
 
 use super::{CodePointer, Frame, FunctionIndex, Reference};
-use crate::elf::addr_map::Record;
-use crate::ids::{Addr, Span, index_type};
-use crate::profile::BlockId;
+use crate::base::ids::{Addr, Span, index_type};
+use crate::format::elf::addr_map::Record;
+use crate::format::profile::BlockId;
 use crate::x86::Condition;
 
 index_type! {

@@ -2,12 +2,12 @@
 
 use object::elf;
 
-use crate::elf::eh_frame::Frames;
-use crate::elf::relocations::{self, Relocation};
-use crate::elf::symbols::{self, Symbol};
-use crate::elf::{Elf, PAGE, Section};
-use crate::error::Result;
-use crate::ids::{Addr, Span, find_containing};
+use crate::base::error::Result;
+use crate::base::ids::{Addr, Span, find_containing};
+use crate::format::elf::eh_frame::Frames;
+use crate::format::elf::relocations::{self, Relocation};
+use crate::format::elf::symbols::{self, Symbol};
+use crate::format::elf::{Elf, PAGE, Section};
 use crate::x86::{Decoder, Listing};
 
 pub(crate) struct Image<'data> {

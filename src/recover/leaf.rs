@@ -1,7 +1,7 @@
 //! Leaf functions: those whose code would do the same inside any caller.
 
 use super::{Continuation, FunctionIndex, Graph, Program, Target};
-use crate::elf::eh_frame::Row;
+use crate::format::elf::eh_frame::Row;
 use crate::x86;
 
 /// Larger functions gain too little from inlining to be worth a look.

@@ -44,13 +44,13 @@ pub(crate) use survey::{Reference, Role, Scan, Survey};
 
 use self::fragments::Group;
 use self::permits::Evidence;
-use crate::elf::addr_map::{self, RawRecord};
-use crate::elf::dwarf::DebugSections;
-use crate::elf::symbols::{address_in_name, name_by_address};
-use crate::elf::{Elf, trace_points};
-use crate::error::Result;
-use crate::ids::{Addr, Span, find_containing, index_type};
-use crate::profile::normalise_unit;
+use crate::base::error::Result;
+use crate::base::ids::{Addr, Span, find_containing, index_type};
+use crate::format::elf::addr_map::{self, RawRecord};
+use crate::format::elf::dwarf::DebugSections;
+use crate::format::elf::symbols::{address_in_name, name_by_address};
+use crate::format::elf::{Elf, trace_points};
+use crate::format::profile::normalise_unit;
 use crate::x86;
 
 index_type! {

@@ -3,9 +3,9 @@
 use super::Block;
 use super::body::{Body, Step};
 use super::indirect::Indirect;
-use crate::elf::addr_map::{Record, flag};
-use crate::ids::Span;
-use crate::profile::BlockId;
+use crate::base::ids::Span;
+use crate::format::elf::addr_map::{Record, flag};
+use crate::format::profile::BlockId;
 use crate::x86::Flow;
 
 /// The record's blocks, with its ids.

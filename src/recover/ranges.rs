@@ -6,11 +6,11 @@ use object::elf;
 use rayon::prelude::*;
 
 use super::image::{Image, is_plt};
-use crate::elf::addr_map::RawRecord;
-use crate::elf::dwarf::DebugSections;
-use crate::elf::symbols::Symbol;
-use crate::error::Result;
-use crate::ids::{Addr, Span, index_type};
+use crate::base::error::Result;
+use crate::base::ids::{Addr, Span, index_type};
+use crate::format::elf::addr_map::RawRecord;
+use crate::format::elf::dwarf::DebugSections;
+use crate::format::elf::symbols::Symbol;
 use crate::x86::encode::NEAR_JUMP_SIZE;
 use crate::x86::{ENDBR64, Flow};
 

@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 use super::fragments::Group;
 use super::{CodeRange, Program, RangeIndex};
-use crate::elf::{Reader, reader, write_uleb};
-use crate::ids::Addr;
+use crate::base::ids::Addr;
+use crate::format::elf::{Reader, reader, write_uleb};
 use crate::x86::digest::mix;
 
 pub(super) struct Recap {
@@ -115,7 +115,7 @@ fn hash(ranges: &[CodeRange<'_>]) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::elf::Elf;
+    use crate::format::elf::Elf;
 
     #[test]
     fn a_whole_recap_stands_in_for_the_survey_and_any_less_is_set_aside() {

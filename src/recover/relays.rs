@@ -3,8 +3,8 @@
 
 use super::body::{Body, Step};
 use super::{Image, Program};
-use crate::elf::addr_map::Record;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::addr_map::Record;
 use crate::x86::{ENDBR64, Flow};
 
 /// Each such jump behind the record's blocks, with its pad, sorted.

@@ -1,8 +1,8 @@
 //! Runtimes that keep tables of code addresses, which a move would leave stale.
 
-use crate::elf::Elf;
-use crate::elf::symbols::Symbol;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::format::elf::Elf;
+use crate::format::elf::symbols::Symbol;
 
 /// Refuses a program whose runtime looks up every return address in tables of its own.
 pub(super) fn refuse_foreign_runtime(file: &Elf<'_>, symbols: [&[Symbol<'_>]; 2]) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 
 /// A place for each byte of a function's ranges, laid end to end, and one behind them.
 pub(super) struct Starts {

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::image::Image;
 use super::ranges::{self, CodeRange};
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 use crate::x86::return_slot::may_touch_return_address;
 use crate::x86::{Field, FieldKind, Flow, Instruction, Listing, Usage};
 

@@ -2,7 +2,7 @@
 
 use super::body::Body;
 use super::{CodePointer, Program, Reference, Role};
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 use crate::x86::Usage;
 
 /// How many entries in a row may lead elsewhere (a cold fragment, nowhere) within a table.

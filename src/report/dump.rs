@@ -7,8 +7,8 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::{any_spelling, demangle};
-use crate::error::{Error, Result};
-use crate::ids::Addr;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Addr;
 use crate::recover::{FunctionIndex, Graph, JumpTable, Program, TableKind};
 use crate::x86;
 

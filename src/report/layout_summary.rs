@@ -6,8 +6,8 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use super::wording::{counted, examples};
-use crate::layout::{Layout, LayoutMetrics, Unmeasured};
-use crate::measure::weight;
+use crate::profiling::layout::{Layout, LayoutMetrics, Unmeasured};
+use crate::profiling::measure::weight;
 
 /// What went into a profile, and what it should gain. `Display` gives it in a few lines.
 #[derive(Clone, Debug, Serialize)]

@@ -1,6 +1,7 @@
 //! Results as values, which serialise to JSON and display as text.
 
 mod bench_summary;
+pub mod compare;
 pub(crate) mod diff;
 pub(crate) mod dump;
 mod instrument_summary;

@@ -10,9 +10,9 @@ use serde::Serialize;
 use super::Staleness;
 use super::unaccounted;
 use super::wording::{counted, examples, percent};
-use crate::measure::{saturating_sum, scale};
 use crate::plan::{Declined, Outcome, Plan, Refusal};
-use crate::stale::Fit;
+use crate::profiling::measure::{saturating_sum, scale};
+use crate::profiling::stale::Fit;
 
 /// What a rewrite did. `Display` gives it in a few lines.
 #[derive(Clone, Debug, Serialize)]

@@ -5,8 +5,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::wording::percent;
-use crate::measure::saturating_sum;
-use crate::stale::Fit;
+use crate::profiling::measure::saturating_sum;
+use crate::profiling::stale::Fit;
 
 /// How well a profile from another build fitted. The three percentages add up to 100.
 #[derive(Clone, Debug, Serialize)]

@@ -1,7 +1,7 @@
 //! How much of a file's code lies outside every function that was found.
 
 use super::wording::percent;
-use crate::elf::Section;
+use crate::format::elf::Section;
 use crate::recover::Program;
 
 /// Every file has a few bytes of start-up code that nothing describes.

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 
 pub(super) struct AddressSet {
     /// Addresses outside these ranges are never members.

@@ -8,7 +8,7 @@ use super::mismatch::{Check, Pair};
 use super::origin::Origin;
 use super::rules::{self, Step};
 use super::walk::{Edge, Walker};
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 use crate::x86::{self, Flow, Instruction};
 
 /// A call through the slot that the input's callee does nothing but jump through.

@@ -5,8 +5,8 @@ use rayon::prelude::*;
 use super::address_set::AddressSet;
 use super::layout::{Files, stored_sections};
 use super::mismatch::{Check, Pair};
-use crate::elf::{Elf, Segment};
-use crate::ids::{Addr, Span, find_containing};
+use crate::base::ids::{Addr, Span, find_containing};
+use crate::format::elf::{Elf, Segment};
 
 const BYTES_PER_TASK: usize = 1 << 18;
 

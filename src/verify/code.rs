@@ -4,8 +4,8 @@ use object::elf;
 
 use super::decode::{self, Decoder, Raw};
 use super::mismatch::{Check, Pair};
-use crate::elf::Elf;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::Elf;
 use crate::x86::{self, Field, FieldKind, Flow, Instruction, Usage};
 
 pub(super) const LONGEST_INSTRUCTION: u64 = 15;

@@ -1,7 +1,7 @@
 //! The commonest instructions, read straight from the processor manual's opcode map. Asking
 //! `iced-x86` about each of them would take most of the verifier's time.
 
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 use crate::x86::{Condition, Field, FieldKind, Flow, Instruction, Usage};
 
 /// The low bits of an entry are the size of the immediate.

@@ -7,7 +7,7 @@ use iced_x86::{
 };
 
 use super::common;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 use crate::x86::{Condition, Field, FieldKind, Flow, Instruction, Usage};
 
 pub(super) type Raw = iced_x86::Instruction;

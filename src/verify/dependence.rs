@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 use super::mismatch::{self, Check, Mismatch, Pair};
 use super::rules::Facts;
 use super::uses::{Tracer, Use};
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 
 /// Between two functions that are further apart, it is the pointers that are compared.
 const NARROW: u64 = 64 << 10;

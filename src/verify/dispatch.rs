@@ -7,7 +7,7 @@ use iced_x86::{ConditionCode, InstructionInfoFactory, Mnemonic, Register};
 
 use super::code::Code;
 use super::decode::{CALLEE_SAVED, overwrites};
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 use crate::x86::Flow;
 
 const MOST_STEPS: usize = 4096;

@@ -6,8 +6,8 @@ use object::elf;
 use rayon::prelude::*;
 
 use super::mismatch::{Check, Pair};
-use crate::elf::{Elf, Section, symbols};
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::{Elf, Section, symbols};
 
 /// Section headers only suggest these. The bytes, and all that points at them, are compared later.
 pub(super) fn find(input: &Elf<'_>, output: &Elf<'_>) -> Vec<(Span, Addr)> {

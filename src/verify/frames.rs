@@ -11,10 +11,10 @@ use rayon::prelude::*;
 use super::changes::Changes;
 use super::layout::{Files, stored_sections};
 use super::mismatch::{Check, Mismatch, Pair};
-use crate::elf::eh_frame::{Fde, FdeRef, Frames};
-use crate::elf::{Elf, Segment};
-use crate::error::Result;
-use crate::ids::{Addr, Span, find_containing};
+use crate::base::error::Result;
+use crate::base::ids::{Addr, Span, find_containing};
+use crate::format::elf::eh_frame::{Fde, FdeRef, Frames};
+use crate::format::elf::{Elf, Segment};
 
 /// The only version and encodings for which every runtime searches the table.
 const SEARCHABLE: [u8; 4] = [1, 0x1b, 0x03, 0x3b];

@@ -6,8 +6,8 @@ use super::mismatch::{Check, Pair};
 use super::rules::Facts;
 use super::tables::{Copies, Tables};
 use super::walk::{Edge, Walk};
-use crate::elf::claims::{Claim, ClaimKind};
-use crate::ids::OutAddr;
+use crate::base::ids::OutAddr;
+use crate::format::elf::claims::{Claim, ClaimKind};
 
 /// Starts from `roots` and from the values that are seen to have `moved`. Each table or label that
 /// the walk meets gives further roots.

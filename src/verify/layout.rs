@@ -4,8 +4,8 @@ use object::elf;
 
 use super::displaced;
 use super::mismatch::{Check, Mismatch, Pair};
-use crate::elf::{Elf, LE, PAGE, Section, Segment};
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::{Elf, LE, PAGE, Section, Segment};
 
 const PROGRAM_HEADER_SIZE: u64 = 56;
 

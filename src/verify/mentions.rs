@@ -7,8 +7,8 @@ use rayon::prelude::*;
 use super::dependence::has_moved;
 use super::mismatch::{self, Check, Mismatch, Pair};
 use super::rules::Facts;
-use crate::elf::Section;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::Section;
 
 /// `moved` holds the entries of the functions that have a copy, sorted.
 pub(super) fn check(facts: &Facts<'_>, moved: &[Addr]) -> Check {

@@ -1,6 +1,6 @@
 //! What a failed check returns.
 
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 
 pub(super) type Check<T = ()> = Result<T, Box<Mismatch>>;
 

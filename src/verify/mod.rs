@@ -53,10 +53,10 @@ use self::sources::{LinkTimeRelocations, data_sources};
 use self::survey::Survey;
 use self::tables::{Copies, Tables};
 use self::walk::{Edge, Walk};
-use crate::elf::claims::{self, Claim, ClaimKind};
-use crate::elf::{Elf, MappedFile, relocations};
-use crate::error::{Error, Result};
-use crate::ids::{Addr, Span};
+use crate::base::error::{Error, Result};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::claims::{self, Claim, ClaimKind};
+use crate::format::elf::{Elf, MappedFile, relocations};
 
 /// Checks that the binary at `output` does what the one at `input` does, without running either.
 ///

@@ -12,10 +12,10 @@ use super::patches::Patches;
 use super::programs::Programs;
 use super::sources::{LinkTimeRelocations, Origin, Source, is_relative, symbol_locations};
 use super::survey::Survey;
-use crate::elf::claims::{Claim, ClaimKind};
-use crate::elf::relocations::Relocation;
-use crate::elf::symbols::{self, Home};
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::claims::{Claim, ClaimKind};
+use crate::format::elf::relocations::Relocation;
+use crate::format::elf::symbols::{self, Home};
 
 /// The values that differ at some source, for an output that makes no claims.
 pub(super) fn observed(

@@ -1,6 +1,6 @@
 //! What the walk finds a new instruction to stand for.
 
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Origin {

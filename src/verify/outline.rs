@@ -6,11 +6,11 @@ use object::elf;
 use rayon::prelude::*;
 
 use super::frames::FrameIndex;
-use crate::elf::Elf;
-use crate::elf::addr_map::{self, RawRecord, Record, flag};
-use crate::elf::symbols::{self, Symbol};
-use crate::error::Result;
-use crate::ids::{Addr, Span, find_containing};
+use crate::base::error::Result;
+use crate::base::ids::{Addr, Span, find_containing};
+use crate::format::elf::Elf;
+use crate::format::elf::addr_map::{self, RawRecord, Record, flag};
+use crate::format::elf::symbols::{self, Symbol};
 
 pub(super) struct Outline<'data> {
     pub(super) symbols: Vec<Symbol<'data>>,

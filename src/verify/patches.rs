@@ -13,8 +13,8 @@ use super::mismatch::{Check, Pair, in_order};
 use super::programs::Programs;
 use super::unwinding::{Unlike, Unwinder};
 use super::walk::Edge;
-use crate::elf::eh_frame::Row;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::eh_frame::Row;
 use crate::x86::{self, Flow, Instruction};
 
 /// Far longer than any chain of functions that only call the next.

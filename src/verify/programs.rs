@@ -4,8 +4,8 @@ use super::code::Code;
 use super::frames::FrameIndex;
 use super::layout::Files;
 use super::outline::Outline;
-use crate::elf::relocations::Relocation;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::relocations::Relocation;
 
 pub(super) struct Programs<'a> {
     pub(super) files: Files<'a>,

@@ -8,9 +8,9 @@ use serde::Serialize;
 use super::code::Code;
 use super::mismatch::Mismatch;
 use super::outline::Outline;
-use crate::elf::symbols::name_by_address;
-use crate::error::{Error, Result};
-use crate::ids::Addr;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Addr;
+use crate::format::elf::symbols::name_by_address;
 use crate::x86::Flow;
 
 /// What was compared. The counts are all zero if a difference was found.

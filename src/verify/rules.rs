@@ -17,7 +17,7 @@ use super::sources::Source;
 use super::survey::Survey;
 use super::tables::Copies;
 use super::walk::{Edge, Walker};
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 use crate::x86::{Field, Flow, Instruction, Usage};
 
 /// What rules may rely on. Each part has been checked, or is a root of the walk.

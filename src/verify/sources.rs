@@ -6,10 +6,10 @@ use rayon::prelude::*;
 use super::code::{field_range, field_target};
 use super::layout::stored_sections;
 use super::programs::Programs;
-use crate::elf::relocations::{self, Relocation};
-use crate::elf::{Elf, Section};
-use crate::error::Result;
-use crate::ids::{Addr, Span};
+use crate::base::error::Result;
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::relocations::{self, Relocation};
+use crate::format::elf::{Elf, Section};
 use crate::x86::{Field, FieldKind, Instruction};
 
 const SYMBOL_SIZE: u64 = 24;

@@ -10,8 +10,8 @@ use super::patches::{Patches, check_progress};
 use super::programs::Programs;
 use super::sources::Source;
 use super::walk::Edge;
-use crate::elf::Segment;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::Segment;
 use crate::x86::{Field, FieldKind, Flow, Instruction, Usage};
 
 const EXTENTS_PER_TASK: usize = 64;

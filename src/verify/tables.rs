@@ -14,9 +14,9 @@ use super::patches::Patches;
 use super::programs::Programs;
 use super::survey::{Reference, Survey};
 use super::walk::Edge;
-use crate::elf::Elf;
-use crate::elf::claims::{Claim, ClaimKind};
-use crate::ids::{Addr, Span, find_containing};
+use crate::base::ids::{Addr, Span, find_containing};
+use crate::format::elf::Elf;
+use crate::format::elf::claims::{Claim, ClaimKind};
 use crate::x86::{Field, Usage};
 
 const ENTRY_SIZE: u64 = 4;

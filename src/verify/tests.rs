@@ -5,16 +5,16 @@ use std::fmt::Write as _;
 use std::process::Command;
 
 use super::{Report, examine};
-use crate::elf::Elf;
-use crate::elf::claims::ClaimKind;
-use crate::elf::eh_frame::Cfa;
-use crate::emit::{self, Code};
-use crate::output::{self, Contents, SectionStyle};
+use crate::backend::emit::{self, Code};
+use crate::backend::output::{self, Contents, SectionStyle};
+use crate::backend::redirect::{Patch, Redirects};
+use crate::backend::unwind::{NewFrame, Unwinding};
+use crate::format::elf::Elf;
+use crate::format::elf::claims::ClaimKind;
+use crate::format::elf::eh_frame::Cfa;
+use crate::format::profile::Profile;
 use crate::plan::{CopyIndex, FunctionPlan, Plan};
-use crate::profile::Profile;
 use crate::recover::{FunctionIndex, Program, TableKind};
-use crate::redirect::{Patch, Redirects};
-use crate::unwind::{NewFrame, Unwinding};
 
 /// How many places each kind of fault is tried at.
 const TRIES: usize = 10;
@@ -426,7 +426,7 @@ fn no_address_may_move_beside_an_unknown_dynamic_tag() {
         .find(|it| it.tag == object::elf::DT_DEBUG)
         .unwrap();
     let offset = file
-        .offset_of(crate::ids::Span::sized(debug.location - 8, 8))
+        .offset_of(crate::base::ids::Span::sized(debug.location - 8, 8))
         .unwrap()
         .0 as usize;
     input[offset + 3] = 0x08;

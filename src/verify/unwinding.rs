@@ -7,10 +7,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::frames::FrameIndex;
 use super::mismatch::{Check, Mismatch, Pair};
-use crate::elf::eh_frame::{Cfa, FdeRef, Row, Rule};
-use crate::elf::lsda::{self, CallSite, Lsda};
-use crate::elf::reader;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::eh_frame::{Cfa, FdeRef, Row, Rule};
+use crate::format::elf::lsda::{self, CallSite, Lsda};
+use crate::format::elf::reader;
 
 /// An FDE, decoded.
 struct Frame<'data> {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 
 use super::decode::{CALLEE_SAVED, Raw, goes_through_slot, overwrites};
 use super::programs::Programs;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 
 const MOST_STEPS: usize = 64;
 const ARGUMENTS: [Register; 6] = [

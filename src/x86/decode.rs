@@ -1,7 +1,7 @@
 //! Instructions, reduced to what moving them needs: length, control flow and address operands.
 
 use super::template::Template;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Instruction {

@@ -5,7 +5,7 @@ use iced_x86::{
     OpAccess, OpKind, Register,
 };
 
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 
 /// A general register, by its number in the instruction encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

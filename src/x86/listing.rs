@@ -7,7 +7,7 @@ use std::mem::take;
 
 use super::Instruction;
 use super::template::Template;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 
 /// The instructions of one range. It can be used again for another, which saves allocating.
 #[derive(Default)]

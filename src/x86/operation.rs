@@ -5,7 +5,7 @@ use iced_x86::{
 };
 
 use super::effects::{self, Gprs, Memory, Operand};
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Operation {

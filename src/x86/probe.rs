@@ -5,7 +5,7 @@ use iced_x86::{Code, Decoder, DecoderOptions, OpKind, Register};
 use smallvec::SmallVec;
 
 use super::flags::Flags;
-use crate::ids::{Addr, OutAddr};
+use crate::base::ids::{Addr, OutAddr};
 
 pub(crate) const COUNTER_SIZE: u64 = 8;
 const RED_ZONE: i32 = 128;

@@ -4,7 +4,7 @@ use iced_x86::{Code, ConstantOffsets, DecoderOptions, FlowControl, Mnemonic, OpK
 
 use super::memo::{Form, Memo};
 use super::{Condition, Field, FieldKind, Flow, Instruction, Usage};
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 
 /// Four bits for each of these, from the low end: the length, the kind of flow, the condition, the
 /// memory operand's constant, its distance from the end and its usage, and the immediate.

@@ -2,7 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter};
 
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 
 pub(crate) fn disassemble(code: &[u8], address: Addr) -> Vec<(Addr, String)> {
     let mut formatter = GasFormatter::new();

@@ -10,7 +10,7 @@ use std::{env, fs, panic, slice};
 
 use object::read::elf::{FileHeader as _, SectionHeader as _};
 
-use crate::elf::{FileHeader, LE};
+use crate::format::elf::{FileHeader, LE};
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| {
     // Coverage must depend on the input alone.

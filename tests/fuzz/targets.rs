@@ -8,10 +8,10 @@ use std::sync::LazyLock;
 use std::{env, fs};
 
 use super::profiles;
-use crate::compare::Comparison;
-use crate::elf::{Elf, LE, PAGE, addr_map};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::format::elf::{Elf, LE, PAGE, addr_map};
 use crate::recover::Program;
+use crate::report::compare::Comparison;
 use crate::report::dump::Dump;
 use crate::{InstrumentOptions, Profile, RewriteOptions, instrument, make_profile, rewrite};
 
@@ -47,7 +47,7 @@ fn saved(bytes: &[u8]) -> PathBuf {
 fn rewrite_and_verify(input: &Path, profile: &Profile) -> Result<()> {
     let options = RewriteOptions::default();
     let summary = rewrite(input, profile, &temporary("output"), &options)?;
-    match (summary.skipped.iter()).any(|it| it.reason == crate::rewrite::REJECTED) {
+    match (summary.skipped.iter()).any(|it| it.reason == crate::job::rewrite::REJECTED) {
         true => Err(Error::CheckFailed(summary.warnings.join("\n"))),
         false => Ok(()),
     }
@@ -64,7 +64,7 @@ fn apply_to_subject(profile: &Profile) {
 }
 
 fn profile(input: &[u8]) {
-    drop(crate::profile::parse_symbol_order(input, "order").map_err(|it| it.to_string()));
+    drop(crate::format::profile::parse_symbol_order(input, "order").map_err(|it| it.to_string()));
     match Profile::parse(input, "profile") {
         Ok(profile) => apply_to_subject(&profile),
         Err(error) => drop(error.to_string()),

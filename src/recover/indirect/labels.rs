@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Candidate, Indirect, Resolver};
-use crate::elf::addr_map::flag;
-use crate::ids::Addr;
+use crate::base::ids::Addr;
+use crate::format::elf::addr_map::flag;
 use crate::recover::values::{Findings, Source, SourceKind};
 use crate::recover::{CodePointer, JumpTable, Role, Skip, TableKind, permits};
 use crate::x86::Usage;

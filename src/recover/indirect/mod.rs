@@ -13,8 +13,8 @@ use super::body::Body;
 use super::effects::BodyEffects;
 use super::values::{self, Findings, Source, SourceKind};
 use super::{CodePointer, JumpTable, Program, Reference, Role, Skip, TableKind, tables};
-use crate::elf::addr_map::flag;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::addr_map::flag;
 use crate::x86::effects::{Effect, Gpr, Operand};
 use crate::x86::{Flow, Usage};
 

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 use crate::recover::{Program, RangeIndex};
 use crate::x86::operation::{Operation, Operations};
 use crate::x86::{Flow, Instruction};

@@ -6,7 +6,7 @@ use super::evidence::Evidence;
 use super::finding::{Finding, Use, Used};
 use super::loaded::Loaded;
 use super::place::Subject;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 use crate::recover::{Program, RangeIndex, Skip};
 
 /// Between two functions that are further apart, it is the pointers that are compared.

@@ -8,7 +8,7 @@ use super::finding::{Finding, Use, Used};
 use super::loaded::Loaded;
 use super::place::Subject;
 use super::uses;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 use crate::recover::{Program, Skip};
 use crate::x86::effects::{Gpr, Operand};
 use crate::x86::operation::{Kind, Operation};

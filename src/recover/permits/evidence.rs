@@ -1,6 +1,6 @@
 //! What the file shows to depend on the places that its code has now.
 
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 use crate::recover::{FunctionIndex, Program, Skip};
 
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! What is done with a code address.
 
 use super::place::Subject;
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Use {

@@ -4,8 +4,8 @@ use object::elf;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use crate::elf::{Elf, Section};
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::{Elf, Section};
 use crate::recover::{Program, Scan};
 use crate::x86::Flow;
 

@@ -10,8 +10,8 @@ use super::evidence::Evidence;
 use super::finding::{Use, Used};
 use super::loaded::{Loaded, is_text};
 use super::place::Subject;
-use crate::elf::{Section, trace_points};
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::{Section, trace_points};
 use crate::recover::{CodePointer, Program, Skip};
 use crate::x86::{ENDBR64, Flow};
 

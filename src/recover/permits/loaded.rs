@@ -3,8 +3,8 @@
 use object::elf;
 
 use super::place::{Subject, Value};
-use crate::elf::symbols::Symbol;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::symbols::Symbol;
 use crate::recover::{Image, Program};
 
 /// How far into an object its first code address is looked for.

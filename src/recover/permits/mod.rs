@@ -29,8 +29,8 @@ pub(super) use self::listed::are_a_record;
 use self::loaded::Loaded;
 pub(crate) use self::pointers::Pointers;
 use super::{FunctionIndex, Program, RangeIndex, Reference, Skip};
-use crate::error::Result;
-use crate::ids::{Addr, Span};
+use crate::base::error::Result;
+use crate::base::ids::{Addr, Span};
 use crate::x86::Flow;
 
 /// Also gives the functions that may not move. Of several reasons for one, the plainest comes first.

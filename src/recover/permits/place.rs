@@ -1,6 +1,6 @@
 //! Where a followed value is, and what it is.
 
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 use crate::x86::effects::{Gpr, Memory, Operand};
 
 /// The base itself, or the word that is reached by loading from it at each offset of the path.

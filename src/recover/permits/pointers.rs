@@ -6,9 +6,9 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::hidden;
-use crate::elf::relocations;
-use crate::error::Result;
-use crate::ids::{Addr, Span};
+use crate::base::error::Result;
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::relocations;
 use crate::recover::{CodePointer, Program, Reference};
 
 /// Entries whose addresses change, and everything that gives one of them.

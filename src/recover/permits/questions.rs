@@ -4,7 +4,7 @@ use object::elf;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use crate::ids::{Addr, Span, find_containing};
+use crate::base::ids::{Addr, Span, find_containing};
 use crate::recover::{FunctionIndex, Program, RangeIndex, Reference};
 
 impl Program<'_> {

@@ -3,8 +3,8 @@
 use rayon::prelude::*;
 
 use super::evidence::Evidence;
-use crate::elf::symbols::OLD_BODY_SUFFIX;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
+use crate::format::elf::symbols::OLD_BODY_SUFFIX;
 use crate::recover::{Function, FunctionIndex, Program, Reference, Role, Skip};
 use crate::x86::{self, Flow, Usage};
 

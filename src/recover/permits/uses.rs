@@ -7,7 +7,7 @@ use super::finding::{Finding, Use, Used};
 use super::follow::{Exit, Fact, Follower};
 use super::loaded::Loaded;
 use super::place::{Base, Path, Place, Subject, Value};
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 use crate::recover::{Program, Role, Scan};
 use crate::x86::Usage;
 use crate::x86::effects::Gpr;

@@ -20,7 +20,7 @@ use self::state::{Fact, State, merge};
 use self::steps::other_way;
 use super::body::Body;
 use super::effects::BodyEffects;
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 use crate::x86::Flow;
 use crate::x86::effects::Operand;
 

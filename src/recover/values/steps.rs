@@ -4,7 +4,7 @@ use gimli::X86_64;
 
 use super::state::{Fact, Facts, Place, State, held_in, merge, survives_call};
 use super::{Follower, SourceKind};
-use crate::elf::eh_frame::Cfa;
+use crate::format::elf::eh_frame::Cfa;
 use crate::recover::body::Body;
 use crate::x86::Flow;
 use crate::x86::effects::{Effect, Gpr, Memory, Operand};

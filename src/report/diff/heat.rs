@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use crate::compare::{Comparison, Status, Totals};
-use crate::ids::{Addr, Span};
-use crate::measure::weight;
+use crate::base::ids::{Addr, Span};
+use crate::profiling::measure::weight;
+use crate::report::compare::{Comparison, Status, Totals};
 
 const MOST_CELLS: u64 = 4096;
 const SMALLEST_CELL: u64 = 8;

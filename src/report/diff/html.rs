@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::heat::heat_maps;
 use super::{findings, profile_figures, readable, size_figures};
-use crate::compare::{Comparison, FunctionDiff, Placed, PlacedBlock};
+use crate::report::compare::{Comparison, FunctionDiff, Placed, PlacedBlock};
 
 /// The page has the instructions of this many bytes of code, and this many blocks and edges.
 pub(crate) const LISTED_BYTES: u64 = 600_000;

@@ -10,8 +10,8 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use super::demangle;
-use crate::compare::{Comparison, FunctionDiff, Placed, Status, Totals};
-use crate::measure::weight;
+use crate::profiling::measure::weight;
+use crate::report::compare::{Comparison, FunctionDiff, Placed, Status, Totals};
 
 const RANKED: usize = 20;
 const SKIPPED: usize = 5;

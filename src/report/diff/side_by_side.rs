@@ -5,7 +5,7 @@ use std::fmt::{Formatter, Result};
 use indicatif::HumanCount;
 
 use super::readable;
-use crate::compare::{FunctionDiff, PlacedBlock};
+use crate::report::compare::{FunctionDiff, PlacedBlock};
 
 /// A longer line in the left column pushes the right one along.
 const WIDEST_COLUMN: usize = 60;

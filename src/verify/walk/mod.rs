@@ -21,7 +21,7 @@ use super::mismatch::{self, Check, Mismatch, Pair, in_order};
 use super::origin::Origin;
 use super::rules::{self, Facts};
 use super::unwinding::Unwinder;
-use crate::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span};
 use crate::x86::{self, Flow, Instruction};
 
 /// Neighbouring roots mostly share a function, and so the FDEs that a task has decoded.

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{Undecided, Walker};
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 use crate::verify::code::{Trail, silent_successor};
 use crate::verify::mismatch::{Check, Pair};
 use crate::verify::unwinding::State;

@@ -24,7 +24,7 @@ pub fn trials() -> Vec<Trial> {
         trial("instrumentation::runtime_is_current", |dir| {
             let built = dir.join("runtime.bin");
             cmd![repository("scripts/build-runtime.sh"), built].text();
-            cmd!["cmp", built, repository("src/instrument/runtime.bin")].text();
+            cmd!["cmp", built, repository("src/job/instrument/runtime.bin")].text();
         }),
     ]
 }

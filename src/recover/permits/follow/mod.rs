@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::finding::{Finding, Use};
 use super::loaded::Loaded;
 use super::place::{Base, Path, Place, Subject, Value};
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 use crate::recover::Program;
 use crate::x86::effects::{Gpr, Gprs, Operand};
 use crate::x86::operation::{Kind, Operation, Operations};

@@ -1,7 +1,7 @@
 //! What one instruction does with a followed value that is among its operands.
 
 use super::{Exit, Fact, Follower};
-use crate::ids::Addr;
+use crate::base::ids::Addr;
 use crate::recover::permits::finding::Use;
 use crate::recover::permits::place::{Base, Path, Place, Subject, Value};
 use crate::x86::effects::{Gpr, Memory, Operand};

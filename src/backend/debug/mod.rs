@@ -1,0 +1,256 @@
+//! Debug information for the rewritten program.
+//!
+//! DWARF describes a program as *units*, each a tree of entries in `.debug_info` that point into
+//! side tables. A unit with moved code is copied with new addresses (`tree`, `entries`, `edits`) and
+//! adds to the side tables (`lists`, `lines`, `abbreviations`), whose old contents mostly stay. Then `link`
+//! puts the units together and corrects what refers to them, and `indexes` follow.
+//!
+//! A program may be one huge unit, so each is also divided: its entries by `outline`, and its line
+//! table at the gaps in the new code.
+//!
+//! Everything is learned from `moves`. An old body is described only if it can still run.
+
+mod abbreviations;
+mod breakpoints;
+mod buffer;
+mod coverage;
+mod edits;
+mod entries;
+mod expressions;
+mod file_table;
+mod fragments;
+mod frame;
+mod indexes;
+mod inlined;
+mod line_program;
+mod lines;
+mod link;
+mod lists;
+mod moves;
+mod outline;
+mod package;
+mod packing;
+mod rows;
+mod scopes;
+mod sections;
+mod shifts;
+mod slots;
+mod split_files;
+mod tree;
+mod units;
+
+use std::path::{Path, PathBuf};
+
+use gimli::SectionId;
+use rayon::prelude::*;
+
+pub(crate) use coverage::Coverage;
+
+use crate::backend::emit::Code;
+use crate::backend::output::NonLoaded;
+use crate::backend::redirect::Redirects;
+use crate::base::error::Error;
+use crate::format::elf::{Elf, Reader, Section};
+use crate::plan::Plan;
+use crate::recover::Program;
+use moves::Moves;
+use package::Package;
+use sections::Sections;
+
+type Unit<'a> = gimli::UnitRef<'a, Reader<'a>>;
+type Result<T, E = Problem> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error(transparent)]
+    Unreadable(#[from] gimli::Error),
+    #[error("an offset no longer fits in its field")]
+    Overflow,
+    #[error("{0}")]
+    Unsupported(&'static str),
+    #[error(transparent)]
+    File(#[from] Error),
+}
+
+/// What to do with debug information.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DebugInfo {
+    /// Make it describe the new code
+    #[default]
+    Update,
+    /// Leave it out
+    Strip,
+}
+
+/// How the output's debug information differs from the input's.
+#[derive(Default)]
+pub(crate) struct Changes {
+    /// These replace the sections of the same name, in the file that holds them.
+    pub(crate) sections: Vec<NonLoaded>,
+    pub(crate) split_files: Vec<SplitFile>,
+    /// The files that those are made from.
+    pub(crate) split_sources: Vec<PathBuf>,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) notes: Vec<String>,
+}
+
+/// A `.dwo` file or a package.
+pub(crate) struct SplitFile {
+    pub(crate) path: PathBuf,
+    pub(crate) sections: Vec<NonLoaded>,
+}
+
+/// Split units are found from the one and named after the other.
+#[derive(Clone, Copy)]
+pub(crate) struct Paths<'a> {
+    pub(crate) input: &'a Path,
+    pub(crate) output: &'a Path,
+}
+
+/// Sections that name old addresses, or a file that does, and that cannot be updated.
+const STALE: [(&str, &str); 4] = [
+    (
+        ".gnu_debuglink",
+        "names a debug file that describes the input; pass that file with --debug-file to get an updated one",
+    ),
+    (".gnu_debugdata", "holds symbols for the input"),
+    (
+        ".stab",
+        "describes the input in a format that cannot be updated",
+    ),
+    (".stabstr", "belongs to .stab"),
+];
+
+/// The input's sections to leave out, by index.
+pub(crate) fn dropped(file: &Elf<'_>, action: DebugInfo) -> Vec<usize> {
+    let strips = action == DebugInfo::Strip || file.companion.is_some();
+    let is_stale = |section: &Section<'_>| {
+        !section.is_loaded()
+            && STALE
+                .iter()
+                .any(|(name, _)| name.as_bytes() == section.name)
+    };
+    let sections = file.sections.iter();
+    let dropped = sections.filter(|it| strips && it.is_debug_information() || is_stale(it));
+    dropped.map(|section| section.index).collect()
+}
+
+impl Changes {
+    pub(crate) fn update(
+        paths: Paths<'_>,
+        program: &Program<'_>,
+        plan: &Plan<'_>,
+        code: &Code,
+        redirects: &Redirects,
+        coverage: &Coverage,
+    ) -> Result<Self, Error> {
+        let file = program.image.file;
+        let mut changes = Self::default();
+        for (name, why) in STALE.iter().filter(|_| file.companion.is_none()) {
+            if file.section(name).is_some_and(|it| !it.is_loaded()) {
+                changes
+                    .warnings
+                    .push(format!("{name} is left out: it {why}"));
+            }
+        }
+        let holder = file.debug_holder();
+        if holder.sections.iter().any(Section::is_debug_information) {
+            let has_entries = holder.section(".debug_info").is_some();
+            changes
+                .notes
+                .extend(describe_inlining(plan, coverage).filter(|_| has_entries));
+            let moves = Moves::new(program, plan, code, &redirects.unpatched, coverage);
+            moves.and_then(|moves| changes.update_dwarf(paths, holder, plan, code, redirects, &moves)).map_err(|problem| {
+                Error::Unsupported(format!("cannot update the debug information ({problem}); --debug-info strip leaves it out"))
+            })?;
+        }
+        Ok(changes)
+    }
+
+    fn update_dwarf(
+        &mut self,
+        paths: Paths<'_>,
+        file: &Elf<'_>,
+        plan: &Plan<'_>,
+        code: &Code,
+        redirects: &Redirects,
+        moves: &Moves,
+    ) -> Result<()> {
+        let sections = Sections::load(file)?;
+        let dwarf = sections.dwarf();
+        let headers = dwarf.units().collect::<gimli::Result<Vec<_>>>()?;
+        let units = in_order(
+            headers
+                .into_par_iter()
+                .map(|header| Ok(dwarf.unit(header)?)),
+        )?;
+        // Without the split units, the skeletons are still worth updating.
+        let mut unusable = |problem| {
+            self.warnings
+                .push(format!("split debug information cannot be used: {problem}"))
+        };
+        let sources = split_files::find(paths.input, &dwarf, &units)
+            .map_err(&mut unusable)
+            .unwrap_or_default();
+        let package = Package::read(&sources, paths.output)
+            .map_err(unusable)
+            .unwrap_or_default();
+
+        let unit_refs: Vec<_> = units.iter().map(|unit| unit.unit_ref(&dwarf)).collect();
+        let inlined = inlined::InlinedLines::read(&unit_refs, moves)?;
+        let update = |&unit| units::update(unit, &sections, &package, moves, &inlined);
+        let updated = in_order(unit_refs.par_iter().map(update))?;
+        self.warnings.extend(units::describe_missing(&updated));
+        let pointers = redirects.moved_pointers.iter();
+        let pointers = pointers.map(|&old| (old.0, code.transfer_target(old).0));
+        let linked = link::link(&sections, &units, updated, pointers.collect())?;
+        let mut new = indexes::update(&sections, &linked.layout, moves)?;
+        new.extend(
+            linked
+                .sections
+                .into_iter()
+                .map(|(id, bytes)| (id.name(), bytes)),
+        );
+        let frames = frame::update(
+            sections.get(SectionId::DebugFrame.name()),
+            plan,
+            code,
+            &mut self.warnings,
+        )?;
+        new.extend(frames.map(|bytes| (SectionId::DebugFrame.name(), bytes)));
+        self.sections = new
+            .into_par_iter()
+            .map(|(name, bytes)| sections.replacement(name, bytes))
+            .collect();
+        self.split_files = package.write(&linked.split_units, paths.output)?;
+        self.split_sources = sources.iter().map(|it| it.1.clone()).collect();
+        let stale = paths.output.with_added_extension("dwp");
+        if units.iter().any(|unit| unit.dwo_id.is_some())
+            && stale.exists()
+            && self.split_files.iter().all(|it| it.path != stale)
+        {
+            self.warnings.push(format!(
+                "debuggers will read {}, which was not made for this output; remove it",
+                stale.display()
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn describe_inlining(plan: &Plan<'_>, coverage: &Coverage) -> Option<String> {
+    let callers = plan
+        .functions
+        .iter()
+        .filter(|it| coverage.has(it) && it.first_inlined < it.copies.len());
+    let count = callers.count();
+    (count > 0).then(|| format!(
+        "the leaf functions inlined into {count} functions keep their lines in the debug information, but have no frames there"
+    ))
+}
+
+/// Collects results so that the error, if there is one, is the same for any number of threads.
+fn in_order<T: Send>(results: impl ParallelIterator<Item = Result<T>>) -> Result<Vec<T>> {
+    results.collect::<Vec<_>>().into_iter().collect()
+}

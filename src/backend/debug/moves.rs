@@ -1,0 +1,373 @@
+//! Where each old address is now, in the forms that DWARF asks for.
+//!
+//! Lists in DWARF mix code that moved with code that did not, so addresses here are plain numbers.
+
+use gimli::Range;
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use super::fragments::{Edges, Fragment, Fragments, Packed, Ranges, Role, byte_at, merged, size};
+use super::{Coverage, Problem, Result};
+use crate::backend::emit::{Code, FunctionCode, Label, PartCode, Piece, PieceKind};
+use crate::base::ids::{Addr, Span};
+use crate::plan::{CopyIndex, FunctionPlan, Plan};
+use crate::recover::{Block, Graph, Program};
+
+/// Compilers align functions to this, so a smaller gap between two is padding.
+const FUNCTION_ALIGNMENT: u64 = 16;
+
+#[derive(Default)]
+pub(super) struct Moves {
+    /// By the code that each new byte comes from: for lines and scopes.
+    by_origin: Fragments,
+    /// By where registers and stack were as they are at each new byte: for variables.
+    by_state: Fragments,
+    /// Old bodies that only jump to the new code, each standing for its first byte.
+    old_entries: Fragments,
+    /// The copies of inlined callees, by old address. Elsewhere they count as their calls.
+    pub(super) inlined: Vec<Fragment>,
+    /// The old bodies, sorted.
+    vacated: Vec<Range>,
+}
+
+impl Moves {
+    /// `unpatched` are the old entries that do not lead to the new code.
+    pub(super) fn new(
+        program: &Program<'_>,
+        plan: &Plan<'_>,
+        code: &Code,
+        unpatched: &[Addr],
+        coverage: &Coverage,
+    ) -> Result<Self> {
+        let loads = program.image.file.loads();
+        let base = loads.first().map_or(0, |load| load.address.0);
+        if code.tables_start.0 - base >= u32::MAX.into() {
+            return Err(Problem::Unsupported("the code is spread over 4 GiB"));
+        }
+        let unpatched: FxHashSet<Addr> = unpatched.iter().copied().collect();
+        let functions = plan.functions.iter().zip(&code.functions);
+        let described: Vec<_> = functions.filter(|(plan, _)| coverage.has(plan)).collect();
+        let (by_origin, by_state): (Vec<_>, Vec<_>) = described
+            .par_iter()
+            .map_init(Collector::default, |found, (plan, code)| {
+                found.function(plan, code);
+                if unpatched.contains(&plan.graph.ranges[0].start) {
+                    for &span in &plan.graph.ranges {
+                        found.add(Fragment::in_place(range_of(span), Role::Extra), None);
+                    }
+                }
+                (
+                    Packed::all(found.by_origin.drain(..), base),
+                    Packed::all(found.by_state.drain(..), base),
+                )
+            })
+            .unzip();
+        let with_padding = |&span: &Span| {
+            let next = Span::sized(span.end, FUNCTION_ALIGNMENT)
+                .select(&program.ranges, |it| it.span.start);
+            range_of(Span::new(
+                span.start,
+                next.first().map_or(span.end, |it| it.span.start),
+            ))
+        };
+        let old_ranges = described.iter().flat_map(|(plan, _)| &plan.graph.ranges);
+        let patched = described
+            .iter()
+            .map(|(plan, _)| plan.graph.ranges[0])
+            .filter(|it| !unpatched.contains(&it.start));
+        let as_entry = |span: Span| Fragment {
+            old: byte_at(span.start.0),
+            new: range_of(span),
+            role: Role::Filler,
+        };
+        let (by_origin, by_state) = rayon::join(
+            || Fragments::new(by_origin, base),
+            || Fragments::new(by_state, base),
+        );
+        let mut inlined: Vec<_> = (described.iter())
+            .flat_map(|(plan, code)| inlined_code(plan, code))
+            .collect();
+        inlined.sort_by_key(|it| it.old.begin);
+        Ok(Self {
+            inlined,
+            by_origin,
+            by_state,
+            old_entries: Fragments::new(vec![Packed::all(patched.map(as_entry), base)], base),
+            vacated: merged(old_ranges.map(with_padding)).into_vec(),
+        })
+    }
+
+    fn vacated_in(&self, range: Range) -> impl Iterator<Item = &Range> {
+        let first = self.vacated.partition_point(|it| it.end <= range.begin);
+        self.vacated[first..]
+            .iter()
+            .take_while(move |it| it.begin < range.end)
+    }
+
+    /// Whether any of `range` has moved. Linkers point the ranges of discarded code at 0.
+    pub(super) fn touches(&self, range: Range) -> bool {
+        range.begin != 0 && self.vacated_in(range).next().is_some()
+    }
+
+    /// The stretches of `range` that have not moved.
+    pub(super) fn unmoved(&self, range: Range) -> impl Iterator<Item = Range> {
+        let last = Range {
+            begin: range.end,
+            end: range.end,
+        };
+        let mut begin = range.begin;
+        (self.vacated_in(range).copied().chain([last]))
+            .map(move |gone| Range {
+                begin: std::mem::replace(&mut begin, gone.end),
+                end: gone.begin,
+            })
+            .filter(|&it| size(it) > 0)
+    }
+
+    /// The copies of the stretches of `range` that have moved, by old address.
+    pub(super) fn moved(&self, range: Range) -> impl Iterator<Item = Fragment> {
+        self.by_origin
+            .overlapping(range)
+            .filter_map(move |it| it.clip(range))
+    }
+
+    /// The old bodies that start in `range`. A call through a pointer may pass their entries, and a
+    /// debugger steps into a call only if it finds a line there.
+    pub(super) fn old_entries(&self, range: Range) -> impl Iterator<Item = Fragment> {
+        self.old_entries.overlapping(range)
+    }
+
+    /// The code of a unit that had `ranges`, sorted. It keeps them, for the old entries' lines.
+    pub(super) fn unit_code(&self, ranges: &[Range]) -> Ranges {
+        merged(ranges.iter().copied().chain(self.code(ranges)))
+    }
+
+    /// All the code that comes from `ranges`, sorted.
+    pub(super) fn code(&self, ranges: &[Range]) -> Ranges {
+        let real = ranges.iter().filter(|range| range.begin != 0);
+        self.image(&self.by_origin, real.copied())
+    }
+
+    /// All the addresses at which registers and stack are as they were in `range`, sorted.
+    pub(super) fn states(&self, range: Range) -> Ranges {
+        self.image(&self.by_state, [range])
+    }
+
+    fn image(&self, fragments: &Fragments, ranges: impl IntoIterator<Item = Range>) -> Ranges {
+        let mut edges = Edges::default();
+        for range in ranges {
+            self.unmoved(range).for_each(|range| edges.add(range));
+            fragments.add_image(range, &mut edges);
+        }
+        edges.ranges()
+    }
+
+    /// Where the primary copy of the instruction at `old` starts. Padding leads to what follows.
+    pub(super) fn point(&self, old: u64) -> u64 {
+        let Some(body) = self.vacated_in(byte_at(old)).next() else {
+            return old;
+        };
+        let mut later = self.by_origin.overlapping(Range {
+            begin: old,
+            end: body.end,
+        });
+        later
+            .find(|it| it.role == Role::Primary)
+            .map_or(old, |it| it.start_of(old))
+    }
+
+    /// Every copy of the instruction that holds `old`, the primary one first.
+    pub(super) fn copies(&self, old: u64) -> SmallVec<[Fragment; 2]> {
+        let is_copy = |it: &Fragment| it.role != Role::Filler && size(it.new) > 0;
+        let mut copies: SmallVec<[Fragment; 2]> = self
+            .by_origin
+            .overlapping(byte_at(old))
+            .filter(is_copy)
+            .collect();
+        copies.sort_by_key(|it| (it.role, it.new));
+        copies
+    }
+}
+
+#[derive(Default)]
+struct Collector {
+    by_origin: Vec<Fragment>,
+    by_state: Vec<Fragment>,
+    /// How far the current part is described.
+    end: u64,
+    /// The old byte that the last new one comes from.
+    last_byte: Option<u64>,
+    /// A jump or an inlined call that has just been left out.
+    dropped: Option<(Range, Role)>,
+}
+
+impl Collector {
+    fn function(&mut self, plan: &FunctionPlan<'_>, code: &FunctionCode) {
+        for (placed, part) in plan.parts.iter().zip(&code.parts) {
+            (self.end, self.last_byte, self.dropped) = (part.address.0, None, None);
+            for &index in &placed.copies {
+                self.copy(plan, code, index);
+            }
+            for piece in part.relay_pieces() {
+                self.pad_to(new_range(part, piece).end, piece.state);
+            }
+            self.pad_to(part.end().0, plan.graph.ranges[0].start);
+        }
+    }
+
+    fn copy(&mut self, plan: &FunctionPlan<'_>, code: &FunctionCode, index: CopyIndex) {
+        let (graph, copy) = (&plan.graph, &plan.copies[index]);
+        let (block, (part, pieces)) = (&graph.blocks[copy.block], code.pieces_of(index));
+        let role = if copy.id.copy == 0 {
+            Role::Primary
+        } else {
+            Role::Extra
+        };
+        // An inlined leaf has no scope of its own. It has that of its call, while that is under way.
+        let in_call = block
+            .inlined_at
+            .map(|call| call_at(graph, call).map_or(call, |it| it.end - 1));
+        let mut described = block.span.start.0;
+        for piece in pieces {
+            let new = new_range(part, piece);
+            self.pad_to(new.begin, in_call.unwrap_or(block.span.start));
+            let filler = |old: Addr| Fragment {
+                old: byte_at(old.0),
+                new,
+                role: Role::Filler,
+            };
+            let (fragment, state) =
+                match (in_call, self.dropped.take()) {
+                    (Some(call), Some((old, role))) if old.end == call.0 + 1 => {
+                        (Fragment { old, new, role }, in_call)
+                    }
+                    (Some(call), _) => (filler(call), None),
+                    (None, _) => (
+                        replaced(graph, block, piece)
+                            .map_or(filler(piece.origin), |old| Fragment { old, new, role }),
+                        (piece.state != piece.origin).then_some(piece.state),
+                    ),
+                };
+            self.add(fragment, state);
+            if fragment.role != Role::Filler {
+                described = fragment.old.end;
+            }
+            (self.end, self.last_byte) = (new.end, Some(fragment.old.end - 1));
+        }
+        if in_call.is_none() && described < block.span.end.0 {
+            let old = Range {
+                begin: described,
+                end: block.span.end.0,
+            };
+            self.dropped = Some((old, role));
+            let at = match pieces.last() {
+                Some(last) => new_range(part, last).end,
+                None => {
+                    code.address_of(Label::Start(copy.pruned_to.unwrap_or(index)))
+                        .0
+                }
+            };
+            self.by_origin.push(Fragment {
+                old,
+                new: Range { begin: at, end: at },
+                role,
+            });
+        }
+    }
+
+    /// Padding belongs to the code before it, as it does in a compiler's output.
+    fn pad_to(&mut self, address: u64, state: Addr) {
+        if self.end < address {
+            let old = byte_at(self.last_byte.unwrap_or(state.0));
+            let new = Range {
+                begin: self.end,
+                end: address,
+            };
+            self.add(
+                Fragment {
+                    old,
+                    new,
+                    role: Role::Filler,
+                },
+                Some(state),
+            );
+            self.end = address;
+        }
+    }
+
+    /// `state` is given where it is not the fragment's origin.
+    fn add(&mut self, fragment: Fragment, state: Option<Addr>) {
+        let old = state.map_or(fragment.old, |state| byte_at(state.0));
+        append(&mut self.by_origin, fragment);
+        append(&mut self.by_state, Fragment { old, ..fragment });
+    }
+}
+
+fn inlined_code<'a>(
+    plan: &'a FunctionPlan<'_>,
+    code: &'a FunctionCode,
+) -> impl Iterator<Item = Fragment> + 'a {
+    (plan.first_inlined..plan.copies.len()).flat_map(move |index| {
+        let block = &plan.graph.blocks[plan.copies[index].block];
+        let (part, pieces) = code.pieces_of(CopyIndex::new(index));
+        let pieces = pieces
+            .iter()
+            .filter(|it| it.size > 0 && block.inlined_at.is_some());
+        pieces.map(move |piece| Fragment {
+            old: replaced(&plan.graph, block, piece).unwrap_or(byte_at(piece.origin.0)),
+            new: new_range(part, piece),
+            role: Role::Extra,
+        })
+    })
+}
+
+fn append(fragments: &mut Vec<Fragment>, next: Fragment) {
+    match fragments.last_mut() {
+        Some(last)
+            if (last.old.end, last.new.end, last.role)
+                == (next.old.begin, next.new.begin, next.role)
+                && last.is_linear()
+                && next.is_linear() =>
+        {
+            (last.old.end, last.new.end) = (next.old.end, next.new.end);
+        }
+        _ => fragments.push(next),
+    }
+}
+
+/// The old instructions that a piece copies or replaces, if any.
+fn replaced(graph: &Graph<'_>, block: &Block, piece: &Piece) -> Option<Range> {
+    let span = match piece.kind {
+        PieceKind::Copied => Span::sized(piece.origin, piece.size.into()),
+        PieceKind::Branch { .. } => {
+            Span::sized(piece.origin, 1)
+                .select(&block.branches, |it| it.span.start)
+                .first()?
+                .span
+        }
+        PieceKind::SlotCall(_) => call_at(graph, piece.origin)?,
+        _ => return None,
+    };
+    Some(range_of(span))
+}
+
+fn call_at(graph: &Graph<'_>, start: Addr) -> Option<Span> {
+    let calls = Span::sized(start, 1).select(&graph.calls, |call| call.span.start);
+    calls.first().map(|call| call.span)
+}
+
+fn new_range(part: &PartCode, piece: &Piece) -> Range {
+    let begin = part.address.0 + u64::from(piece.offset);
+    Range {
+        begin,
+        end: begin + u64::from(piece.size),
+    }
+}
+
+fn range_of(span: Span) -> Range {
+    Range {
+        begin: span.start.0,
+        end: span.end.0,
+    }
+}

@@ -1,0 +1,156 @@
+//! The jump from a function's old entry to its new one.
+//!
+//! Nothing may land inside a patch. Where five bytes are too many, two lead to a jump in padding
+//! nearby; where even that fails, the old entry stays and runs the old body.
+
+use std::collections::BTreeMap;
+
+use super::{Patch, Redirects};
+use crate::backend::emit::{self, Code};
+use crate::base::error::Result;
+use crate::base::ids::{Addr, OutAddr, Span};
+use crate::plan::Plan;
+use crate::recover::{Graph, Permits, Program, RangeIndex};
+use crate::x86::encode::{self, NEAR_JUMP_SIZE, SHORT_JUMP_SIZE};
+use crate::x86::{ENDBR64, INT3};
+
+/// How many ranges to either side a short jump could reach.
+const NEIGHBOURS: usize = 16;
+
+pub(super) fn patch_entries(
+    program: &Program<'_>,
+    permits: &Permits<'_>,
+    plan: &Plan<'_>,
+    code: &Code,
+    redirects: &mut Redirects,
+) -> Result<()> {
+    let mut patcher = Patcher {
+        program,
+        permits,
+        padding: BTreeMap::new(),
+        redirects,
+    };
+    let mut cramped = Vec::new();
+    for (plan, function) in plan.functions.iter().zip(&code.functions) {
+        if !patcher.jump(&plan.graph, NEAR_JUMP_SIZE, function.entry())? {
+            cramped.push((&plan.graph, function.entry()));
+        }
+    }
+    // Hops come second, as a tiny function has the first right to its own padding.
+    for (graph, target) in cramped {
+        if !patcher.hop(graph, target)? {
+            patcher.redirects.unpatched.push(graph.ranges[0].start);
+        }
+    }
+    Ok(())
+}
+
+struct Patcher<'a, 'data> {
+    program: &'a Program<'data>,
+    permits: &'a Permits<'a>,
+    /// What is left of the dead padding behind each range that has been asked about.
+    padding: BTreeMap<RangeIndex, Span>,
+    redirects: &'a mut Redirects,
+}
+
+impl Patcher<'_, '_> {
+    fn padding_after(&mut self, range: RangeIndex) -> &mut Span {
+        self.padding
+            .entry(range)
+            .or_insert_with(|| self.permits.to_use_padding_after(range).unwrap_or_default())
+    }
+
+    /// Indirect calls must still meet `endbr64` first.
+    fn site(&self, graph: &Graph<'_>) -> Addr {
+        let marked = self
+            .program
+            .image
+            .bytes(graph.ranges[0])
+            .starts_with(&ENDBR64);
+        graph.ranges[0].start + if marked { ENDBR64.len() as u64 } else { 0 }
+    }
+
+    /// Puts a jump of `size` bytes at the entry, if there is room.
+    fn jump(&mut self, graph: &Graph<'_>, size: u64, target: OutAddr) -> Result<bool> {
+        let (range, site) = (graph.ranges[0], Span::sized(self.site(graph), size));
+        // What is left of an instruction that the jump cuts becomes traps.
+        let cut = self
+            .program
+            .image
+            .decode(range)
+            .map(|instruction| instruction.end())
+            .find(|&end| end >= site.end);
+        let end = cut.unwrap_or(site.end);
+        let covered = Span::new(range.start + 1, end);
+        if site.start >= range.end
+            || graph
+                .first_landing
+                .is_some_and(|landing| covered.contains(landing))
+            || !self.permits.to_patch_entry(range.start, end)
+        {
+            return Ok(false);
+        }
+        if end > range.end {
+            let padding = self.padding_after(self.program.functions[graph.function].ranges[0]);
+            if padding.start != range.end || padding.end < end {
+                return Ok(false);
+            }
+            padding.start = end;
+        }
+        self.write_jump(Span::new(site.start, end), size, target)?;
+        Ok(true)
+    }
+
+    fn hop(&mut self, graph: &Graph<'_>, target: OutAddr) -> Result<bool> {
+        let from = self.site(graph) + SHORT_JUMP_SIZE;
+        let own = self.program.functions[graph.function].ranges[0].index();
+        let nearby =
+            own.saturating_sub(NEIGHBOURS)..(own + NEIGHBOURS).min(self.program.ranges.len());
+        for range in nearby.map(RangeIndex::new) {
+            // Taken from the end, to leave the start for a jump that overhangs its function.
+            let padding = *self.padding_after(range);
+            let hop = Span::new(padding.end - NEAR_JUMP_SIZE, padding.end);
+            let overhang = if range.index() == own {
+                SHORT_JUMP_SIZE
+            } else {
+                0
+            };
+            if padding.size() < NEAR_JUMP_SIZE + overhang
+                || i8::try_from((hop.start - from) as i64).is_err()
+            {
+                continue;
+            }
+            if self.jump(graph, SHORT_JUMP_SIZE, hop.start.unmoved())? {
+                let rest = self.padding_after(range);
+                rest.end = hop.start;
+                // The no-op that the hop cuts would no longer decode.
+                let rest = *rest;
+                self.redirects.patches.push(Patch {
+                    address: rest.start,
+                    bytes: smallvec::smallvec![INT3; rest.size() as usize],
+                });
+                self.write_jump(hop, NEAR_JUMP_SIZE, target)?;
+                self.redirects.hops.push(hop);
+                return Ok(true);
+            }
+            break;
+        }
+        Ok(false)
+    }
+
+    fn write_jump(&mut self, span: Span, size: u64, target: OutAddr) -> Result<()> {
+        let mut bytes = smallvec::smallvec![INT3; span.size() as usize];
+        let distance = emit::distance(span.start.unmoved() + size, target)?;
+        encode::write_branch(
+            &mut bytes[..size as usize],
+            None,
+            size == NEAR_JUMP_SIZE,
+            distance,
+        );
+        self.redirects.patches.push(Patch {
+            address: span.start,
+            bytes,
+        });
+        Ok(())
+    }
+}

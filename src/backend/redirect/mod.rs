@@ -1,0 +1,221 @@
+//! Changes to the old program that lead it into the new code.
+//!
+//! Nothing here judges what is safe: each change is made where its [`Permits`] allow it.
+
+mod entries;
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::backend::emit::{self, Code, Label};
+use crate::base::error::Result;
+use crate::base::ids::{Addr, OutAddr, Span};
+use crate::format::elf::claims::{Claim, ClaimKind};
+use crate::plan::Plan;
+use crate::recover::{
+    CodePointer, FunctionIndex, Image, Permits, Program, RangeIndex, Reference, Scan,
+};
+
+/// New bytes for a place in the old program.
+pub(crate) struct Patch {
+    pub(crate) address: Addr,
+    pub(crate) bytes: SmallVec<[u8; 16]>,
+}
+
+/// A new displacement for a call or jump in the old program.
+pub(crate) type CallPatch = (Addr, [u8; 4]);
+
+const RANGES_PER_TASK: usize = 2048;
+
+#[derive(Default)]
+pub(crate) struct Redirects {
+    /// These come before `patches`. A large program has very many, so their lists are not joined.
+    pub(crate) calls: Vec<Vec<CallPatch>>,
+    /// Where two overlap, the later one counts.
+    pub(crate) patches: Vec<Patch>,
+    /// By instruction and old value, the operands of moved code that take a new address.
+    pub(crate) operands: FxHashMap<(Addr, Addr), OutAddr>,
+    /// The entries of the functions whose address has changed, sorted.
+    pub(crate) moved_pointers: Vec<Addr>,
+    /// The jumps put into padding, which need unwind entries.
+    pub(crate) hops: Vec<Span>,
+    /// The old entries that could not be patched, so that their old bodies still run.
+    pub(crate) unpatched: Vec<Addr>,
+    pub(crate) claims: Vec<Claim>,
+}
+
+impl Redirects {
+    pub(crate) fn choose(
+        program: &Program<'_>,
+        plan: &Plan<'_>,
+        code: &Code,
+        left_alone: &(dyn Fn(FunctionIndex) -> bool + Sync),
+    ) -> Result<Self> {
+        let permits = &Permits::grant(program, |it| code.entries.contains_key(&it), left_alone);
+        let all_but_calls = || -> Result<_> {
+            let mut redirects = Self::default();
+            redirects.move_labels(&program.image, plan, code)?;
+            redirects.move_pointers(&program.image, code, permits)?;
+            entries::patch_entries(program, permits, plan, code, &mut redirects)?;
+            redirects.claim_code(plan, code);
+            redirects.claims.sort_unstable();
+            Ok(redirects)
+        };
+        let calls = || retargeted_calls(program, code, permits);
+        let (redirects, calls) = rayon::join(all_but_calls, calls);
+        Ok(Self {
+            calls: calls?,
+            ..redirects?
+        })
+    }
+
+    /// Redirects calls and old entries, and leaves every function its old address.
+    pub(crate) fn lead_to_entries(
+        &mut self,
+        program: &Program<'_>,
+        plan: &Plan<'_>,
+        code: &Code,
+        left_alone: &(dyn Fn(FunctionIndex) -> bool + Sync),
+    ) -> Result<()> {
+        let permits = &Permits::grant(program, |it| code.entries.contains_key(&it), left_alone);
+        self.calls = retargeted_calls(program, code, permits)?;
+        entries::patch_entries(program, permits, plan, code, self)
+    }
+
+    fn move_pointers(
+        &mut self,
+        image: &Image<'_>,
+        code: &Code,
+        permits: &Permits<'_>,
+    ) -> Result<()> {
+        let pointers = permits.to_change_pointers(|old| code.entries.get(&old).map(|new| new.0))?;
+        for word in &pointers.words {
+            self.move_word(image, word, code.entries[&word.target]);
+        }
+        for operand in &pointers.operands {
+            self.move_operand(image, operand, code.entries[&operand.target])?;
+        }
+        for &entry in &pointers.entries {
+            self.claim(ClaimKind::Pointer, entry, code.entries[&entry], 0);
+        }
+        self.moved_pointers = pointers.entries;
+        Ok(())
+    }
+
+    pub(crate) fn move_labels(
+        &mut self,
+        image: &Image<'_>,
+        plan: &Plan<'_>,
+        code: &Code,
+    ) -> Result<()> {
+        for (plan, function) in plan.functions.iter().zip(&code.functions) {
+            let moved = |label| function.address_of(Label::by_address(plan, label));
+            for word in &plan.graph.label_words {
+                self.move_word(image, word, moved(word.target));
+            }
+            for operand in &plan.graph.label_operands {
+                self.move_operand(image, operand, moved(operand.target))?;
+            }
+            for &label in &plan.graph.labels {
+                self.claim(ClaimKind::Label, label, moved(label), 0);
+            }
+        }
+        Ok(())
+    }
+
+    fn claim_code(&mut self, plan: &Plan<'_>, code: &Code) {
+        for (plan, function) in plan.functions.iter().zip(&code.functions) {
+            self.claim(
+                ClaimKind::Function,
+                plan.graph.ranges[0].start,
+                function.entry(),
+                0,
+            );
+            for &copy in &plan.unreached {
+                let old = plan.graph.blocks[plan.copies[copy].block].span.start;
+                let new = function.address_of(Label::Start(copy));
+                self.claim(ClaimKind::Block, old, new, 0);
+            }
+            for (table, copy) in plan.graph.tables.iter().zip(&function.tables) {
+                if let Some(copy) = *copy {
+                    self.claim(
+                        ClaimKind::Table,
+                        table.address,
+                        copy,
+                        emit::copied_entries(table).count() as u64,
+                    );
+                }
+            }
+        }
+    }
+
+    fn claim(&mut self, kind: ClaimKind, old: Addr, new: OutAddr, size: u64) {
+        self.claims.push(Claim {
+            kind,
+            old,
+            new,
+            size,
+        });
+    }
+
+    fn move_word(&mut self, image: &Image<'_>, word: &CodePointer, new: OutAddr) {
+        // Some linkers store a relocated value in place as well as in the addend.
+        let in_place = word.stored_at != word.location
+            && image.file.read_u64(word.location) == Some(word.target.0);
+        for address in in_place
+            .then_some(word.location)
+            .into_iter()
+            .chain([word.stored_at])
+        {
+            self.patches.push(Patch {
+                address,
+                bytes: new.0.to_le_bytes().as_slice().into(),
+            });
+        }
+    }
+
+    /// Changes an operand where it is, and in any new copy of its instruction.
+    fn move_operand(&mut self, image: &Image<'_>, operand: &Reference, new: OutAddr) -> Result<()> {
+        self.patches.push(patch_operand(image, operand, new)?);
+        self.operands
+            .insert((operand.instruction, operand.target), new);
+        Ok(())
+    }
+}
+
+fn retargeted_calls(
+    program: &Program<'_>,
+    code: &Code,
+    permits: &Permits<'_>,
+) -> Result<Vec<Vec<CallPatch>>> {
+    let is_unmoved = |range: usize| {
+        !code
+            .entries
+            .contains_key(&program.functions[program.owners[range]].entry)
+    };
+    let patch = |call: &Reference| {
+        let (field, _) = call.field.filter(|_| call.is_transfer())?;
+        let end = call.instruction.unmoved() + call.length.into();
+        let distance = emit::distance(end, *code.entries.get(&call.target)?);
+        Some(distance.map(|it| (call.instruction + field.into(), it.to_le_bytes())))
+    };
+    let patch_all = |(task, scans): (usize, &[Scan])| {
+        (scans.iter().zip(task * RANGES_PER_TASK..))
+            .filter(|&(_, range)| {
+                permits.to_patch_calls(RangeIndex::new(range)) && is_unmoved(range)
+            })
+            .flat_map(|(scan, _)| scan.references.iter().filter_map(patch))
+            .collect()
+    };
+    let tasks = program.survey.ranges.par_chunks(RANGES_PER_TASK);
+    tasks.enumerate().map(patch_all).collect()
+}
+
+fn patch_operand(image: &Image<'_>, reference: &Reference, target: OutAddr) -> Result<Patch> {
+    let address = reference.instruction;
+    let mut bytes =
+        SmallVec::from_slice(image.bytes(Span::sized(address, reference.length.into())));
+    emit::write_field(&mut bytes, address.unmoved(), reference, target)?;
+    Ok(Patch { address, bytes })
+}

@@ -1,0 +1,233 @@
+//! Unwind data for the new code: an FDE and an exception table for each part, and a new index.
+//!
+//! Old bodies still run, and debuggers read only one section named `.eh_frame`. So the new entries
+//! follow a copy of the old ones, and the original is left out if it can be. Otherwise a few new
+//! entries can take the old index's place right in front of it.
+
+mod cfi;
+mod entries;
+mod lsda;
+mod old_frames;
+
+use rayon::prelude::*;
+
+use crate::backend::emit::{self, Code, FunctionCode};
+use crate::base::error::Result;
+use crate::base::ids::{Addr, OutAddr, Span};
+use crate::plan::{FunctionPlan, PartRef, Plan};
+use crate::recover::Program;
+use entries::EntryWriter;
+
+pub(crate) use cfi::{CIE_PROGRAM, DATA_ALIGNMENT, program_for};
+pub(crate) use entries::NewFde;
+pub(crate) use old_frames::spare_tail;
+
+/// Bytes with their address.
+#[derive(Default)]
+pub(crate) struct Placed {
+    pub(crate) address: OutAddr,
+    pub(crate) bytes: Vec<u8>,
+}
+
+impl Placed {
+    pub(crate) fn at(address: OutAddr) -> Self {
+        Self {
+            address,
+            bytes: Vec::new(),
+        }
+    }
+
+    pub(crate) fn end(&self) -> OutAddr {
+        self.address + self.bytes.len() as u64
+    }
+
+    /// Appends a pointer in the form `DW_EH_PE_pcrel | DW_EH_PE_sdata4`.
+    fn push_relative(&mut self, target: OutAddr) -> Result<()> {
+        let distance = emit::distance(self.end(), target)?;
+        self.bytes.extend(distance.to_le_bytes());
+        Ok(())
+    }
+}
+
+const END_MARK: [u8; 4] = [0; 4];
+const RELATIVE: u8 = gimli::DW_EH_PE_pcrel.0 | gimli::DW_EH_PE_sdata4.0;
+
+/// What a function's new FDEs say that depends on no address.
+pub(crate) struct NewFrame {
+    personality: Option<gimli::Pointer>,
+    /// One for each part.
+    programs: Vec<Vec<u8>>,
+}
+
+impl NewFrame {
+    /// `None` for a function without unwind information.
+    pub(crate) fn of(plan: &FunctionPlan<'_>, code: &FunctionCode) -> Option<Self> {
+        let frame = plan.graph.frame.as_ref()?;
+        let program = |part| program_for(frame, part, &plan.probes);
+        Some(Self {
+            personality: frame.personality,
+            programs: code.parts.iter().map(program).collect(),
+        })
+    }
+}
+
+pub(crate) struct Unwinding {
+    pub(crate) exception_tables: Placed,
+    pub(crate) frames: Placed,
+    /// Whether `frames` overwrites the old index and runs on into the old `.eh_frame`.
+    pub(crate) extends_old_frames: bool,
+    /// The old index and entries, if the output does without them.
+    pub(crate) left_out: Span,
+    /// The new `.eh_frame_hdr`, which comes last.
+    pub(crate) index: Placed,
+}
+
+impl Unwinding {
+    /// Lays the data out from `start` on. `hops` are jumps that were put into old padding.
+    pub(crate) fn build(
+        program: &Program<'_>,
+        plan: &Plan<'_>,
+        code: &Code,
+        frames: Vec<Option<NewFrame>>,
+        hops: &[Span],
+        start: OutAddr,
+    ) -> Result<Self> {
+        let mut exception_tables = Placed::at(start.align_up(4));
+        let tables = write_exception_tables(plan, code, &mut exception_tables)?;
+        let fdes = describe(plan, code, frames, tables);
+        Self::index(program, fdes, hops, exception_tables)
+    }
+
+    /// Writes the entries and their index behind `exception_tables`.
+    pub(crate) fn index(
+        program: &Program<'_>,
+        mut fdes: Vec<NewFde>,
+        hops: &[Span],
+        exception_tables: Placed,
+    ) -> Result<Self> {
+        // A hop runs before its function has touched the stack, which is what a CIE starts from.
+        fdes.extend(
+            hops.iter()
+                .map(|hop| NewFde::plain(hop.start.unmoved(), hop.size() as u32, [])),
+        );
+
+        let old = &program.image.frames;
+        let mut free = exception_tables.end().align_up(8);
+        let needed = EntryWriter::write_all(Placed::at(free), &fdes)?
+            .0
+            .bytes
+            .len() as u64;
+        let left_out = spare_tail(program);
+        let extends_old_frames = left_out.is_empty() && room_before_frames(program) >= needed;
+        let (frames, shift) = match extends_old_frames {
+            true => (Placed::at(old.span.start.unmoved() - needed), 0),
+            false => (
+                old_frames::copy(program, free, needed as usize + END_MARK.len())?,
+                free - old.span.start.unmoved(),
+            ),
+        };
+        let (mut frames, mut table) = EntryWriter::write_all(frames, &fdes)?;
+        if !extends_old_frames {
+            frames.bytes.extend(END_MARK);
+            free = frames.end();
+        }
+        table.extend(
+            old.fdes
+                .iter()
+                .map(|fde| (fde.code.start.unmoved(), fde.address.unmoved() + shift)),
+        );
+        let index = write_index(free, frames.address, table)?;
+        Ok(Self {
+            exception_tables,
+            frames,
+            extends_old_frames,
+            left_out,
+            index,
+        })
+    }
+}
+
+/// Appends the parts' exception tables to `out`, and returns each part's address for its own.
+pub(crate) fn write_exception_tables(
+    plan: &Plan<'_>,
+    code: &Code,
+    out: &mut Placed,
+) -> Result<Vec<Option<OutAddr>>> {
+    let describe = |&part: &PartRef| {
+        lsda::describe(
+            &plan.functions[part.function],
+            &code.functions[part.function],
+            code.part(part),
+        )
+    };
+    let tables: Vec<_> = plan.order.par_iter().map(describe).collect();
+    (tables.into_iter())
+        .map(|table| table.map(|table| table.write(out)).transpose())
+        .collect()
+}
+
+/// An FDE for each part, given each function's frame and what [`write_exception_tables`] returned.
+pub(crate) fn describe(
+    plan: &Plan<'_>,
+    code: &Code,
+    mut frames: Vec<Option<NewFrame>>,
+    tables: Vec<Option<OutAddr>>,
+) -> Vec<NewFde> {
+    let fde = |(&placed, lsda): (&PartRef, _)| {
+        let (frame, part) = (frames[placed.function].as_mut()?, code.part(placed));
+        Some(NewFde {
+            start: part.address,
+            size: part.size,
+            personality: frame.personality,
+            lsda,
+            program: std::mem::take(&mut frame.programs[placed.part]),
+        })
+    };
+    plan.order.iter().zip(tables).filter_map(fde).collect()
+}
+
+/// How many bytes the old index leaves free right in front of `.eh_frame`.
+fn room_before_frames(program: &Program<'_>) -> u64 {
+    let (file, frames) = (program.image.file, program.image.frames.span);
+    let Some(index) = file.section(".eh_frame_hdr") else {
+        return 0;
+    };
+    let room = Span::new(index.span.start, frames.start);
+    let is_adjacent = index.span.end <= frames.start
+        && frames.start - index.span.end < 8
+        && file.bytes(room).is_some();
+    let is_used = !room
+        .select(&program.survey.data_starts, |&start: &Addr| start)
+        .is_empty();
+    if is_adjacent && !is_used {
+        room.size()
+    } else {
+        0
+    }
+}
+
+/// `.eh_frame_hdr`: a pointer to `.eh_frame`, then each FDE's code and address, sorted.
+fn write_index(
+    address: OutAddr,
+    frames: OutAddr,
+    mut table: Vec<(OutAddr, OutAddr)>,
+) -> Result<Placed> {
+    const VERSION: u8 = 1;
+    let from_index = gimli::DW_EH_PE_datarel.0 | gimli::DW_EH_PE_sdata4.0;
+    let mut index = Placed::at(address);
+    index
+        .bytes
+        .extend([VERSION, RELATIVE, gimli::DW_EH_PE_udata4.0, from_index]);
+    index.push_relative(frames)?;
+    index.bytes.extend((table.len() as u32).to_le_bytes());
+    index.bytes.reserve(8 * table.len());
+    table.sort();
+    for (code, fde) in table {
+        for target in [code, fde] {
+            index
+                .bytes
+                .extend(emit::distance(address, target)?.to_le_bytes());
+        }
+    }
+    Ok(index)
+}

@@ -1,0 +1,249 @@
+//! The plan of a function with counters: its blocks in their old order, with probes and stubs.
+//!
+//! It starts with a *gate*, a stub that has the counts file mapped. Old code enters by the gate,
+//! and new code, which can only run later, calls what lies behind it.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::calls::Calls;
+use crate::base::ids::Addr;
+use crate::plan::{BlockCopy, CopyIndex, Edge, FunctionPlan, Part, PartKind, Probe, Probes};
+use crate::profiling::measure::counters::{Network, Passage, SharedJump};
+use crate::recover::{BlockIndex, Graph, Program, Skip};
+use crate::x86::Flow;
+use crate::x86::flags::Flags;
+use crate::x86::probe::{COUNTER_SIZE, Operand, ProbeCode};
+
+const GATE_ALIGNMENT: u32 = 16;
+
+pub(super) fn plan<'data>(
+    program: &Program<'data>,
+    calls: &Calls,
+    graph: Graph<'data>,
+    network: &Network,
+) -> Result<FunctionPlan<'data>, Skip> {
+    let mut planner = Planner {
+        graph: &graph,
+        network,
+        copies: Vec::with_capacity(network.nodes.len() + network.counters as usize + 1),
+        probes: Probes {
+            list: Vec::with_capacity(network.counters as usize + 4),
+            tables_have_doors: network.dispatch.tables_have_doors(),
+            ..Probes::default()
+        },
+        exit_flags: calls.flags_returned_by(graph.function),
+    };
+    planner.add_nodes();
+    let gate = planner.add_gate();
+    planner.add_counters();
+    let first_door = planner.add_doors();
+    for jump in &network.dispatch.shared {
+        planner.probe_jump(program, jump, first_door)?;
+    }
+    for (copy, node) in (0..).map(CopyIndex::new).zip(&network.nodes) {
+        calls.add_probes(program, &graph, node.block, copy, &mut planner.probes.list);
+    }
+    let order = planner.order(gate, first_door);
+
+    let Planner {
+        copies, mut probes, ..
+    } = planner;
+    probes.finish(copies.len());
+    if let Some(frame) = &graph.frame {
+        let mut using_stack = probes.list.iter().filter(|probe| probe.code.uses_stack());
+        if !using_stack.all(|probe| frame.row_at(probe.state).can_describe_probe()) {
+            return Err(Skip::Unwinding);
+        }
+    }
+    Ok(FunctionPlan {
+        first_inlined: usize::MAX,
+        clones: 0,
+        slot_calls: Vec::new(),
+        unreached: Vec::new(),
+        name: program.name(graph.function).into_owned(),
+        graph,
+        copies,
+        parts: vec![Part {
+            kind: PartKind::Entry,
+            copies: order,
+            window_price: None,
+        }],
+        probes,
+    })
+}
+
+struct Planner<'a, 'data> {
+    graph: &'a Graph<'data>,
+    network: &'a Network,
+    /// The network's nodes, and then the stubs.
+    copies: Vec<BlockCopy>,
+    probes: Probes,
+    /// The flags that callers read, against the calling convention.
+    exit_flags: Flags,
+}
+
+impl Planner<'_, '_> {
+    fn add_copy(&mut self, block: BlockIndex, edges: SmallVec<[Edge; 2]>) -> CopyIndex {
+        self.copies.push(BlockCopy {
+            id: self.graph.blocks[block].id.into(),
+            block,
+            edges,
+            count: None,
+            pruned_to: None,
+            alignment: 1,
+            room_in_line: 0,
+        });
+        CopyIndex::new(self.copies.len() - 1)
+    }
+
+    fn add_nodes(&mut self) {
+        for node in &self.network.nodes {
+            let successors = self.graph.blocks[node.block].successors.iter();
+            let edges = successors.map(|&to| edge_to(CopyIndex::original(to)));
+            self.add_copy(node.block, edges.collect());
+        }
+        self.probes.first_stub = Some(CopyIndex::new(self.copies.len()));
+    }
+
+    fn add_stub(&mut self, to: CopyIndex) -> CopyIndex {
+        self.add_copy(self.copies[to].block, smallvec![edge_to(to)])
+    }
+
+    fn live(&self, block: BlockIndex) -> Flags {
+        self.network.live[block].with(self.exit_flags)
+    }
+
+    fn probe_start(&mut self, copy: CopyIndex, code: ProbeCode) {
+        let start = self.graph.blocks[self.copies[copy].block].span.start;
+        self.probes.list.push(Probe::new(copy, start, start, code));
+    }
+
+    fn add_gate(&mut self) -> CopyIndex {
+        let gate = self.add_stub(CopyIndex::original(Graph::ENTRY));
+        self.copies[gate].alignment = GATE_ALIGNMENT;
+        let live = self.live(Graph::ENTRY);
+        self.probe_start(gate, ProbeCode::Attach { live });
+        gate
+    }
+
+    fn count_before(&self, node: usize, counter: u32) -> ProbeCode {
+        let live = self.live(self.copies[node].block);
+        ProbeCode::Count { counter, live }
+    }
+
+    fn add_counting_stub(&mut self, to: usize, counter: u32) -> CopyIndex {
+        let stub = self.add_stub(CopyIndex::new(to));
+        self.probe_start(stub, self.count_before(to, counter));
+        stub
+    }
+
+    fn add_counters(&mut self) {
+        for &(passage, counter) in &self.network.passages {
+            match (passage, counter) {
+                (Passage::Body(node), Some(counter)) => {
+                    self.probe_start(CopyIndex::new(node), self.count_before(node, counter));
+                }
+                (Passage::Direct(from, to), _) => {
+                    let next = match counter {
+                        Some(counter) => self.add_counting_stub(to, counter),
+                        None => CopyIndex::new(to),
+                    };
+                    let slot = self.slot(CopyIndex::new(from), self.copies[to].block);
+                    self.copies[from].edges[slot].to = next;
+                }
+                (Passage::Door(from, to), Some(counter)) => {
+                    let table = self.network.dispatch.table_of(self.copies[from].block);
+                    let door = self.add_counting_stub(to, counter);
+                    (self.probes.doors).insert((table, self.copies[to].block), door);
+                }
+                (Passage::Guard(from, to), Some(counter)) => {
+                    let span = self.graph.blocks[self.copies[from].block].span;
+                    let last_byte = span.start.max(span.end - 1);
+                    let code = self.count_before(to, counter);
+                    let probe = Probe::new(CopyIndex::new(from), span.end, last_byte, code);
+                    self.probes.list.push(probe);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The place among a node's edges of the one to `successor`.
+    fn slot(&self, node: CopyIndex, successor: BlockIndex) -> usize {
+        let successors = &self.graph.blocks[self.copies[node].block].successors;
+        successors.partition_point(|&other| other < successor)
+    }
+
+    /// Adds the row of doors, each only a jump, as the last copies. Returns the first.
+    fn add_doors(&mut self) -> CopyIndex {
+        let first = CopyIndex::new(self.copies.len());
+        for &(table, block) in &self.network.dispatch.doors {
+            let door = self.add_stub(CopyIndex::original(block));
+            self.copies[door].alignment = COUNTER_SIZE as u32;
+            self.probes.doors.insert((table, block), door);
+        }
+        first
+    }
+
+    fn probe_jump(
+        &mut self,
+        program: &Program<'_>,
+        jump: &SharedJump,
+        first_door: CopyIndex,
+    ) -> Result<(), Skip> {
+        let block = &self.graph.blocks[jump.block];
+        let live = (block.successors.iter()).fold(Flags::NONE, |all, &to| all.with(self.live(to)));
+        let instructions = program.image.decode(block.span);
+        for instruction in instructions.filter(|it| it.flow == Flow::IndirectJump) {
+            let at: Addr = instruction.address;
+            let operand = Operand::of_transfer(program.image.bytes(instruction.span()), at);
+            let code = ProbeCode::JumpTarget {
+                operand: operand.ok_or(Skip::UnknownJump)?,
+                first_counter: jump.first_counter,
+                doors: jump.doors.len() as u32,
+                live,
+            };
+            let own_first = CopyIndex::new(first_door.index() + jump.doors.start as usize);
+            self.probes.list.push(Probe {
+                first_door: Some(own_first),
+                ..Probe::new(CopyIndex::original(jump.block), at, at, code)
+            });
+        }
+        Ok(())
+    }
+
+    /// The blocks keep their order. Whatever can be fallen into follows the copy that leads to it,
+    /// and the rest comes last.
+    fn order(&self, gate: CopyIndex, first_door: CopyIndex) -> Vec<CopyIndex> {
+        let blocks = self.graph.blocks.len();
+        let mut order = Vec::with_capacity(self.copies.len());
+        let mut is_placed = vec![false; self.copies.len()];
+        for first in [gate.index()].into_iter().chain(0..first_door.index()) {
+            let mut next = Some(CopyIndex::new(first)).filter(|&copy| !is_placed[copy]);
+            while let Some(copy) = next {
+                is_placed[copy] = true;
+                order.push(copy);
+                next = (self.followers(copy)).find(|&to| to.index() >= blocks && !is_placed[to]);
+            }
+        }
+        order.extend((first_door.index()..self.copies.len()).map(CopyIndex::new));
+        order
+    }
+
+    /// What should come right behind a copy: its way on, or else the way back round a loop.
+    fn followers(&self, copy: CopyIndex) -> impl Iterator<Item = CopyIndex> {
+        let BlockCopy { block, edges, .. } = &self.copies[copy];
+        let way_on = match self.probes.is_stub(copy) {
+            true => Some(0),
+            false => (self.graph.blocks[*block].way_on()).map(|next| self.slot(copy, next)),
+        };
+        let is_way_back = |edge: &&Edge| self.copies[edge.to].block <= *block;
+        let way_back = edges.iter().take(2).find(is_way_back);
+        let way_back = way_back.filter(|_| way_on.is_some());
+        (way_on.map(|slot| &edges[slot]).into_iter().chain(way_back)).map(|edge| edge.to)
+    }
+}
+
+fn edge_to(to: CopyIndex) -> Edge {
+    Edge { to, count: None }
+}

@@ -1,0 +1,7 @@
+//! The commands, as functions that print nothing.
+
+pub mod instrument;
+pub mod make_profile;
+pub mod optimize;
+pub mod rewrite;
+pub mod skip_list;

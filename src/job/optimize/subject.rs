@@ -1,0 +1,91 @@
+//! A file that ran in the training, from its counts to any number of builds.
+
+use std::path::Path;
+
+use super::Request;
+use super::training::{Counting, hash};
+use crate::base::error::Result;
+use crate::base::timings::Timings;
+use crate::format::elf::MappedFile;
+use crate::format::profile::Profile;
+use crate::job::make_profile::profile_program;
+use crate::job::rewrite::{Checked, Job, LeftAlone, RewriteOptions, Set, changed_input};
+use crate::profiling::layout::ProfileOptions;
+use crate::profiling::measure::Measurements;
+use crate::report::LayoutSummary;
+
+pub(super) struct Subject<'a, 'data> {
+    pub(super) set: &'a Set,
+    pub(super) counting: &'a Counting,
+    pub(super) job: Job<'a, 'data>,
+    /// Kept only for `--tune`.
+    pub(super) measurements: Option<Measurements>,
+    /// What running its builds has shown to be at fault.
+    pub(super) left_alone: LeftAlone,
+}
+
+pub(super) struct Layout {
+    pub(super) profile: Profile,
+    pub(super) summary: LayoutSummary,
+}
+
+/// Opens a file once more after the training, which may have built it again.
+pub(super) fn reopen(
+    request: &Request<'_>,
+    path: &Path,
+    then: Option<&Counting>,
+) -> Result<MappedFile> {
+    let file = match request.timing {
+        None => MappedFile::open(path),
+        // The command will run again while this is read.
+        Some(_) => MappedFile::snapshot(path),
+    };
+    match (file, then) {
+        (Ok(file), Some(then)) if hash(&file) != then.hash => Err(changed_input(path, None)),
+        (Err(_), _) if !path.exists() => Err(changed_input(path, None)),
+        (file, _) => file,
+    }
+}
+
+impl Subject<'_, '_> {
+    pub(super) fn lay_out(
+        &self,
+        measurements: Measurements,
+        options: &ProfileOptions,
+        timings: &mut Timings,
+    ) -> Result<Layout> {
+        let made = profile_program(self.job.program, vec![measurements], options, timings);
+        let (profile, summary) = self.named_in(made)?;
+        Ok(Layout { profile, summary })
+    }
+
+    pub(super) fn build(&self, profile: &Profile, timings: &mut Timings) -> Result<Checked> {
+        self.named_in(self.job.run(profile, &self.left_alone, timings))
+    }
+
+    /// For a build that is meant to apply only a part of the profile.
+    pub(super) fn build_without_gates(
+        &self,
+        profile: &Profile,
+        left_alone: &LeftAlone,
+        timings: &mut Timings,
+    ) -> Result<Checked> {
+        let options = &RewriteOptions {
+            strict: false,
+            min_applied: None,
+            max_growth: None,
+            ..self.job.options.clone()
+        };
+        self.named_in(
+            Job {
+                options,
+                ..self.job
+            }
+            .run(profile, left_alone, timings),
+        )
+    }
+
+    fn named_in<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(self.set.blame(&self.set.members[self.counting.member]))
+    }
+}
