@@ -17,7 +17,6 @@ mod partition;
 mod permits;
 mod ranges;
 mod recap;
-mod relays;
 mod runtimes;
 mod skip;
 mod starts;

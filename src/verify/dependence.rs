@@ -7,8 +7,8 @@ use iced_x86::{Mnemonic, Register};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
+use super::facts::Facts;
 use super::mismatch::{self, Check, Mismatch, Pair};
-use super::rules::Facts;
 use super::uses::{Tracer, Use};
 use crate::base::ids::{Addr, Span};
 

@@ -2,10 +2,11 @@
 
 use rustc_hash::FxHashSet;
 
+use super::edge::Edge;
+use super::facts::Facts;
 use super::mismatch::{Check, Pair};
-use super::rules::Facts;
 use super::tables::{Copies, Tables};
-use super::walk::{Edge, Walk};
+use super::walk::Walk;
 use crate::base::ids::OutAddr;
 use crate::format::elf::claims::{Claim, ClaimKind};
 

@@ -5,8 +5,8 @@ use object::elf;
 use rayon::prelude::*;
 
 use super::dependence::has_moved;
+use super::facts::Facts;
 use super::mismatch::{self, Check, Mismatch, Pair};
-use super::rules::Facts;
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::Section;
 

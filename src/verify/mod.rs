@@ -4,7 +4,6 @@
 //! claims in `.debug.restitch.claims` only says where to look. `docs/verify.md` gives the argument.
 
 mod address_set;
-mod calls;
 mod changes;
 mod code;
 mod common;
@@ -12,6 +11,8 @@ mod decode;
 mod dependence;
 mod dispatch;
 mod displaced;
+mod edge;
+mod facts;
 mod frames;
 mod guess;
 mod layout;
@@ -23,7 +24,6 @@ mod outline;
 mod patches;
 mod programs;
 mod report;
-mod rules;
 mod sources;
 mod survey;
 mod tables;
@@ -39,6 +39,8 @@ use rayon::prelude::*;
 
 use self::changes::Changes;
 use self::code::Code;
+use self::edge::Edge;
+use self::facts::Facts;
 use self::frames::FrameIndex;
 use self::layout::Files;
 use self::mismatch::{Check, Pair};
@@ -48,11 +50,10 @@ use self::outline::Outline;
 use self::patches::Patches;
 use self::programs::Programs;
 pub(crate) use self::report::Report;
-use self::rules::Facts;
 use self::sources::{LinkTimeRelocations, data_sources};
 use self::survey::Survey;
 use self::tables::{Copies, Tables};
-use self::walk::{Edge, Walk};
+use self::walk::Walk;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::claims::{self, Claim, ClaimKind};

@@ -8,12 +8,12 @@ use smallvec::SmallVec;
 
 use super::code::Code;
 use super::dispatch::feeds_jump;
+use super::edge::Edge;
 use super::layout::stored_sections;
 use super::mismatch::{Check, Pair};
 use super::patches::Patches;
 use super::programs::Programs;
 use super::survey::{Reference, Survey};
-use super::walk::Edge;
 use crate::base::ids::{Addr, Span, find_containing};
 use crate::format::elf::Elf;
 use crate::format::elf::claims::{Claim, ClaimKind};

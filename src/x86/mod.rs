@@ -6,6 +6,7 @@ pub(crate) mod digest;
 pub(crate) mod effects;
 pub(crate) mod encode;
 pub(crate) mod flags;
+mod instruction;
 pub(crate) mod leaf;
 mod listing;
 mod memo;
@@ -16,7 +17,8 @@ mod template;
 mod text;
 pub(crate) mod transfers;
 
-pub(crate) use decode::{Condition, Decoder, Field, FieldKind, Flow, Instruction, Usage};
+pub(crate) use decode::Decoder;
+pub(crate) use instruction::{Condition, Field, FieldKind, Flow, Instruction, Usage};
 pub(crate) use listing::Listing;
 pub(crate) use text::disassemble;
 

@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use gimli::{DwoId, SectionId};
+use gimli::SectionId;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::buffer::{Buffer, Table, Target};
 use super::lines::NewLines;
 use super::lists::{AddedLists, locations_section, ranges_section};
+use super::package::SplitUnit;
 use super::sections::Sections;
 use super::shifts::Shifts;
 use super::tree::{Copied, bytes_of};
@@ -23,12 +24,6 @@ pub(super) struct Linked {
     pub(super) sections: BTreeMap<SectionId, Vec<u8>>,
     pub(super) layout: Layout,
     pub(super) split_units: Vec<SplitUnit>,
-}
-
-/// The parts of a split unit that have changed.
-pub(super) struct SplitUnit {
-    pub(super) id: DwoId,
-    pub(super) parts: Vec<(SectionId, Vec<u8>)>,
 }
 
 pub(super) struct Layout {

@@ -29,7 +29,6 @@ mod lists;
 mod moves;
 mod outline;
 mod package;
-mod packing;
 mod rows;
 mod scopes;
 mod sections;

@@ -36,6 +36,22 @@ pub(crate) struct Claim {
     pub(crate) size: u64,
 }
 
+impl Elf<'_> {
+    /// Whether the file shows that it is an output of ours: by its claims, or once it is stripped,
+    /// by hot code above its variables.
+    pub(crate) fn is_rewritten(&self) -> bool {
+        let variables = self
+            .loads()
+            .iter()
+            .find(|it| it.flags.contains(object::elf::PF_W));
+        self.sections.iter().any(|section| {
+            is_section(section)
+                || section.name.starts_with(b".text.hot")
+                    && variables.is_some_and(|it| it.address < section.span.start)
+        })
+    }
+}
+
 pub(crate) fn is_section(section: &Section<'_>) -> bool {
     section.is_named(SECTION_NAME) || section.is_named(EARLIER_NAME)
 }

@@ -161,17 +161,6 @@ impl<'data> Elf<'data> {
             && flags & elf::DF_1_PIE.0 == 0
     }
 
-    /// Whether the file shows that it is an output of ours: by its claims, or once it is stripped,
-    /// by hot code above its variables.
-    pub(crate) fn is_rewritten(&self) -> bool {
-        let variables = self.loads.iter().find(|it| it.flags.contains(elf::PF_W));
-        self.sections.iter().any(|section| {
-            super::claims::is_section(section)
-                || section.name.starts_with(b".text.hot")
-                    && variables.is_some_and(|it| it.address < section.span.start)
-        })
-    }
-
     fn refuse_instrumented(&self) -> Result<()> {
         match self.section(COUNTERS_SECTION) {
             None => Ok(()),

@@ -28,7 +28,7 @@ fn rewrite_with(output: &Path, strict: bool, fault: impl Fn(&Path)) -> Result<Re
     let input = MappedFile::open(SAMPLE.as_ref())?;
     let file = Elf::open(&input)?;
     let counts = [format!("{SAMPLE}.counts")];
-    let (profile, _) = crate::job::make_profile(SAMPLE.as_ref(), &counts, &Default::default())?;
+    let (profile, _) = crate::make_profile(SAMPLE.as_ref(), &counts, &Default::default())?;
     let job = Job {
         input: &input,
         program: &Program::load(&file)?,
@@ -58,8 +58,7 @@ fn a_rejected_function_is_left_as_skip_leaves_it() {
     assert!(summary.warnings[0].contains("chain_length"), "{summary:?}");
 
     let counts = [format!("{SAMPLE}.counts")];
-    let (profile, _) =
-        crate::job::make_profile(SAMPLE.as_ref(), &counts, &Default::default()).unwrap();
+    let (profile, _) = crate::make_profile(SAMPLE.as_ref(), &counts, &Default::default()).unwrap();
     let options = RewriteOptions {
         skip: vec!["chain_length".into()],
         ..RewriteOptions::default()

@@ -78,7 +78,7 @@ pub(crate) fn unique_pairs<K: Eq + Hash, L: Copy, R: Copy>(
 }
 
 /// Pairs functions by the blocks that only the two of them have. Each comes with a group, outside
-/// which it is not paired, and with [`Shape::features`](super::Shape::features).
+/// which it is not paired, and with the features of its shape.
 pub(crate) fn similar_pairs<K: Eq + Hash, L: Copy, R: Copy>(
     left: &[(K, Vec<u64>, L)],
     right: &[(K, Vec<u64>, R)],

@@ -7,6 +7,7 @@
 //!
 //! Each new instruction keeps the meaning that it was first given, so it is compared only once.
 
+mod rules;
 mod unwind;
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -17,47 +18,16 @@ use smallvec::SmallVec;
 
 use super::address_set::AddressSet;
 use super::code::{Trail, silent_successor};
+use super::edge::Edge;
+use super::facts::Facts;
 use super::mismatch::{self, Check, Mismatch, Pair, in_order};
 use super::origin::Origin;
-use super::rules::{self, Facts};
 use super::unwinding::Unwinder;
 use crate::base::ids::{Addr, Span};
 use crate::x86::{self, Flow, Instruction};
 
 /// Neighbouring roots mostly share a function, and so the FDEs that a task has decoded.
 const ROOTS_PER_TASK: usize = 256;
-
-/// A pair that must correspond.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Edge {
-    pub(super) to: Pair,
-    from: Option<Pair>,
-    /// Whether control comes by a pointer, and so needs the `endbr64` that the input may have.
-    is_indirect: bool,
-}
-
-impl Edge {
-    pub(super) fn direct(to: Pair, from: Pair) -> Self {
-        Self {
-            to,
-            from: Some(from),
-            is_indirect: false,
-        }
-    }
-
-    pub(super) fn indirect(to: Pair, from: Option<Pair>) -> Self {
-        Self {
-            to,
-            from,
-            is_indirect: true,
-        }
-    }
-
-    /// Edges that agree in this need only be followed once.
-    pub(super) fn demand(&self) -> (Pair, bool) {
-        (self.to, self.is_indirect)
-    }
-}
 
 pub(super) struct Walk<'a> {
     facts: &'a Facts<'a>,

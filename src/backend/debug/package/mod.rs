@@ -7,16 +7,17 @@
 //! The output gets what the input has, since not every debugger reads both. The input still needs
 //! its `.dwo` files, so updated ones go to a new folder, and their skeletons name them there.
 
+mod packing;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use gimli::{DwoId, SectionId, UnitType};
 use rustc_hash::FxHashMap;
 
-use super::link::SplitUnit;
 use super::split_files::Source;
 use super::tree::bytes_of;
-use super::{Problem, Result, SplitFile, packing};
+use super::{Problem, Result, SplitFile};
 use crate::backend::output::NonLoaded;
 use crate::base::error::Error;
 use crate::format::elf::{Reader, reader};
@@ -34,6 +35,12 @@ pub(super) const COLUMNS: [(SectionId, [u32; 2]); 10] = [
     (SectionId::DebugMacro, [8, 7]),
     (SectionId::DebugRngLists, [0, 8]),
 ];
+
+/// The parts of a split unit that have changed.
+pub(super) struct SplitUnit {
+    pub(super) id: DwoId,
+    pub(super) parts: Vec<(SectionId, Vec<u8>)>,
+}
 
 /// One split unit, with its part of each section.
 #[derive(Clone)]

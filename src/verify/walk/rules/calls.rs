@@ -2,13 +2,14 @@
 
 use rustc_hash::FxHashSet;
 
-use super::code::{Trail, silent_successor};
-use super::decode::{goes_through_slot, ignores_the_stack, is_plain_return};
-use super::mismatch::{Check, Pair};
-use super::origin::Origin;
-use super::rules::{self, Step};
-use super::walk::{Edge, Walker};
+use super::Step;
 use crate::base::ids::Addr;
+use crate::verify::code::{Trail, silent_successor};
+use crate::verify::decode::{goes_through_slot, ignores_the_stack, is_plain_return};
+use crate::verify::edge::Edge;
+use crate::verify::mismatch::{Check, Pair};
+use crate::verify::origin::Origin;
+use crate::verify::walk::Walker;
 use crate::x86::{self, Flow, Instruction};
 
 /// A call through the slot that the input's callee does nothing but jump through.
@@ -42,7 +43,7 @@ pub(super) fn through_slot(
     if !jumps_through_slot || !is_plain || programs.is_relocated(old.span()) {
         return Ok(Step::Unknown);
     }
-    Ok(rules::run_on(walker, old, new))
+    Ok(super::run_on(walker, old, new))
 }
 
 /// The callee's own instructions, none of which can tell that no return address was pushed.
@@ -86,9 +87,9 @@ pub(super) fn inlined(
             return_address: Some(call.end()),
             old: old.address,
         });
-        if let Some(ways) = rules::branch_ways(&old, &new) {
+        if let Some(ways) = super::branch_ways(&old, &new) {
             pending.extend(ways);
-        } else if let Step::Next(next) = rules::copy(walker, &old, &new)? {
+        } else if let Step::Next(next) = super::copy(walker, &old, &new)? {
             pending.push(next);
         } else {
             return Err(refuse(&format!(

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use gimli::SectionId;
 use rustc_hash::FxHashMap;
 
-use super::Result;
-use super::buffer::{Buffer, Field};
-use super::package::{COLUMNS, Key, Member};
+use super::{COLUMNS, Key, Member};
+use crate::backend::debug::Result;
+use crate::backend::debug::buffer::{Buffer, Field};
 use crate::backend::output::NonLoaded;
 use crate::format::elf::reader;
 

@@ -4,34 +4,16 @@
 //! `Walker::require` for each other place that control may go to, and says where control goes next.
 //! A transformation that writes anything but a copy needs a rule of its own in `RULES`.
 
-use rustc_hash::FxHashSet;
+mod calls;
 
-use super::calls;
-use super::code::{field_range, field_target, transfer_field};
-use super::decode::are_opposite;
-use super::mismatch::{Check, Pair};
-use super::moves::Moves;
-use super::patches::Patches;
-use super::programs::Programs;
-use super::sources::Source;
-use super::survey::Survey;
-use super::tables::Copies;
-use super::walk::{Edge, Walker};
 use crate::base::ids::Addr;
+use crate::verify::code::{field_range, field_target, transfer_field};
+use crate::verify::decode::are_opposite;
+use crate::verify::edge::Edge;
+use crate::verify::mismatch::{Check, Pair};
+use crate::verify::sources::Source;
+use crate::verify::walk::Walker;
 use crate::x86::{Field, Flow, Instruction, Usage};
-
-/// What rules may rely on. Each part has been checked, or is a root of the walk.
-pub(super) struct Facts<'a> {
-    pub(super) programs: &'a Programs<'a>,
-    pub(super) patches: &'a Patches,
-    pub(super) survey: &'a Survey,
-    pub(super) moves: Moves<'a>,
-    pub(super) copies: Copies<'a>,
-    /// The old and new entries of functions.
-    pub(super) entries: FxHashSet<Pair>,
-    /// Whether an unexplained operand is noted as a guess, in a walk that proves nothing.
-    pub(super) is_guessing: bool,
-}
 
 pub(super) enum Step {
     /// The rule is not about such a pair.

@@ -1,10 +1,10 @@
 //! In an output of ours, a part may end in jumps that lead to the landing pads in another. They lie
 //! in no block of the address map, and a graph with the map's blocks has the pads themselves.
 
-use super::body::{Body, Step};
-use super::{Image, Program};
+use super::{Body, Step};
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::addr_map::Record;
+use crate::recover::{Image, Program};
 use crate::x86::{ENDBR64, Flow};
 
 /// Each such jump behind the record's blocks, with its pad, sorted.

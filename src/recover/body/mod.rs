@@ -1,7 +1,9 @@
 //! A function's instructions, decoded and checked.
 
+mod relays;
+
 use super::starts::Starts;
-use super::{Call, Frame, FunctionIndex, Program, Reference, Skip, relays};
+use super::{Call, Frame, FunctionIndex, Program, Reference, Skip};
 use crate::base::ids::{Addr, Span, find_containing};
 use crate::format::elf::addr_map::{Record, feature};
 use crate::format::elf::eh_frame::Row;
