@@ -1,5 +1,6 @@
 //! The commands, as functions that print nothing.
 
+mod input;
 pub mod instrument;
 pub mod make_profile;
 pub mod optimize;

@@ -1,16 +1,23 @@
 //! The order of all parts in memory.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::warnings::{Warning, Warnings};
-use super::{FunctionPlan, PartKind, PartRef};
-use crate::recover::Program;
+use super::{PartKind, PartRef};
+use crate::recover::{FunctionIndex, Program};
+
+/// Those of one function.
+pub(super) struct Parts {
+    pub(super) function: FunctionIndex,
+    pub(super) kinds: SmallVec<[PartKind; 2]>,
+}
 
 /// The parts that `symbol_order` names come first. The rest follow in the order of `functions`:
 /// all clusters, then all exception parts, then all cold parts.
-pub(crate) fn arrange(
+pub(super) fn arrange<'a>(
     program: &Program<'_>,
-    functions: &[FunctionPlan<'_>],
+    functions: impl Iterator<Item = &'a Parts>,
     symbol_order: &[String],
     warnings: &mut Warnings,
 ) -> Vec<PartRef> {
@@ -19,24 +26,17 @@ pub(crate) fn arrange(
         ranks.entry(name).or_insert((rank, false));
     }
     let mut order = Vec::new();
-    for (function, plan) in functions.iter().enumerate() {
-        let names = (!symbol_order.is_empty()).then(|| {
-            let aliases = program.names(plan.graph.function).iter().skip(1);
-            aliases.map(AsRef::as_ref).chain([plan.name.as_str()])
-        });
-        let names = names.into_iter().flatten();
-        for (part, placed) in plan.parts.iter().enumerate() {
+    for (function, parts) in functions.enumerate() {
+        let name = (!symbol_order.is_empty()).then(|| program.name(parts.function));
+        let aliases = |_| program.names(parts.function).iter().skip(1);
+        let names = name.iter().flat_map(aliases).chain(&name);
+        for (part, &kind) in parts.kinds.iter().enumerate() {
             let listed = names.clone().filter_map(|name| {
-                let (rank, is_used) =
-                    ranks.get_mut(format!("{name}{}", placed.kind.suffix()).as_str())?;
+                let (rank, is_used) = ranks.get_mut(format!("{name}{}", kind.suffix()).as_str())?;
                 *is_used = true;
                 Some(*rank)
             });
-            let group = if placed.kind.is_hot() {
-                PartKind::Entry
-            } else {
-                placed.kind
-            };
+            let group = if kind.is_hot() { PartKind::Entry } else { kind };
             order.push((
                 listed.min().unwrap_or(usize::MAX),
                 group,

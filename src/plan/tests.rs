@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::base::ids::{Addr, Span};
-use crate::format::profile::Counts;
+use crate::format::profile::{BlockId, Counts, FunctionProfile, Profile};
 use crate::recover::{Block, Branch, Target};
 
 /// Blocks of 8 bytes with these successors. Those in `jumps` are only a jump.

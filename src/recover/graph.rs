@@ -235,18 +235,6 @@ impl Graph<'_> {
         block.span.start == self.ranges[block.range].end
     }
 
-    /// Frees all that writing the bytes of drafted code does not need.
-    pub(crate) fn shed_blocks(&mut self) {
-        (self.blocks, self.by_address, self.record) = Default::default();
-        (self.frame, self.calls, self.references) = Default::default();
-    }
-
-    /// Frees its tables and labels, once the new code is written.
-    pub(crate) fn shed_tables(&mut self) {
-        self.tables = Vec::new();
-        (self.labels, self.label_words, self.label_operands) = Default::default();
-    }
-
     pub(crate) fn calls_in(&self, block: BlockIndex) -> &[Call] {
         self.calls_of(&self.blocks[block])
     }

@@ -91,14 +91,47 @@ pub(crate) struct Program<'data> {
     by_name: Vec<(u64, FunctionIndex, u32)>,
 }
 
+/// A program whose code has all been surveyed, so that the evidence about it is complete. Only
+/// such a one can be given [`Permits`], and so be changed.
+pub(crate) struct Surveyed<'data>(Program<'data>);
+
+impl<'data> std::ops::Deref for Surveyed<'data> {
+    type Target = Program<'data>;
+    fn deref(&self) -> &Program<'data> {
+        &self.0
+    }
+}
+
+impl<'data> Surveyed<'data> {
+    /// Lets tests make the outputs that the evidence prevents.
+    #[cfg(test)]
+    pub(crate) fn ignoring_evidence(mut self) -> Self {
+        let (evidence, obstacles) = permits::gather_shapes(&self);
+        (self.0.functions.iter_mut()).for_each(|function| function.obstacle = None);
+        for (function, reason) in obstacles {
+            self.0.functions[function].obstacle = Some(reason);
+        }
+        Self(Program { evidence, ..self.0 })
+    }
+
+    /// Makes graphs keep the address map's blocks and ids even where they hold inlined code. Such
+    /// graphs can be compared, but not counted or laid out.
+    pub(crate) fn with_mapped_blocks(self) -> Program<'data> {
+        Program {
+            splits_inlined_code: false,
+            ..self.0
+        }
+    }
+}
+
 impl<'data> Program<'data> {
-    pub(crate) fn load(file: &'data Elf<'data>) -> Result<Self> {
-        Self::recall(file, None)
+    pub(crate) fn load(file: &'data Elf<'data>) -> Result<Surveyed<'data>> {
+        Self::recall(file, None).map(Surveyed)
     }
 
     /// Takes what graphs need from a [`recap`](Self::recap), if it fits the file, instead of a survey.
-    /// The program then knows no obstacles and no references to code, so it is only for laying out
-    /// functions that were counted, and not for changing the file.
+    /// The program then knows no obstacles and no references to code, which is enough for laying out
+    /// functions that were counted.
     pub(crate) fn recall(file: &'data Elf<'data>, recap: Option<&[u8]>) -> Result<Self> {
         let (image, records) = rayon::join(|| Image::read(file), || addr_map::read(file));
         let (image, records) = (image?, records?);
@@ -181,29 +214,9 @@ impl<'data> Program<'data> {
         }
     }
 
-    /// Lets tests make the outputs that the evidence prevents.
-    #[cfg(test)]
-    pub(crate) fn ignoring_evidence(mut self) -> Self {
-        let (evidence, obstacles) = permits::gather_shapes(&self);
-        (self.functions.iter_mut()).for_each(|function| function.obstacle = None);
-        for (function, reason) in obstacles {
-            self.functions[function].obstacle = Some(reason);
-        }
-        Self { evidence, ..self }
-    }
-
     /// What [`recall`](Self::recall) needs.
     pub(crate) fn recap(&self) -> Vec<u8> {
         recap::write(self)
-    }
-
-    /// Makes graphs keep the address map's blocks and ids even where they hold inlined code. Such
-    /// graphs can be compared, but not counted or laid out.
-    pub(crate) fn with_mapped_blocks(self) -> Self {
-        Self {
-            splits_inlined_code: false,
-            ..self
-        }
     }
 
     /// Recovers a function's blocks, or says why it cannot be moved.

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Staleness;
 use super::unaccounted;
 use super::wording::{counted, examples, percent};
-use crate::plan::{Declined, Outcome, Plan, Refusal};
+use crate::plan::{Declined, Outcome, Refusal};
 use crate::profiling::measure::{saturating_sum, scale};
 use crate::profiling::stale::Fit;
 
@@ -71,23 +71,18 @@ impl Skipped {
 }
 
 impl RewriteSummary {
-    pub(crate) fn new(
-        profile_warnings: Vec<String>,
-        plan: &Plan<'_>,
-        outcome: &Outcome,
-        size_before: u64,
-    ) -> Self {
+    pub(crate) fn new(profile_warnings: Vec<String>, outcome: &Outcome, size_before: u64) -> Self {
         let skipped: Vec<Skipped> = outcome.declined.iter().map(Skipped::new).collect();
         let total_weight = skipped
             .iter()
             .map(|skipped| skipped.weight)
             .fold(outcome.applied_weight, u64::saturating_add);
         Self {
-            requested: plan.functions.len() + skipped.len(),
-            rewritten: plan.functions.len(),
-            clones: plan.functions.iter().map(|plan| plan.clones).sum(),
-            parts: plan.order.len(),
-            applied_percent: match plan.functions.is_empty() {
+            requested: outcome.moved.len() + skipped.len(),
+            rewritten: outcome.moved.len(),
+            clones: outcome.clones,
+            parts: outcome.parts,
+            applied_percent: match outcome.moved.is_empty() {
                 true => 0.0,
                 false => 100.0 - percent(total_weight - outcome.applied_weight, total_weight),
             },

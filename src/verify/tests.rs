@@ -1,20 +1,21 @@
 //! Faults injected between the rewriter's phases. The later phases build on them in good faith, so
 //! the file is consistent in itself, claims and build id included.
 
+use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::process::Command;
 
 use super::{Report, examine};
-use crate::backend::emit::{self, Code};
-use crate::backend::output::{self, Contents, SectionStyle};
+use crate::backend::emit;
+use crate::backend::output::Access;
 use crate::backend::redirect::{Patch, Redirects};
-use crate::backend::unwind::{NewFrame, Unwinding};
+use crate::backend::{self, Faults, Request};
 use crate::format::elf::Elf;
 use crate::format::elf::claims::ClaimKind;
 use crate::format::elf::eh_frame::Cfa;
 use crate::format::profile::Profile;
-use crate::plan::{CopyIndex, FunctionPlan, Plan};
-use crate::recover::{FunctionIndex, Program, TableKind};
+use crate::plan::{CopyIndex, FunctionPlan, Planner};
+use crate::recover::{FunctionIndex, Program, Surveyed, TableKind};
 
 /// How many places each kind of fault is tried at.
 const TRIES: usize = 10;
@@ -70,52 +71,34 @@ fn profile(program: &Program<'_>) -> Profile {
     Profile::parse(text.as_bytes(), "test").unwrap()
 }
 
-/// Rewrites `program`, letting the caller spoil the plan and the redirects, and verifies the result.
-fn verdict(
-    program: &Program<'_>,
-    profile: &Profile,
-    spoil_plan: impl FnOnce(&mut Plan<'_>),
-    spoil_redirects: impl FnOnce(&mut Redirects),
-) -> Report {
-    let (mut plan, ..) = Plan::from_profile(program, profile, &[], |_| false, |_| ()).unwrap();
-    spoil_plan(&mut plan);
-    let (plan, file) = (&plan, program.image.file);
-    let (sized, frames, records): (_, _, Vec<_>) = (plan.functions.iter())
-        .map(|plan| {
-            let code = emit::FunctionCode::drafted(&program.image, plan);
-            let (frame, record) = (
-                NewFrame::of(plan, &code),
-                output::NewRecord::of(plan, &code),
-            );
-            (code, frame, record)
-        })
-        .collect();
-    let code = &Code::place(plan, sized, output::first_free_address(file));
-    let mut redirects = Redirects::choose(program, plan, code, &|_| false).unwrap();
-    spoil_redirects(&mut redirects);
-    let tables_end = code.tables_start + code.tables_size;
-    let contents = Contents {
+fn planner<'a, 'data>(program: &'a Program<'data>, profile: &'a Profile) -> Planner<'a, 'data> {
+    Planner {
         program,
-        plan,
-        code,
-        redirects: &redirects,
-        unwinding: &Unwinding::build(program, plan, code, frames, &redirects.hops, tables_end)
-            .unwrap(),
-        text: &emit::fill_text(plan, code, &redirects.operands).unwrap(),
-        tables: &emit::fill_tables(plan, code).unwrap(),
-        records: &records,
-        style: SectionStyle::Auto,
-        dropped: &[],
-        additions: None,
+        profile: Cow::Borrowed(profile),
+        symbol_order: &[],
+        is_excluded: &|_| false,
+    }
+}
+
+/// Rewrites `program` with these faults, and verifies the result.
+fn verdict(program: &Surveyed<'_>, profile: &Profile, faults: Faults<'_>) -> Report {
+    let folder = tempfile::tempdir().unwrap();
+    let request = Request {
+        program,
+        input: &folder.path().join("input"),
+        output: &folder.path().join("output"),
+        access: &Access::for_program(&std::env::current_exe().unwrap()).unwrap(),
+        is_left_alone: &|_| false,
+        sections: Default::default(),
+        debug_info: Default::default(),
+        debug_file: None,
         stays_stripped: false,
         suits_huge_pages: false,
+        faults,
     };
-    let mut bytes = Vec::new();
-    output::assemble(&contents)
-        .unwrap()
-        .write_to(&mut bytes)
-        .unwrap();
-    examine(file, &Elf::parse(&bytes).unwrap()).unwrap()
+    let built = backend::build(&request, planner(program, profile), &mut Default::default());
+    let bytes = std::fs::read(built.unwrap().1.file.path()).unwrap();
+    examine(program.image.file, &Elf::parse(&bytes).unwrap()).unwrap()
 }
 
 /// Spoils the `n`th place of its kind in a function, if there is one.
@@ -126,7 +109,7 @@ fn assert_rejected(input: &[u8], faults: &[(&str, Fault, &[&str])]) {
     let file = Elf::parse(input).unwrap();
     let program = Program::load(&file).unwrap();
     let profile = profile(&program);
-    let sound = verdict(&program, &profile, |_| (), |_| ());
+    let sound = verdict(&program, &profile, Faults::NONE);
     assert!(sound.difference.is_none(), "{sound:?}");
     assert!(
         sound.instructions > 100 && sound.unreachable_bytes == 0,
@@ -134,22 +117,29 @@ fn assert_rejected(input: &[u8], faults: &[(&str, Fault, &[&str])]) {
     );
 
     for &(what, fault, words) in faults {
-        // Only counts places: it is spoilt many times over.
-        let (mut plan, ..) =
-            Plan::from_profile(&program, &profile, &[], |_| false, |_| ()).unwrap();
-        let mut places = Vec::new();
-        for (index, function) in plan.functions.iter_mut().enumerate() {
-            let count = (0..).take_while(|&n| fault(function, n).is_some()).count();
-            places.extend((0..count).map(|n| (index, n)));
-        }
+        // Only counts places: each plan is spoilt many times over.
+        let planned = planner(&program, &profile).plan_each(|mut plan| {
+            let count = (0..).take_while(|&n| fault(&mut plan, n).is_some()).count();
+            (0..count).map(move |n| (plan.graph.function, n))
+        });
+        let mut places = Vec::from_iter(planned.unwrap().functions.into_iter().flatten());
         assert!(!places.is_empty(), "there is no place for {what}");
         fastrand::Rng::with_seed(1).shuffle(&mut places);
-        for &(index, n) in places.iter().take(TRIES) {
-            let spoil = |plan: &mut Plan<'_>| fault(&mut plan.functions[index], n).unwrap();
-            let (report, name) = (
-                verdict(&program, &profile, spoil, |_| ()),
-                &plan.functions[index].name,
+        for &(function, n) in places.iter().take(TRIES) {
+            let plan = &|plan: &mut FunctionPlan<'_>| {
+                if plan.graph.function == function {
+                    fault(plan, n).unwrap();
+                }
+            };
+            let report = verdict(
+                &program,
+                &profile,
+                Faults {
+                    plan,
+                    ..Faults::NONE
+                },
             );
+            let name = &program.name(function).into_owned();
             let Some(found) = report.difference else {
                 panic!("{what} at place {n} of {name} was accepted");
             };
@@ -305,8 +295,15 @@ fn faults_in_patches_and_claims_are_rejected() {
     let file = Elf::parse(&input).unwrap();
     let program = Program::load(&file).unwrap();
     let profile = profile(&program);
-    let rejection = |spoil: &dyn Fn(&mut Redirects)| {
-        let report = verdict(&program, &profile, |_| (), spoil);
+    let rejection = |redirects: &(dyn Fn(&mut Redirects) + Sync)| {
+        let report = verdict(
+            &program,
+            &profile,
+            Faults {
+                redirects,
+                ..Faults::NONE
+            },
+        );
         report.difference.map_or(String::new(), |it| it.description)
     };
     let entries = |redirects: &Redirects, name: &str| {
@@ -364,10 +361,10 @@ fn faults_in_patches_and_claims_are_rejected() {
 fn faults_without_evidence(input: &[u8]) -> String {
     let file = Elf::parse(input).unwrap();
     let careful = Program::load(&file).unwrap();
-    let sound = verdict(&careful, &profile(&careful), |_| (), |_| ());
+    let sound = verdict(&careful, &profile(&careful), Faults::NONE);
     assert!(sound.difference.is_none(), "{sound:?}");
     let careless = careful.ignoring_evidence();
-    let report = verdict(&careless, &profile(&careless), |_| (), |_| ());
+    let report = verdict(&careless, &profile(&careless), Faults::NONE);
     let faults = report.functions_at_fault.iter();
     faults
         .map(|it| format!("{}: {}\n", it.function, it.description))

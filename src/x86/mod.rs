@@ -13,6 +13,7 @@ mod memo;
 pub(crate) mod operation;
 pub(crate) mod probe;
 pub(crate) mod return_slot;
+mod snippet;
 mod template;
 mod text;
 pub(crate) mod transfers;
@@ -20,6 +21,7 @@ pub(crate) mod transfers;
 pub(crate) use decode::Decoder;
 pub(crate) use instruction::{Condition, Field, FieldKind, Flow, Instruction, Usage};
 pub(crate) use listing::Listing;
+pub(crate) use snippet::{Aim, Displacement, Snippet};
 pub(crate) use text::disassemble;
 
 pub(crate) const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];

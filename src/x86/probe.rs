@@ -2,9 +2,9 @@
 //! below the stack pointer (the red zone), where a function may keep data.
 
 use iced_x86::{Code, Decoder, DecoderOptions, OpKind, Register};
-use smallvec::SmallVec;
 
 use super::flags::Flags;
+use super::snippet::{Aim, Snippet};
 use crate::base::ids::{Addr, OutAddr};
 
 pub(crate) const COUNTER_SIZE: u64 = 8;
@@ -33,20 +33,22 @@ pub(crate) enum ProbeCode {
     /// Counts which of `doors` places, a counter's size apart, a jump goes to.
     JumpTarget {
         operand: Operand,
+        /// The index of the copy that is the first of them.
+        first_door: u32,
         first_counter: u32,
         doors: u32,
         live: Flags,
     },
 }
 
-/// What a probe refers to. Its size depends on none of the addresses.
+/// What a probe refers to.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Links {
     pub(crate) is_atomic: bool,
     /// The lowest address of the input, from which call sites are measured.
     pub(crate) image: Addr,
-    /// The function's first counter.
-    pub(crate) counters: OutAddr,
+    /// The number of the function's first counter.
+    pub(crate) first_counter: u32,
     /// A byte that is zero until the process has called `attach`.
     pub(crate) is_attached: OutAddr,
     pub(crate) attach: OutAddr,
@@ -63,7 +65,7 @@ pub(crate) enum Operand {
         index: Option<(u8, u8)>,
         displacement: i32,
     },
-    Variable(OutAddr),
+    Variable(Aim),
 }
 
 impl Operand {
@@ -81,7 +83,9 @@ impl Operand {
         }
         Some(match raw.op0_kind() {
             OpKind::Register => Self::Register(number(raw.op0_register()).filter(|&n| n != RSP)?),
-            _ if base == Register::RIP => Self::Variable(OutAddr(raw.memory_displacement64())),
+            _ if base == Register::RIP => {
+                Self::Variable(Aim::Fixed(OutAddr(raw.memory_displacement64())))
+            }
             _ => Self::Memory {
                 base: number(base),
                 index: number(index).map(|index| (index, raw.memory_index_scale().ilog2() as u8)),
@@ -91,61 +95,18 @@ impl Operand {
     }
 }
 
-const INCREMENT_SIZE: u64 = 7;
-
-/// A probe's instructions.
-pub(crate) struct Assembly {
-    address: OutAddr,
-    pub(crate) bytes: SmallVec<[u8; 96]>,
-    /// From each of these offsets on, the stack pointer is so many bytes below the program's.
-    pub(crate) depths: SmallVec<[(u32, i32); 8]>,
-}
-
 impl ProbeCode {
     /// Whether it moves the stack pointer, and then may also borrow `rax` and `rcx`.
     pub(crate) fn uses_stack(self) -> bool {
         !matches!(self, Self::Count { live, .. } if !live.are_changed_by_increment())
     }
 
-    pub(crate) fn size(self, links: &Links) -> u64 {
-        match self.uses_stack() {
-            true => self.outline(links).bytes.len() as u64,
-            // Nearly every probe is this one.
-            false => INCREMENT_SIZE + u64::from(links.is_atomic),
-        }
-    }
-
-    /// Its instructions, with no meaning in their addresses.
-    pub(crate) fn outline(self, links: &Links) -> Assembly {
-        self.assemble(OutAddr(0), links, OutAddr(0))
-    }
-
-    /// Fills `out`, which has its size. All that it refers to must lie within 2 GiB of `address`.
-    pub(crate) fn write(
-        self,
-        out: &mut [u8],
-        address: OutAddr,
-        links: &Links,
-        first_door: OutAddr,
-    ) {
-        match (self, out) {
-            (Self::Count { counter, .. }, out @ [_, _, _, _, _, _, _]) => {
-                let counter = links.counters + u64::from(counter) * COUNTER_SIZE;
-                let [a, b, c, d] = ((counter - (address + INCREMENT_SIZE)) as i32).to_le_bytes();
-                out.copy_from_slice(&[0x48, 0xff, 0x05, a, b, c, d]); // incq counter(%rip)
-            }
-            (_, out) => out.copy_from_slice(&self.assemble(address, links, first_door).bytes),
-        }
-    }
-
-    fn assemble(self, address: OutAddr, links: &Links, first_door: OutAddr) -> Assembly {
-        let mut code = Assembly {
-            address,
-            bytes: SmallVec::new(),
-            depths: SmallVec::new(),
+    pub(crate) fn assemble(self, links: &Links) -> Snippet {
+        let mut code = Snippet::default();
+        let counter_at = |number: u32| {
+            let number = links.first_counter.wrapping_add(number);
+            Operand::Variable(Aim::Counters(number.wrapping_mul(COUNTER_SIZE as u32)))
         };
-        let counter_at =
-            |number| Operand::Variable(links.counters + u64::from(number) * COUNTER_SIZE);
         match self {
             Self::Count { counter, .. } if !self.uses_stack() => {
                 code.increment(counter_at(counter), links);
@@ -172,6 +133,7 @@ impl ProbeCode {
             Self::CallTarget { operand, site, .. } => code.record_call(operand, site, links),
             Self::JumpTarget {
                 operand,
+                first_door,
                 first_counter,
                 doors,
                 live,
@@ -188,7 +150,7 @@ impl ProbeCode {
     }
 }
 
-impl Assembly {
+impl Snippet {
     /// Changes the flags, which do not pass into a call.
     fn record_call(&mut self, target: Operand, site: Addr, links: &Links) {
         self.instruction(0xff, 6, target, 0); // push
@@ -201,9 +163,9 @@ impl Assembly {
     }
 
     /// Counts the door that `rcx` points at, if it is one. Changes `rax`, `rcx` and the flags.
-    fn count_door(&mut self, first_door: OutAddr, doors: u32, counters: Operand, links: &Links) {
+    fn count_door(&mut self, first_door: u32, doors: u32, counters: Operand, links: &Links) {
         const JAE: u8 = 0x73;
-        self.instruction(0x8d, RAX, Operand::Variable(first_door), 0); // lea
+        self.instruction(0x8d, RAX, Operand::Variable(Aim::Copy(first_door)), 0); // lea
         self.instruction(0x29, RAX, Operand::Register(RCX), 0); // sub
         self.instruction(0x81, 7, Operand::Register(RCX), 4); // cmp
         self.word((u64::from(doors) * COUNTER_SIZE) as i32);
@@ -220,7 +182,8 @@ impl Assembly {
 
     fn unless_attached(&mut self, links: &Links, body: impl FnOnce(&mut Self)) {
         const JNE: u8 = 0x75;
-        self.instruction(0x80, 7, Operand::Variable(links.is_attached), 1); // cmpb
+        let is_attached = Operand::Variable(Aim::Fixed(links.is_attached));
+        self.instruction(0x80, 7, is_attached, 1); // cmpb
         self.bytes.push(0);
         self.skipped_if(JNE, body);
     }
@@ -274,12 +237,12 @@ impl Assembly {
 
     fn call(&mut self, target: OutAddr) {
         self.bytes.push(0xe8);
-        self.distance(target, 0);
+        self.push_displacement(Aim::Fixed(target), 0);
     }
 
     /// A 64-bit instruction up to its immediate, which has `immediate_size` bytes. An operand on
     /// the stack is found where the program would find it.
-    fn instruction(&mut self, opcode: u8, register: u8, operand: Operand, immediate_size: u64) {
+    fn instruction(&mut self, opcode: u8, register: u8, operand: Operand, immediate_size: u8) {
         const REX_W: u8 = 0x48;
         const NO_INDEX: (u8, u8) = (4, 0);
         const NO_BASE: u8 = 5;
@@ -291,7 +254,7 @@ impl Assembly {
             }
             Operand::Variable(target) => {
                 self.bytes.extend([REX_W, opcode, register | 5]);
-                self.distance(target, immediate_size);
+                self.push_displacement(target, immediate_size);
             }
             Operand::Memory {
                 base,
@@ -310,11 +273,6 @@ impl Assembly {
                 self.word(displacement.wrapping_add(depth));
             }
         }
-    }
-
-    fn distance(&mut self, target: OutAddr, bytes_behind: u64) {
-        let end = self.address + (self.bytes.len() as u64 + 4 + bytes_behind);
-        self.word((target - end) as i32);
     }
 
     fn word(&mut self, value: i32) {

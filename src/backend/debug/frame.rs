@@ -7,19 +7,19 @@ use rayon::prelude::*;
 
 use super::Result;
 use super::buffer::Buffer;
-use crate::backend::emit::Code;
+use crate::backend::emit::{CodeMaps, Moved};
 use crate::backend::unwind::{CIE_PROGRAM, DATA_ALIGNMENT, program_for};
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::{Reader, eh_frame, reader, write_sleb};
-use crate::plan::{FunctionPlan, Plan};
-use crate::recover::Frame;
+use crate::plan::FunctionPlan;
+use crate::recover::{Frame, Program};
 
 type Fde<'a> = gimli::FrameDescriptionEntry<Reader<'a>>;
 
 pub(super) fn update(
     old: &[u8],
-    plan: &Plan<'_>,
-    code: &Code,
+    program: &Program<'_>,
+    maps: &CodeMaps<'_, '_>,
     warnings: &mut Vec<String>,
 ) -> Result<Option<Vec<u8>>> {
     if old.is_empty() {
@@ -36,25 +36,17 @@ pub(super) fn update(
     }
     fdes.sort_by_key(Fde::initial_address);
 
-    let described: Vec<_> = (plan.functions.par_iter().zip(&code.functions))
-        .filter(|(function, _)| {
-            function
-                .graph
-                .ranges
-                .iter()
-                .any(|&range| !fdes_in(&fdes, range).is_empty())
-        })
-        .map(|(function, code)| {
-            let frame = read_frame(&section, &fdes, function);
-            let programs = frame.map(|frame| {
-                code.parts
-                    .iter()
-                    .map(|part| program_for(&frame, part, &function.probes))
-                    .collect::<Vec<_>>()
-            });
-            (function, code, programs)
-        })
-        .collect();
+    let has_fde = |function: &Moved<'_, '_>| {
+        let mut ranges = function.plan.graph.ranges.iter();
+        ranges.any(|&range| !fdes_in(&fdes, range).is_empty())
+    };
+    let described = Vec::from_iter(maps.iter().filter(has_fde));
+    let programs = described.par_iter().map(|function| {
+        let frame = read_frame(&section, &fdes, function.plan)?;
+        let program = |part| program_for(&frame, part, &function.plan.edits);
+        Some(Vec::from_iter(function.code.parts.iter().map(program)))
+    });
+    let programs: Vec<_> = programs.collect();
 
     let mut out = Buffer {
         bytes: old.to_vec(),
@@ -69,14 +61,15 @@ pub(super) fn update(
         out.bytes.extend(CIE_PROGRAM);
     })?;
     let mut lost = Vec::new();
-    for (function, code, programs) in described {
+    for (function, programs) in described.into_iter().zip(programs) {
+        let graph = &function.plan.graph;
         lost.extend(
-            (programs.is_none() && function.graph.frame.is_none()).then_some(&function.name),
+            (programs.is_none() && graph.frame.is_none()).then(|| program.name(graph.function)),
         );
-        for (part, program) in code.parts.iter().zip(programs.into_iter().flatten()) {
+        for ((address, part), program) in function.parts().zip(programs.into_iter().flatten()) {
             write_entry(&mut out, |out| {
                 out.number(old.len() as u64, 4);
-                out.number(part.address.0, 8);
+                out.number(address.0, 8);
                 out.number(part.size.into(), 8);
                 out.bytes.extend(program);
             })?;

@@ -45,12 +45,12 @@ use rayon::prelude::*;
 
 pub(crate) use coverage::Coverage;
 
-use crate::backend::emit::Code;
+use crate::backend::emit::CodeMaps;
 use crate::backend::output::NonLoaded;
 use crate::backend::redirect::Redirects;
 use crate::base::error::Error;
 use crate::format::elf::{Elf, Reader, Section};
-use crate::plan::Plan;
+
 use crate::recover::Program;
 use moves::Moves;
 use package::Package;
@@ -136,13 +136,12 @@ pub(crate) fn dropped(file: &Elf<'_>, action: DebugInfo) -> Vec<usize> {
 }
 
 impl Changes {
+    /// `maps` are those of the functions that the [`Coverage`] has.
     pub(crate) fn update(
         paths: Paths<'_>,
         program: &Program<'_>,
-        plan: &Plan<'_>,
-        code: &Code,
+        maps: &CodeMaps<'_, '_>,
         redirects: &Redirects,
-        coverage: &Coverage,
     ) -> Result<Self, Error> {
         let file = program.image.file;
         let mut changes = Self::default();
@@ -158,9 +157,8 @@ impl Changes {
             let has_entries = holder.section(".debug_info").is_some();
             changes
                 .notes
-                .extend(describe_inlining(plan, coverage).filter(|_| has_entries));
-            let moves = Moves::new(program, plan, code, &redirects.unpatched, coverage);
-            moves.and_then(|moves| changes.update_dwarf(paths, holder, plan, code, redirects, &moves)).map_err(|problem| {
+                .extend(describe_inlining(maps).filter(|_| has_entries));
+            changes.update_dwarf(paths, program, maps, redirects).map_err(|problem| {
                 Error::Unsupported(format!("cannot update the debug information ({problem}); --debug-info strip leaves it out"))
             })?;
         }
@@ -170,13 +168,12 @@ impl Changes {
     fn update_dwarf(
         &mut self,
         paths: Paths<'_>,
-        file: &Elf<'_>,
-        plan: &Plan<'_>,
-        code: &Code,
+        program: &Program<'_>,
+        maps: &CodeMaps<'_, '_>,
         redirects: &Redirects,
-        moves: &Moves,
     ) -> Result<()> {
-        let sections = Sections::load(file)?;
+        let moves = &Moves::new(program, maps, &redirects.unpatched)?;
+        let sections = Sections::load(program.image.file.debug_holder())?;
         let dwarf = sections.dwarf();
         let headers = dwarf.units().collect::<gimli::Result<Vec<_>>>()?;
         let units = in_order(
@@ -202,7 +199,7 @@ impl Changes {
         let updated = in_order(unit_refs.par_iter().map(update))?;
         self.warnings.extend(units::describe_missing(&updated));
         let pointers = redirects.moved_pointers.iter();
-        let pointers = pointers.map(|&old| (old.0, code.transfer_target(old).0));
+        let pointers = pointers.map(|&old| (old.0, maps.placed.entries[&old].0));
         let linked = link::link(&sections, &units, updated, pointers.collect())?;
         let mut new = indexes::update(&sections, &linked.layout, moves)?;
         new.extend(
@@ -213,8 +210,8 @@ impl Changes {
         );
         let frames = frame::update(
             sections.get(SectionId::DebugFrame.name()),
-            plan,
-            code,
+            program,
+            maps,
             &mut self.warnings,
         )?;
         new.extend(frames.map(|bytes| (SectionId::DebugFrame.name(), bytes)));
@@ -238,11 +235,8 @@ impl Changes {
     }
 }
 
-fn describe_inlining(plan: &Plan<'_>, coverage: &Coverage) -> Option<String> {
-    let callers = plan
-        .functions
-        .iter()
-        .filter(|it| coverage.has(it) && it.first_inlined < it.copies.len());
+fn describe_inlining(maps: &CodeMaps<'_, '_>) -> Option<String> {
+    let callers = (maps.iter()).filter(|it| it.plan.first_inlined < it.plan.copies.len());
     let count = callers.count();
     (count > 0).then(|| format!(
         "the leaf functions inlined into {count} functions keep their lines in the debug information, but have no frames there"

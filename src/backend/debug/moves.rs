@@ -8,10 +8,10 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::fragments::{Edges, Fragment, Fragments, Packed, Ranges, Role, byte_at, merged, size};
-use super::{Coverage, Problem, Result};
-use crate::backend::emit::{Code, FunctionCode, Label, PartCode, Piece, PieceKind};
-use crate::base::ids::{Addr, Span};
-use crate::plan::{CopyIndex, FunctionPlan, Plan};
+use super::{Problem, Result};
+use crate::backend::emit::{CodeMaps, Label, Moved, Piece, PieceKind};
+use crate::base::ids::{Addr, OutAddr, Span};
+use crate::plan::{CopyIndex, FunctionPlan};
 use crate::recover::{Block, Graph, Program};
 
 /// Compilers align functions to this, so a smaller gap between two is padding.
@@ -35,23 +35,21 @@ impl Moves {
     /// `unpatched` are the old entries that do not lead to the new code.
     pub(super) fn new(
         program: &Program<'_>,
-        plan: &Plan<'_>,
-        code: &Code,
+        maps: &CodeMaps<'_, '_>,
         unpatched: &[Addr],
-        coverage: &Coverage,
     ) -> Result<Self> {
         let loads = program.image.file.loads();
         let base = loads.first().map_or(0, |load| load.address.0);
-        if code.tables_start.0 - base >= u32::MAX.into() {
+        if maps.placed.tables_start.0 - base >= u32::MAX.into() {
             return Err(Problem::Unsupported("the code is spread over 4 GiB"));
         }
         let unpatched: FxHashSet<Addr> = unpatched.iter().copied().collect();
-        let functions = plan.functions.iter().zip(&code.functions);
-        let described: Vec<_> = functions.filter(|(plan, _)| coverage.has(plan)).collect();
+        let described = Vec::from_iter(maps.iter());
         let (by_origin, by_state): (Vec<_>, Vec<_>) = described
             .par_iter()
-            .map_init(Collector::default, |found, (plan, code)| {
-                found.function(plan, code);
+            .map_init(Collector::default, |found, &function| {
+                let plan = function.plan;
+                found.function(function);
                 if unpatched.contains(&plan.graph.ranges[0].start) {
                     for &span in &plan.graph.ranges {
                         found.add(Fragment::in_place(range_of(span), Role::Extra), None);
@@ -71,10 +69,10 @@ impl Moves {
                 next.first().map_or(span.end, |it| it.span.start),
             ))
         };
-        let old_ranges = described.iter().flat_map(|(plan, _)| &plan.graph.ranges);
+        let old_ranges = described.iter().flat_map(|it| &it.plan.graph.ranges);
         let patched = described
             .iter()
-            .map(|(plan, _)| plan.graph.ranges[0])
+            .map(|it| it.plan.graph.ranges[0])
             .filter(|it| !unpatched.contains(&it.start));
         let as_entry = |span: Span| Fragment {
             old: byte_at(span.start.0),
@@ -85,9 +83,7 @@ impl Moves {
             || Fragments::new(by_origin, base),
             || Fragments::new(by_state, base),
         );
-        let mut inlined: Vec<_> = (described.iter())
-            .flat_map(|(plan, code)| inlined_code(plan, code))
-            .collect();
+        let mut inlined: Vec<_> = maps.iter().flat_map(inlined_code).collect();
         inlined.sort_by_key(|it| it.old.begin);
         Ok(Self {
             inlined,
@@ -203,22 +199,23 @@ struct Collector {
 }
 
 impl Collector {
-    fn function(&mut self, plan: &FunctionPlan<'_>, code: &FunctionCode) {
-        for (placed, part) in plan.parts.iter().zip(&code.parts) {
-            (self.end, self.last_byte, self.dropped) = (part.address.0, None, None);
-            for &index in &placed.copies {
-                self.copy(plan, code, index);
+    fn function(&mut self, function: Moved<'_, '_>) {
+        let plan = function.plan;
+        for (planned, (start, part)) in plan.parts.iter().zip(function.parts()) {
+            (self.end, self.last_byte, self.dropped) = (start.0, None, None);
+            for &index in &planned.copies {
+                self.copy(function, index);
             }
             for piece in part.relay_pieces() {
-                self.pad_to(new_range(part, piece).end, piece.state);
+                self.pad_to(new_range(start, piece).end, piece.state);
             }
-            self.pad_to(part.end().0, plan.graph.ranges[0].start);
+            self.pad_to(start.0 + u64::from(part.size), plan.graph.ranges[0].start);
         }
     }
 
-    fn copy(&mut self, plan: &FunctionPlan<'_>, code: &FunctionCode, index: CopyIndex) {
-        let (graph, copy) = (&plan.graph, &plan.copies[index]);
-        let (block, (part, pieces)) = (&graph.blocks[copy.block], code.pieces_of(index));
+    fn copy(&mut self, function: Moved<'_, '_>, index: CopyIndex) {
+        let (graph, copy) = (&function.plan.graph, &function.plan.copies[index]);
+        let (block, (part, pieces)) = (&graph.blocks[copy.block], function.pieces_of(index));
         let role = if copy.id.copy == 0 {
             Role::Primary
         } else {
@@ -237,18 +234,17 @@ impl Collector {
                 new,
                 role: Role::Filler,
             };
-            let (fragment, state) =
-                match (in_call, self.dropped.take()) {
-                    (Some(call), Some((old, role))) if old.end == call.0 + 1 => {
-                        (Fragment { old, new, role }, in_call)
-                    }
-                    (Some(call), _) => (filler(call), None),
-                    (None, _) => (
-                        replaced(graph, block, piece)
-                            .map_or(filler(piece.origin), |old| Fragment { old, new, role }),
-                        (piece.state != piece.origin).then_some(piece.state),
-                    ),
-                };
+            let (fragment, state) = match (in_call, self.dropped.take()) {
+                (Some(call), Some((old, role))) if old.end == call.0 + 1 => {
+                    (Fragment { old, new, role }, in_call)
+                }
+                (Some(call), _) => (filler(call), None),
+                (None, _) => (
+                    replaced(function.plan, block, piece)
+                        .map_or(filler(piece.origin), |old| Fragment { old, new, role }),
+                    (piece.state != piece.origin).then_some(piece.state),
+                ),
+            };
             self.add(fragment, state);
             if fragment.role != Role::Filler {
                 described = fragment.old.end;
@@ -264,7 +260,8 @@ impl Collector {
             let at = match pieces.last() {
                 Some(last) => new_range(part, last).end,
                 None => {
-                    code.address_of(Label::Start(copy.pruned_to.unwrap_or(index)))
+                    function
+                        .address_of(Label::Start(copy.pruned_to.unwrap_or(index)))
                         .0
                 }
             };
@@ -304,18 +301,16 @@ impl Collector {
     }
 }
 
-fn inlined_code<'a>(
-    plan: &'a FunctionPlan<'_>,
-    code: &'a FunctionCode,
-) -> impl Iterator<Item = Fragment> + 'a {
+fn inlined_code<'a>(function: Moved<'a, 'a>) -> impl Iterator<Item = Fragment> + 'a {
+    let plan = function.plan;
     (plan.first_inlined..plan.copies.len()).flat_map(move |index| {
         let block = &plan.graph.blocks[plan.copies[index].block];
-        let (part, pieces) = code.pieces_of(CopyIndex::new(index));
+        let (part, pieces) = function.pieces_of(CopyIndex::new(index));
         let pieces = pieces
             .iter()
             .filter(|it| it.size > 0 && block.inlined_at.is_some());
         pieces.map(move |piece| Fragment {
-            old: replaced(&plan.graph, block, piece).unwrap_or(byte_at(piece.origin.0)),
+            old: replaced(plan, block, piece).unwrap_or(byte_at(piece.origin.0)),
             new: new_range(part, piece),
             role: Role::Extra,
         })
@@ -337,7 +332,7 @@ fn append(fragments: &mut Vec<Fragment>, next: Fragment) {
 }
 
 /// The old instructions that a piece copies or replaces, if any.
-fn replaced(graph: &Graph<'_>, block: &Block, piece: &Piece) -> Option<Range> {
+fn replaced(plan: &FunctionPlan<'_>, block: &Block, piece: &Piece) -> Option<Range> {
     let span = match piece.kind {
         PieceKind::Copied => Span::sized(piece.origin, piece.size.into()),
         PieceKind::Branch { .. } => {
@@ -346,7 +341,7 @@ fn replaced(graph: &Graph<'_>, block: &Block, piece: &Piece) -> Option<Range> {
                 .first()?
                 .span
         }
-        PieceKind::SlotCall(_) => call_at(graph, piece.origin)?,
+        PieceKind::Edit(edit) => Some(plan.edits.get(edit).replaces).filter(|it| !it.is_empty())?,
         _ => return None,
     };
     Some(range_of(span))
@@ -357,8 +352,8 @@ fn call_at(graph: &Graph<'_>, start: Addr) -> Option<Span> {
     calls.first().map(|call| call.span)
 }
 
-fn new_range(part: &PartCode, piece: &Piece) -> Range {
-    let begin = part.address.0 + u64::from(piece.offset);
+fn new_range(part: OutAddr, piece: &Piece) -> Range {
+    let begin = part.0 + u64::from(piece.offset);
     Range {
         begin,
         end: begin + u64::from(piece.size),

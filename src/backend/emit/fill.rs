@@ -3,146 +3,143 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::draft::Link;
-use super::{Code, FunctionCode, Label, PartCode, PieceKind, Spot, copied_entries};
+use super::draft::{Draft, Link, PartDraft};
+use super::pieces::Spot;
+use super::place::{Placed, PlacedFunction};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Addr, OutAddr};
-use crate::plan::{FunctionPlan, Plan};
-use crate::recover::{Reference, TableKind};
+use crate::recover::Reference;
 use crate::x86::{self, FieldKind};
 
-/// `moved_operands` gives, by instruction and old value, the operands that take a new address.
-pub(crate) fn fill_text(
-    plan: &Plan<'_>,
-    code: &Code,
-    moved_operands: &FxHashMap<(Addr, Addr), OutAddr>,
-) -> Result<Vec<u8>> {
-    let mut text = vec![0; code.text_size as usize];
-    let mut slices: Vec<Vec<&mut [u8]>> = (code.functions.iter())
-        .map(|function| function.parts.iter().map(|_| Default::default()).collect())
-        .collect();
-    let (mut rest, mut at) = (text.as_mut_slice(), code.text_start);
-    for &placed in &plan.order {
-        let part = code.part(placed);
-        // With the gap before it, so that all threads share the cost of the fresh pages.
-        (slices[placed.function][placed.part], rest) =
-            rest.split_at_mut((part.end() - at) as usize);
-        at = part.end();
-    }
-    // In the order of the old code, which is also that of the drafts in memory.
-    let mut jobs: Vec<_> = plan
-        .functions
-        .iter()
-        .zip(&code.functions)
-        .zip(slices)
-        .collect();
-    jobs.sort_by_cached_key(|((plan, _), _)| plan.graph.function);
-    jobs.into_par_iter()
-        .try_for_each(|((plan, function), slices)| {
-            let filler = Filler {
-                plan,
-                code,
-                function,
-                moved_operands,
-                table_operands: table_operands(plan, function),
-            };
-            function
-                .parts
-                .iter()
-                .zip(slices)
-                .try_for_each(|(part, out)| filler.part(part, out))
-        })?;
-    Ok(text)
+#[derive(Default)]
+pub(crate) struct BytesAt {
+    pub(crate) address: OutAddr,
+    pub(crate) bytes: Vec<u8>,
 }
 
-pub(crate) fn fill_tables(plan: &Plan<'_>, code: &Code) -> Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(code.tables_size as usize);
-    for (plan, function) in plan.functions.iter().zip(&code.functions) {
-        let mut spots = function.table_entries.iter();
-        for (table, base) in plan.graph.tables.iter().zip(&function.tables) {
-            let Some(base) = *base else { continue };
-            for &spot in spots.by_ref().take(copied_entries(table).count()) {
-                let target = code.resolve(function, spot);
-                bytes.extend(distance(base, target)?.to_le_bytes());
+pub(crate) struct Filled {
+    pub(crate) text: BytesAt,
+    pub(crate) tables: BytesAt,
+}
+
+/// What drafts refer to outside their own functions.
+pub(crate) struct Targets<'a> {
+    /// Calls and jumps to these old entries go to the new ones.
+    pub(crate) entries: &'a FxHashMap<Addr, OutAddr>,
+    /// By instruction and old value, the operands that take a new address.
+    pub(crate) operands: &'a FxHashMap<(Addr, Addr), OutAddr>,
+    pub(crate) counters: OutAddr,
+}
+
+impl BytesAt {
+    pub(crate) fn empty(address: OutAddr) -> Self {
+        Self {
+            address,
+            bytes: Vec::new(),
+        }
+    }
+
+    pub(crate) fn end(&self) -> OutAddr {
+        self.address + self.bytes.len() as u64
+    }
+
+    /// Appends the 32-bit distance from where it is stored to `target`.
+    pub(crate) fn push_relative(&mut self, target: OutAddr) -> Result<()> {
+        let distance = distance(self.end(), target)?;
+        self.bytes.extend(distance.to_le_bytes());
+        Ok(())
+    }
+}
+
+/// There is a draft for each placed function.
+pub(crate) fn fill(drafts: Vec<Draft>, placed: &Placed, targets: &Targets<'_>) -> Result<Filled> {
+    let mut tables = BytesAt::empty(placed.tables_start);
+    for (draft, function) in drafts.iter().zip(&placed.functions) {
+        let mut spots = draft.table_entries.iter();
+        for (_, base, entries) in function.tables() {
+            for &spot in spots.by_ref().take(entries as usize) {
+                let target = targets.resolve(function, spot);
+                tables.bytes.extend(distance(base, target)?.to_le_bytes());
             }
         }
     }
-    Ok(bytes)
+
+    let mut text = BytesAt {
+        address: placed.text_start,
+        bytes: vec![0; (placed.text_end - placed.text_start) as usize],
+    };
+    let mut slices: Vec<Vec<&mut [u8]>> = (drafts.iter())
+        .map(|draft| draft.parts.iter().map(|_| Default::default()).collect())
+        .collect();
+    let (mut rest, mut at) = (text.bytes.as_mut_slice(), placed.text_start);
+    for &part in &placed.order {
+        // With the gap before it, so that all threads share the cost of the fresh pages.
+        let end = placed.end_of(part);
+        (slices[part.function][part.part], rest) = rest.split_at_mut((end - at) as usize);
+        at = end;
+    }
+    // In the order of the old code, which is also that of the drafts in memory.
+    let mut jobs: Vec<_> = placed.functions.iter().zip(drafts).zip(slices).collect();
+    jobs.sort_by_cached_key(|((function, _), _)| function.footprint.function);
+    (jobs.into_par_iter()).try_for_each(|((function, draft), slices)| {
+        let mut parts = draft.parts.iter().zip(&function.addresses).zip(slices);
+        parts.try_for_each(|((part, &address), out)| targets.fill(function, part, address, out))
+    })?;
+    Ok(Filled { text, tables })
 }
 
-/// For each instruction that points into a relative table, the table's old and new address.
-fn table_operands(
-    plan: &FunctionPlan<'_>,
-    function: &FunctionCode,
-) -> FxHashMap<Addr, (Addr, OutAddr)> {
-    let mut operands = FxHashMap::default();
-    for (table, copy) in plan.graph.tables.iter().zip(&function.tables) {
-        if let (TableKind::Relative { users, .. }, &Some(copy)) = (&table.kind, copy) {
-            operands.extend(users.iter().map(|&user| (user, (table.address, copy))));
+impl<'a> Targets<'a> {
+    /// For code with no counters, whose calls go straight to the new entries.
+    pub(crate) fn new(placed: &'a Placed, operands: &'a FxHashMap<(Addr, Addr), OutAddr>) -> Self {
+        Self {
+            entries: &placed.entries,
+            operands,
+            counters: OutAddr(0),
         }
     }
-    operands
-}
 
-struct Filler<'a, 'data> {
-    plan: &'a FunctionPlan<'data>,
-    code: &'a Code,
-    function: &'a FunctionCode,
-    moved_operands: &'a FxHashMap<(Addr, Addr), OutAddr>,
-    table_operands: FxHashMap<Addr, (Addr, OutAddr)>,
-}
+    fn resolve(&self, function: &PlacedFunction, spot: Spot) -> OutAddr {
+        match spot {
+            Spot::Old(old) => self.entries.get(&old).copied().unwrap_or(old.unmoved()),
+            Spot::Own { .. } => function.address_at(spot),
+        }
+    }
 
-impl Filler<'_, '_> {
-    fn part(&self, part: &PartCode, out: &mut [u8]) -> Result<()> {
-        let (gap, out) = out.split_at_mut(out.len() - part.size as usize);
+    fn fill(
+        &self,
+        function: &PlacedFunction,
+        part: &PartDraft,
+        address: OutAddr,
+        out: &mut [u8],
+    ) -> Result<()> {
+        let (gap, out) = out.split_at_mut(out.len() - part.bytes.len());
         gap.fill(x86::INT3);
-        out.copy_from_slice(&part.draft.bytes);
-        for &link in &part.draft.links {
+        out.copy_from_slice(&part.bytes);
+        for &link in &part.links {
             let (end, rest, target) = match link {
-                Link::Branch { end, part, offset } => {
-                    (end, 0, self.function.address_at(Spot::Own { part, offset }))
-                }
-                Link::Transfer { end, old } => (end, 0, self.code.transfer_target(old)),
-                Link::Data { end, rest, address } => (end, rest, address.unmoved()),
+                Link::Own {
+                    end,
+                    rest,
+                    part,
+                    offset,
+                } => (end, rest, function.address_at(Spot::Own { part, offset })),
+                Link::Transfer { end, old } => (end, 0, self.resolve(function, Spot::Old(old))),
+                Link::Fixed { end, rest, address } => (end, rest, address),
+                Link::Counters { end, rest, offset } => (end, rest, self.counters + offset.into()),
             };
-            let distance = distance(part.address + end.into(), target)?;
+            let distance = distance(address + end.into(), target)?;
             out[end as usize - usize::from(rest) - 4..][..4]
                 .copy_from_slice(&distance.to_le_bytes());
         }
-        for &(offset, ref operand) in &part.draft.operands {
-            let (out, address) = (&mut out[offset as usize..], part.address + offset.into());
-            write_field(out, address, operand, self.new_target(operand))?;
-        }
-        if !self.plan.probes.list.is_empty() {
-            for piece in &part.pieces {
-                if let PieceKind::Probe(index) = piece.kind {
-                    let out = &mut out[piece.offset as usize..][..piece.size as usize];
-                    self.probe(index, part.address + piece.offset.into(), out);
-                }
-            }
+        for operand in &part.operands {
+            let old = &operand.reference;
+            let moved = || self.operands.get(&(old.instruction, old.target)).copied();
+            let in_tables = operand.in_tables.map(|it| function.tables_start + it);
+            let target = in_tables.or_else(moved).unwrap_or(old.target.unmoved());
+            let out = &mut out[operand.offset as usize..];
+            write_field(out, address + operand.offset.into(), old, target)?;
         }
         Ok(())
-    }
-
-    fn probe(&self, index: u32, address: OutAddr, out: &mut [u8]) {
-        let (probes, function) = (&self.plan.probes, self.function);
-        let probe = &probes.list[index as usize];
-        let door = probe
-            .first_door
-            .map(|door| function.address_of(Label::Start(door)));
-        probe
-            .code
-            .write(out, address, &probes.links, door.unwrap_or(address));
-    }
-
-    fn new_target(&self, reference: &Reference) -> OutAddr {
-        if let Some(&(old, new)) = self.table_operands.get(&reference.instruction) {
-            return new + (reference.target - old);
-        }
-        let moved = self
-            .moved_operands
-            .get(&(reference.instruction, reference.target));
-        moved.copied().unwrap_or(reference.target.unmoved())
     }
 }
 

@@ -6,19 +6,19 @@
 //!
 //! Other branches in a block keep their place and condition.
 
-use super::{FunctionCode, Label, PartCode, Piece, PieceKind, Place};
+use super::pieces::{FunctionCode, Label, PartCode, Piece, PieceKind, Place};
 use crate::base::ids::{Addr, Span};
 use crate::plan::{CopyIndex, FunctionPlan, LINE};
 use crate::recover::{Block, Branch, Continuation, Target};
-use crate::x86::{Condition, encode};
+use crate::x86::Condition;
 
 pub(super) fn lower(plan: &FunctionPlan<'_>) -> FunctionCode {
     let mut places = vec![Place::default(); plan.copies.len()];
     let mut parts = Vec::with_capacity(plan.parts.len());
     let mut lowering = Lowering {
         plan,
-        pieces: Vec::with_capacity(plan.copies.len() * 3 + plan.probes.list.len()),
-        probes: 0..0,
+        pieces: Vec::with_capacity(plan.copies.len() * 3),
+        edits: 0..0,
         fits_windows: false,
     };
     for (number, part) in plan.parts.iter().enumerate() {
@@ -62,19 +62,14 @@ pub(super) fn lower(plan: &FunctionPlan<'_>) -> FunctionCode {
             ..PartCode::default()
         });
     }
-    FunctionCode {
-        parts,
-        places,
-        tables: Vec::new(),
-        table_entries: Vec::new(),
-    }
+    FunctionCode { parts, places }
 }
 
 struct Lowering<'a, 'data> {
     plan: &'a FunctionPlan<'data>,
     pieces: Vec<Piece>,
-    /// The probes of the current copy that are still to be added.
-    probes: std::ops::Range<usize>,
+    /// The edits of the current copy that are still to be added.
+    edits: std::ops::Range<u32>,
     /// Whether the current part's padding is chosen for its branches, in place of any other.
     fits_windows: bool,
 }
@@ -118,8 +113,8 @@ impl Lowering<'_, '_> {
             self.push(PieceKind::Nop, 1, start, start);
         }
         let first = self.pieces.len();
-        self.probes = self.plan.probes.of(copy);
-        if self.plan.probes.is_stub(copy) {
+        self.edits = self.plan.edits.of(copy);
+        if self.plan.stubs.has(copy) {
             self.bytes(block, Span::new(start, start));
             let way_on = Way {
                 target: Label::Start(placed.edges[0].to),
@@ -180,58 +175,30 @@ impl Lowering<'_, '_> {
         }
     }
 
-    /// Copies `span`, with the probes up to its end.
+    /// Copies `span`, with the edits up to its end.
     fn bytes(&mut self, block: &Block, mut span: Span) {
-        let probes = &self.plan.probes;
-        while let Some(probe) = probes.list[self.probes.clone()]
-            .first()
-            .filter(|probe| probe.at <= span.end)
-        {
-            self.plain_bytes(block, Span::new(span.start, probe.at));
-            let size = probe.code.size(&probes.links);
-            self.push(
-                PieceKind::Probe(self.probes.start as u32),
-                size,
-                probe.at,
-                probe.state,
-            );
-            self.probes.start += 1;
-            span.start = probe.at;
+        for number in self.edits.clone() {
+            let edit = self.plan.edits.get(number);
+            if edit.replaces.end > span.end {
+                break;
+            }
+            self.plain_bytes(block, Span::new(span.start, edit.replaces.start));
+            let (kind, size) = (PieceKind::Edit(number), edit.code.bytes.len() as u64);
+            self.push(kind, size, edit.replaces.start, edit.state);
+            (self.edits.start, span.start) = (number + 1, edit.replaces.end);
         }
         self.plain_bytes(block, span);
     }
 
     /// Copies `span`, in one piece for each place in it that is jumped to.
     fn plain_bytes(&mut self, block: &Block, span: Span) {
-        if block.inner_targets.is_empty() {
-            return self.run(span);
-        }
         let mut at = span.start;
-        for &end in span
-            .select(&block.inner_targets, |&target| target)
-            .iter()
-            .chain([&span.end])
-        {
+        let targets = span.select(&block.inner_targets, |&target| target);
+        for &end in targets.iter().chain([&span.end]) {
             if end > at {
-                self.run(Span::new(at, end));
+                self.push(PieceKind::Copied, end - at, at, at);
             }
             at = end;
-        }
-    }
-
-    /// Copies `span`, but for its calls that are to go through the GOT.
-    fn run(&mut self, span: Span) {
-        let mut at = span.start;
-        for &(call, slot) in span.select(&self.plan.slot_calls, |(call, _)| call.start) {
-            if call.start > at {
-                self.push(PieceKind::Copied, call.start - at, at, at);
-            }
-            let size = encode::CALL_THROUGH_SLOT.len() as u64 + 4;
-            self.push(PieceKind::SlotCall(slot), size, call.start, call.start);
-            at = call.end;
-        }
-        if span.end > at {
-            self.push(PieceKind::Copied, span.end - at, at, at);
         }
     }
 

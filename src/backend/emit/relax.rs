@@ -2,8 +2,8 @@
 //!
 //! A branch that leaves its part is always long, so a part's size does not depend on its address.
 
+use super::pieces::{FunctionCode, PartCode, Piece, PieceKind};
 use super::windows::Windows;
-use super::{FunctionCode, PartCode, Piece, PieceKind};
 use crate::plan::FunctionPlan;
 use crate::recover::Image;
 use crate::x86::{Condition, encode};

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{FunctionCode, Label, Piece, PieceKind};
+use super::pieces::{FunctionCode, Label, Piece, PieceKind};
 use crate::plan::{CopyIndex, FunctionPlan};
 use crate::recover::Image;
 use crate::x86::ENDBR64;

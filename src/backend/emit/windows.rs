@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{FunctionCode, Label, PieceKind};
+use super::pieces::{FunctionCode, Label, PieceKind};
 use crate::base::ids::Span;
 use crate::plan::{CopyIndex, FunctionPlan, LINE, falling_on};
 use crate::recover::Image;
@@ -65,7 +65,7 @@ enum Shape {
     #[default]
     Free,
     Padding,
-    /// A branch or call that we write, with the size of what fuses with it.
+    /// A branch that we write, with the size of what fuses with it.
     Transfer(usize),
     /// With the offsets of its calls, returns and indirect jumps.
     Copied(SmallVec<[Range<u32>; 2]>),
@@ -107,7 +107,10 @@ impl Windows {
                         let found = before.insert(Transfers::of(image.bytes(old)));
                         step.shape = Shape::Copied(std::mem::take(&mut found.offsets));
                     }
-                    PieceKind::SlotCall(_) => step.shape = Shape::Transfer(0),
+                    PieceKind::Edit(edit) => {
+                        let bytes = &plan.edits.get(edit).code.bytes;
+                        step.shape = Shape::Copied(Transfers::of(bytes).offsets);
+                    }
                     PieceKind::Branch {
                         condition, target, ..
                     } => {

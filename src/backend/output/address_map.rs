@@ -6,7 +6,7 @@ use object::elf;
 
 use super::Contents;
 use super::header::NonLoaded;
-use crate::backend::emit::{FunctionCode, Label, PieceKind};
+use crate::backend::emit::{FunctionCode, PieceKind};
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::addr_map::{
     self, Analysis, BlockRange, MappedBlock, Record, feature, flag,
@@ -25,7 +25,6 @@ pub(crate) struct NewRecord {
 }
 
 impl NewRecord {
-    /// `code` need not have been placed.
     pub(crate) fn of(plan: &FunctionPlan<'_>, code: &FunctionCode) -> Self {
         let mut bytes = Vec::with_capacity(32 + 6 * plan.copies.len());
         let address_fields = record(plan, code).write(&mut bytes);
@@ -41,7 +40,7 @@ pub(super) fn updated(contents: &Contents<'_, '_>) -> NonLoaded {
     for old in &contents.program.records {
         let entry = old.spans[0].start;
         // mold keeps the records of discarded functions, at address 0.
-        if contents.code.entries.contains_key(&entry) || !contents.program.image.is_code(entry) {
+        if contents.placed.entries.contains_key(&entry) || !contents.program.image.is_code(entry) {
             continue;
         }
         match old.version < OLDEST_WRITTEN_VERSION {
@@ -57,11 +56,11 @@ pub(super) fn updated(contents: &Contents<'_, '_>) -> NonLoaded {
         }
     }
     bytes.reserve(contents.records.iter().map(|it| it.bytes.len()).sum());
-    for (record, code) in contents.records.iter().zip(&contents.code.functions) {
+    for (record, placed) in contents.records.iter().zip(&contents.placed.functions) {
         let start = bytes.len();
         bytes.extend(&record.bytes);
-        for (field, part) in record.address_fields.iter().zip(&code.parts) {
-            bytes[start + field..][..8].copy_from_slice(&part.address.0.to_le_bytes());
+        for (field, address) in record.address_fields.iter().zip(&placed.addresses) {
+            bytes[start + field..][..8].copy_from_slice(&address.0.to_le_bytes());
         }
     }
     // `strip` keeps the compiler's map, but must not keep one that the input lacked.
@@ -85,8 +84,9 @@ fn record(plan: &FunctionPlan<'_>, code: &FunctionCode) -> Record {
         .filter(|_| plan.first_inlined >= plan.copies.len());
     let old_blocks: Vec<&MappedBlock> = old.iter().flat_map(|record| record.blocks()).collect();
     let mut following = plan.parts.iter().flat_map(|part| &part.copies).skip(1);
-    let ranges = plan.parts.iter().zip(&code.parts).map(|(part, placed)| {
-        let address = Addr(placed.address.0);
+    let ranges = plan.parts.iter().map(|part| {
+        // Blocks are stored by their offsets, and the real address is filled in later.
+        let address = Addr(0);
         let mut blocks: Vec<MappedBlock> = Vec::with_capacity(part.copies.len());
         for &copy in &part.copies {
             let old = old_blocks.get(plan.copies[copy].block.index()).copied();
@@ -130,9 +130,9 @@ fn block(
     old: Option<&MappedBlock>,
     next: Option<CopyIndex>,
 ) -> MappedBlock {
-    let (placed, (_, pieces)) = (&plan.copies[copy], code.pieces_of(copy));
+    let (placed, pieces) = (&plan.copies[copy], code.pieces_of(copy));
     let source = &plan.graph.blocks[placed.block];
-    let start = Addr(code.address_of(Label::Start(copy)).0);
+    let start = Addr(code.offset_of(copy).into());
     let first_offset = pieces.first().map_or(0, |piece| piece.offset);
     let new_mark = |old_mark: Addr| {
         let holder = pieces.iter().rfind(|piece| {

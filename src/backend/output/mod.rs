@@ -36,13 +36,13 @@ pub(crate) use side_files::{debug_link, relocatable};
 pub(crate) use staged::{Staged, Staging, destination, real_place, require_folder, sync};
 pub(crate) use trace_points::moved_trace_points;
 
-use crate::backend::emit::Code;
+use crate::backend::emit::{Filled, Placed};
 use crate::backend::redirect::Redirects;
 use crate::backend::unwind::{self, Unwinding};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{FileOffset, OutAddr, Span};
 use crate::format::elf::{Elf, FileHeader, LE, PAGE, Segment, claims};
-use crate::plan::Plan;
+
 use crate::recover::Program;
 use headroom::Headroom;
 use old_bytes::OldBytes;
@@ -53,13 +53,12 @@ use segments::{Added, HUGE_PAGE, Loads};
 /// What the earlier phases made.
 pub(crate) struct Contents<'a, 'data> {
     pub(crate) program: &'a Program<'data>,
-    pub(crate) plan: &'a Plan<'data>,
-    pub(crate) code: &'a Code,
+    pub(crate) placed: &'a Placed,
+    pub(crate) filled: &'a Filled,
     pub(crate) redirects: &'a Redirects,
     pub(crate) unwinding: &'a Unwinding,
-    pub(crate) text: &'a [u8],
-    pub(crate) tables: &'a [u8],
-    /// One for each of the plan's functions, or none if the address map is to leave them out.
+
+    /// One for each placed function, or none if the address map is to leave them out.
     pub(crate) records: &'a [NewRecord],
     pub(crate) style: SectionStyle,
     /// The input's sections to leave out, by index. None of them may be loaded.
@@ -164,7 +163,7 @@ pub(crate) fn assemble<'a>(contents: &Contents<'a, 'a>) -> Result<Output<'a>> {
 pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<'a>> {
     let &Contents {
         program,
-        code,
+        placed,
         unwinding,
         ..
     } = contents;
@@ -173,10 +172,10 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
     let data_end = headroom.settle(unwinding.index.end());
     let zeros = contents.additions.map(|it| it.zeroed.1);
     let added = Added {
-        zeros: zeros.map(|start| (start, code.text_start - start)),
+        zeros: zeros.map(|start| (start, placed.text_start - start)),
         are_zeros_writable: contents.additions.is_some_and(|it| it.is_writable),
-        code: (code.text_start, contents.text.len() as u64),
-        data: (code.tables_start, data_end - code.tables_start),
+        code: (placed.text_start, placed.text_end - placed.text_start),
+        data: (placed.tables_start, data_end - placed.tables_start),
         suits_huge_pages: contents.suits_huge_pages,
         left_out: unwinding.left_out,
         code_alignment: [PAGE, HUGE_PAGE][usize::from(contents.suits_huge_pages)],
@@ -292,17 +291,10 @@ impl<'a> Loaded<'a> {
 
 /// The new code and read-only data, each with its address.
 fn new_pieces<'a>(contents: &Contents<'a, '_>) -> impl Iterator<Item = (OutAddr, Cow<'a, [u8]>)> {
-    let (code, unwinding) = (contents.code, contents.unwinding);
+    let (Filled { text, tables }, unwinding) = (contents.filled, contents.unwinding);
     let frames = (!unwinding.extends_old_frames).then_some(&unwinding.frames);
-    let for_unwinding = [&unwinding.exception_tables, &unwinding.index];
-    let for_unwinding = for_unwinding.into_iter().chain(frames);
-    [
-        (code.text_start, contents.text),
-        (code.tables_start, contents.tables),
-    ]
-    .into_iter()
-    .chain(for_unwinding.map(|it| (it.address, it.bytes.as_slice())))
-    .map(|(address, bytes)| (address, bytes.into()))
+    let others = [text, tables, &unwinding.exception_tables, &unwinding.index];
+    (others.into_iter().chain(frames)).map(|it| (it.address, it.bytes.as_slice().into()))
 }
 
 impl<'a> Output<'a> {

@@ -5,8 +5,8 @@ use super::first_page::TABLE_TAGS;
 use super::headroom::Headroom;
 use super::overlay::Overlay;
 use super::segments::Loads;
+use crate::backend::emit::BytesAt;
 use crate::backend::redirect::Redirects;
-use crate::backend::unwind::Placed;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::{Elf, claims};
@@ -36,7 +36,7 @@ impl<'a, 'loads> OldBytes<'a, 'loads> {
         if unwinding.extends_old_frames {
             old.write(Addr(unwinding.frames.address.0), &unwinding.frames.bytes)?;
         }
-        let new_id = new_build_id(file, contents.text, contents.redirects);
+        let new_id = new_build_id(file, &contents.filled.text.bytes, contents.redirects);
         if let Some((place, id)) = file.build_id_address().zip(new_id) {
             old.write(place, &id)?;
         }
@@ -66,15 +66,15 @@ impl<'a, 'loads> OldBytes<'a, 'loads> {
 
     /// Moves the sections that give way to headers, and points the dynamic tags at their new
     /// places. Returns those that leave the first page.
-    pub(super) fn displace(&mut self, headroom: &Headroom) -> Result<Vec<Placed>> {
+    pub(super) fn displace(&mut self, headroom: &Headroom) -> Result<Vec<BytesAt>> {
         let entries = self.file.dynamic.iter();
         for entry in entries.filter(|entry| TABLE_TAGS.iter().any(|it| it.0 == entry.tag)) {
             if let Some(moved) = headroom.moved(Addr(entry.value)) {
                 self.write(entry.location, &moved.0.to_le_bytes())?;
             }
         }
-        let copy = |&(span, address)| self.read(span).map(|bytes| Placed { address, bytes });
-        let copies: Vec<Placed> = headroom.moves.iter().map(copy).collect::<Result<_>>()?;
+        let copy = |&(span, address)| self.read(span).map(|bytes| BytesAt { address, bytes });
+        let copies: Vec<BytesAt> = headroom.moves.iter().map(copy).collect::<Result<_>>()?;
         let (near, far): (Vec<_>, _) =
             (copies.into_iter()).partition(|it| it.address < headroom.end.unmoved());
         for copy in near {

@@ -7,7 +7,7 @@ use super::header::{Extended, Header, NonLoaded};
 use super::headroom::{Headroom, SEGMENT_HEADER_SIZE};
 use super::segments::Loads;
 use super::{Contents, Output};
-use crate::backend::unwind::Placed;
+use crate::backend::emit::BytesAt;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{FileOffset, OutAddr};
 use crate::format::elf::{Elf, FileHeader, Section, addr_map, claims, relocations};
@@ -62,11 +62,8 @@ impl<'a> SectionTable<'a> {
         let mut table = Self {
             headers: vec![Header::default()],
             renumbered: vec![None; file.sections.len()],
-            parts: contents
-                .plan
-                .functions
-                .iter()
-                .map(|function| vec![0; function.parts.len()])
+            parts: (contents.placed.functions.iter())
+                .map(|function| vec![0; function.addresses.len()])
                 .collect(),
         };
         // `strip` would zero what no section holds.
@@ -137,24 +134,22 @@ impl<'a> SectionTable<'a> {
     }
 
     fn add_code(&mut self, contents: &Contents<'a, 'a>, offset_of: &dyn Fn(OutAddr) -> FileOffset) {
-        let merges = contents.style.merges(contents.plan.order.len());
+        let merges = contents.style.merges(contents.placed.order.len());
         let first = self.headers.len();
-        for &placed in &contents.plan.order {
-            let (part, name) = (
-                contents.code.part(placed),
-                code_section_name(contents, placed, merges),
-            );
+        for &placed in &contents.placed.order {
+            let (address, part) = contents.placed.part(placed);
+            let name = code_section_name(contents, placed, merges);
             match self.headers[first..]
                 .last_mut()
                 .filter(|last| merges && last.name == name.as_slice())
             {
-                Some(last) => last.size = part.end() - last.address,
+                Some(last) => last.size = contents.placed.end_of(placed) - last.address,
                 None => self.headers.push(Header {
                     name: name.into(),
                     kind: elf::SHT_PROGBITS,
                     flags: elf::SHF_ALLOC | elf::SHF_EXECINSTR,
-                    address: part.address,
-                    offset: offset_of(part.address),
+                    address,
+                    offset: offset_of(address),
                     size: part.size.into(),
                     alignment: part.alignment.into(),
                     ..Header::default()
@@ -166,12 +161,9 @@ impl<'a> SectionTable<'a> {
 
     fn add_data(&mut self, contents: &Contents<'a, 'a>, offset_of: &dyn Fn(OutAddr) -> FileOffset) {
         let unwinding = contents.unwinding;
-        let extent = |placed: &Placed| (placed.address, placed.bytes.len());
+        let extent = |placed: &BytesAt| (placed.address, placed.bytes.len());
         let sections = [
-            (
-                ".rodata.jump_tables",
-                Some((contents.code.tables_start, contents.tables.len())),
-            ),
+            (".rodata.jump_tables", Some(extent(&contents.filled.tables))),
             (
                 ".gcc_except_table.new",
                 Some(extent(&unwinding.exception_tables)),
@@ -351,7 +343,7 @@ fn additions<'a>(
     contents: &Contents<'_, '_>,
     loads: &Loads,
 ) -> Option<([Header<'a>; 2], Header<'a>)> {
-    let (additions, code, order) = (contents.additions?, contents.code, &contents.plan.order);
+    let (additions, placed) = (contents.additions?, contents.placed);
     let header = |name: &'static str, flags, address, end: OutAddr| Header {
         name: name.as_bytes().into(),
         kind: elf::SHT_PROGBITS,
@@ -362,7 +354,7 @@ fn additions<'a>(
         alignment: 1,
         ..Header::default()
     };
-    let (first, last) = (code.part(*order.first()?), code.part(*order.last()?));
+    let (first, _) = placed.part(*placed.order.first()?);
     let (name, start) = additions.zeroed;
     let access = match additions.is_writable {
         true => elf::SHF_WRITE,
@@ -370,19 +362,19 @@ fn additions<'a>(
     };
     let zeroed = Header {
         kind: elf::SHT_NOBITS,
-        ..header(name, access, start, code.text_start)
+        ..header(name, access, start, placed.text_start)
     };
     let before = header(
         additions.before_parts,
         elf::SHF_EXECINSTR,
-        code.text_start,
-        first.address,
+        placed.text_start,
+        first,
     );
     let behind = header(
         additions.behind_parts,
         SectionFlags(0),
-        last.end(),
-        code.text_start + code.text_size,
+        placed.end_of(*placed.order.last()?),
+        placed.text_end,
     );
     Some(([zeroed, before], behind))
 }
@@ -400,8 +392,9 @@ fn is_carried_over(contents: &Contents<'_, '_>, section: &Section<'_>) -> bool {
 }
 
 fn code_section_name(contents: &Contents<'_, '_>, placed: PartRef, merges: bool) -> Vec<u8> {
-    let function = &contents.plan.functions[placed.function];
-    let (name, kind) = (&function.name, function.parts[placed.part].kind);
+    let function = &contents.placed.functions[placed.function].footprint;
+    let name = contents.program.name(function.function);
+    let kind = function.parts[placed.part].kind;
     let prefix = match kind {
         PartKind::Entry | PartKind::Cluster(_) => ".text.hot",
         PartKind::Exception => ".text.eh",
@@ -410,7 +403,7 @@ fn code_section_name(contents: &Contents<'_, '_>, placed: PartRef, merges: bool)
     let old = contents
         .program
         .image
-        .code_section_at(function.graph.ranges[0].start)
+        .code_section_at(function.old.start)
         .map_or(&[][..], |section| section.name);
     match kind {
         _ if merges => prefix.into(),

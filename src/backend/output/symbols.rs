@@ -28,7 +28,7 @@ struct Places<'a, 'data> {
     contents: &'a Contents<'data, 'data>,
     table: &'a SectionTable<'data>,
     headroom: &'a Headroom,
-    /// The place in the plan of each moved function, by its old entry.
+    /// The number of each placed function, by its old entry.
     moved: FxHashMap<Addr, usize>,
 }
 
@@ -94,18 +94,18 @@ pub(super) fn updated<'a>(
         .find(|section| section.kind == kind)
         .and_then(|section| sections.get(section.link as usize));
     let old_names = old_names.map_or(&[0][..], |section| section.bytes);
-    let added = contents
-        .plan
-        .functions
-        .iter()
-        .map(|plan| (plan.parts.len() + plan.graph.ranges.len()) * (plan.name.len() + 12));
+    let placed = contents.placed;
+    let added = placed.functions.iter().map(|it| {
+        let (function, parts) = (it.footprint.function, it.addresses.len());
+        (parts + program.functions[function].ranges.len()) * (program.name(function).len() + 12)
+    });
     let mut builder = Builder {
         places: Places::new(contents, table, headroom),
         old_names_size: old_names.len(),
         names: Vec::with_capacity(added.sum()),
-        locals: Vec::with_capacity(old.len() + contents.plan.order.len() + program.ranges.len()),
-        has_parts: vec![false; contents.plan.functions.len()],
-        has_name: vec![false; contents.plan.functions.len()],
+        locals: Vec::with_capacity(old.len() + placed.order.len() + program.ranges.len()),
+        has_parts: vec![false; placed.functions.len()],
+        has_name: vec![false; placed.functions.len()],
     };
     builder.locals.push(RawSymbol::default());
     let mut globals = Vec::new();
@@ -118,7 +118,7 @@ pub(super) fn updated<'a>(
         st_shndx: U16::new(LE, elf::SHN_ABS),
         ..RawSymbol::default()
     });
-    for function in 0..contents.plan.functions.len() {
+    for function in 0..placed.functions.len() {
         builder.add_parts(function);
     }
 
@@ -193,23 +193,20 @@ impl Builder<'_, '_> {
         let Places {
             contents, table, ..
         } = self.places;
-        let (program, plan) = (contents.program, &contents.plan.functions[function]);
-        for (part, placed) in plan
-            .parts
-            .iter()
-            .enumerate()
-            .skip(self.has_name[function].into())
-        {
-            let part = PartRef { function, part };
-            let code = contents.code.part(part);
+        let (program, placed) = (contents.program, &contents.placed.functions[function]);
+        let own_name = program.name(placed.footprint.function);
+        for part in usize::from(self.has_name[function])..placed.addresses.len() {
+            let at = PartRef { function, part };
+            let (address, part) = contents.placed.part(at);
+            let suffix = part.kind.suffix();
             self.add_local(
-                &[&plan.name, &placed.kind.suffix()],
-                code.address,
-                code.size.into(),
-                table.of_part(part),
+                &[&own_name, &suffix],
+                address,
+                part.size.into(),
+                table.of_part(at),
             );
         }
-        for (number, &range) in program.functions[plan.graph.function]
+        for (number, &range) in program.functions[placed.footprint.function]
             .ranges
             .iter()
             .enumerate()
@@ -222,7 +219,7 @@ impl Builder<'_, '_> {
             let name: [&str; 3] = match range.names.first() {
                 Some(name) => [name, "", OLD_BODY_SUFFIX],
                 None => [
-                    &plan.name,
+                    &own_name,
                     if number == 0 { "" } else { ".cold" },
                     OLD_BODY_SUFFIX,
                 ],
@@ -257,11 +254,8 @@ impl<'a, 'data> Places<'a, 'data> {
         table: &'a SectionTable<'data>,
         headroom: &'a Headroom,
     ) -> Self {
-        let entries = contents
-            .plan
-            .functions
-            .iter()
-            .map(|function| function.graph.ranges[0].start);
+        let functions = contents.placed.functions.iter();
+        let entries = functions.map(|function| function.footprint.old.start);
         Self {
             contents,
             table,
@@ -271,10 +265,10 @@ impl<'a, 'data> Places<'a, 'data> {
     }
 
     fn at_part(&self, symbol: &Symbol<'_>, part: PartRef) -> RawSymbol {
-        let code = self.contents.code.part(part);
+        let (address, code) = self.contents.placed.part(part);
         raw(
             symbol,
-            code.address,
+            address,
             code.size.into(),
             SymbolSection(self.table.of_part(part) as u16),
         )

@@ -5,10 +5,10 @@ use object::elf;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::NonLoaded;
-use crate::backend::emit::{Code, PieceKind};
+use crate::backend::emit::{CodeMaps, PieceKind};
 use crate::base::ids::{Addr, OutAddr, Span};
 use crate::format::elf::{Note, trace_points};
-use crate::plan::Plan;
+
 use crate::recover::Program;
 
 const ALIGNMENT: usize = 4;
@@ -16,11 +16,10 @@ const ALIGNMENT: usize = 4;
 /// `None` if none has moved. The old bodies of the `unpatched` entries still run.
 pub(crate) fn moved_trace_points(
     program: &Program<'_>,
-    plan: &Plan<'_>,
-    code: &Code,
+    maps: &CodeMaps<'_, '_>,
     unpatched: &[Addr],
 ) -> Option<NonLoaded> {
-    let places = new_places(program, plan, code, unpatched);
+    let places = new_places(program, maps, unpatched);
     let file = program.image.file;
     let section = trace_points::replaceable_section(file).filter(|_| !places.is_empty())?;
     let mut bytes = Vec::new();
@@ -41,22 +40,21 @@ pub(crate) fn moved_trace_points(
 /// For each site in a moved function, all the places where it can now be reached.
 fn new_places(
     program: &Program<'_>,
-    plan: &Plan<'_>,
-    code: &Code,
+    maps: &CodeMaps<'_, '_>,
     unpatched: &[Addr],
 ) -> FxHashMap<Addr, Vec<OutAddr>> {
     let unpatched: FxHashSet<_> = unpatched.iter().collect();
     let mut places = FxHashMap::<_, Vec<_>>::default();
-    let functions = plan.functions.iter().zip(&code.functions);
-    for (plan, code) in functions.filter(|(plan, _)| plan.graph.has_trace_points) {
+    for function in maps.iter().filter(|it| it.plan.graph.has_trace_points) {
+        let plan = function.plan;
         // Elsewhere the old site may lie within the entry's jump, which a tracer would then break.
         let old_body_runs = unpatched.contains(&plan.graph.ranges[0].start);
         for &site in (plan.graph.ranges.iter()).flat_map(|&it| program.trace_points_in(it)) {
             places.insert(site, Vec::from_iter(old_body_runs.then(|| site.unmoved())));
         }
-        for part in &code.parts {
+        for (address, part) in function.parts() {
             for piece in part.pieces.iter().filter(|it| it.kind == PieceKind::Copied) {
-                let start = part.address + piece.offset.into();
+                let start = address + piece.offset.into();
                 for &site in program.trace_points_in(Span::sized(piece.origin, piece.size.into())) {
                     (places.entry(site).or_default()).push(start + (site - piece.origin));
                 }

@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 
 use super::{Patch, Redirects};
-use crate::backend::emit::{self, Code};
+use crate::backend::emit::{self, Footprint, Placed};
 use crate::base::error::Result;
 use crate::base::ids::{Addr, OutAddr, Span};
-use crate::plan::Plan;
-use crate::recover::{Graph, Permits, Program, RangeIndex};
+
+use crate::recover::{Permits, Program, RangeIndex};
 use crate::x86::encode::{self, NEAR_JUMP_SIZE, SHORT_JUMP_SIZE};
 use crate::x86::{ENDBR64, INT3};
 
@@ -20,8 +20,7 @@ const NEIGHBOURS: usize = 16;
 pub(super) fn patch_entries(
     program: &Program<'_>,
     permits: &Permits<'_>,
-    plan: &Plan<'_>,
-    code: &Code,
+    placed: &Placed,
     redirects: &mut Redirects,
 ) -> Result<()> {
     let mut patcher = Patcher {
@@ -31,15 +30,15 @@ pub(super) fn patch_entries(
         redirects,
     };
     let mut cramped = Vec::new();
-    for (plan, function) in plan.functions.iter().zip(&code.functions) {
-        if !patcher.jump(&plan.graph, NEAR_JUMP_SIZE, function.entry())? {
-            cramped.push((&plan.graph, function.entry()));
+    for function in &placed.functions {
+        if !patcher.jump(&function.footprint, NEAR_JUMP_SIZE, function.entry())? {
+            cramped.push((&function.footprint, function.entry()));
         }
     }
     // Hops come second, as a tiny function has the first right to its own padding.
-    for (graph, target) in cramped {
-        if !patcher.hop(graph, target)? {
-            patcher.redirects.unpatched.push(graph.ranges[0].start);
+    for (function, target) in cramped {
+        if !patcher.hop(function, target)? {
+            patcher.redirects.unpatched.push(function.old.start);
         }
     }
     Ok(())
@@ -61,18 +60,14 @@ impl Patcher<'_, '_> {
     }
 
     /// Indirect calls must still meet `endbr64` first.
-    fn site(&self, graph: &Graph<'_>) -> Addr {
-        let marked = self
-            .program
-            .image
-            .bytes(graph.ranges[0])
-            .starts_with(&ENDBR64);
-        graph.ranges[0].start + if marked { ENDBR64.len() as u64 } else { 0 }
+    fn site(&self, function: &Footprint) -> Addr {
+        let marked = self.program.image.bytes(function.old).starts_with(&ENDBR64);
+        function.old.start + if marked { ENDBR64.len() as u64 } else { 0 }
     }
 
     /// Puts a jump of `size` bytes at the entry, if there is room.
-    fn jump(&mut self, graph: &Graph<'_>, size: u64, target: OutAddr) -> Result<bool> {
-        let (range, site) = (graph.ranges[0], Span::sized(self.site(graph), size));
+    fn jump(&mut self, function: &Footprint, size: u64, target: OutAddr) -> Result<bool> {
+        let (range, site) = (function.old, Span::sized(self.site(function), size));
         // What is left of an instruction that the jump cuts becomes traps.
         let cut = self
             .program
@@ -83,7 +78,7 @@ impl Patcher<'_, '_> {
         let end = cut.unwrap_or(site.end);
         let covered = Span::new(range.start + 1, end);
         if site.start >= range.end
-            || graph
+            || function
                 .first_landing
                 .is_some_and(|landing| covered.contains(landing))
             || !self.permits.to_patch_entry(range.start, end)
@@ -91,7 +86,7 @@ impl Patcher<'_, '_> {
             return Ok(false);
         }
         if end > range.end {
-            let padding = self.padding_after(self.program.functions[graph.function].ranges[0]);
+            let padding = self.padding_after(self.program.functions[function.function].ranges[0]);
             if padding.start != range.end || padding.end < end {
                 return Ok(false);
             }
@@ -101,9 +96,9 @@ impl Patcher<'_, '_> {
         Ok(true)
     }
 
-    fn hop(&mut self, graph: &Graph<'_>, target: OutAddr) -> Result<bool> {
-        let from = self.site(graph) + SHORT_JUMP_SIZE;
-        let own = self.program.functions[graph.function].ranges[0].index();
+    fn hop(&mut self, function: &Footprint, target: OutAddr) -> Result<bool> {
+        let from = self.site(function) + SHORT_JUMP_SIZE;
+        let own = self.program.functions[function.function].ranges[0].index();
         let nearby =
             own.saturating_sub(NEIGHBOURS)..(own + NEIGHBOURS).min(self.program.ranges.len());
         for range in nearby.map(RangeIndex::new) {
@@ -120,7 +115,7 @@ impl Patcher<'_, '_> {
             {
                 continue;
             }
-            if self.jump(graph, SHORT_JUMP_SIZE, hop.start.unmoved())? {
+            if self.jump(function, SHORT_JUMP_SIZE, hop.start.unmoved())? {
                 let rest = self.padding_after(range);
                 rest.end = hop.start;
                 // The no-op that the hop cuts would no longer decode.

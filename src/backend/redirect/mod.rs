@@ -8,13 +8,13 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::backend::emit::{self, Code, Label};
+use crate::backend::emit::{self, CodeMaps, Label, Placed};
 use crate::base::error::Result;
 use crate::base::ids::{Addr, OutAddr, Span};
 use crate::format::elf::claims::{Claim, ClaimKind};
-use crate::plan::Plan;
+
 use crate::recover::{
-    CodePointer, FunctionIndex, Image, Permits, Program, RangeIndex, Reference, Scan,
+    CodePointer, FunctionIndex, Image, Permits, Program, RangeIndex, Reference, Scan, Surveyed,
 };
 
 /// New bytes for a place in the old program.
@@ -47,22 +47,22 @@ pub(crate) struct Redirects {
 
 impl Redirects {
     pub(crate) fn choose(
-        program: &Program<'_>,
-        plan: &Plan<'_>,
-        code: &Code,
+        program: &Surveyed<'_>,
+        maps: &CodeMaps<'_, '_>,
         left_alone: &(dyn Fn(FunctionIndex) -> bool + Sync),
     ) -> Result<Self> {
-        let permits = &Permits::grant(program, |it| code.entries.contains_key(&it), left_alone);
+        let placed = maps.placed;
+        let permits = &Permits::grant(program, |it| placed.entries.contains_key(&it), left_alone);
         let all_but_calls = || -> Result<_> {
             let mut redirects = Self::default();
-            redirects.move_labels(&program.image, plan, code)?;
-            redirects.move_pointers(&program.image, code, permits)?;
-            entries::patch_entries(program, permits, plan, code, &mut redirects)?;
-            redirects.claim_code(plan, code);
+            redirects.move_labels(&program.image, maps)?;
+            redirects.move_pointers(&program.image, placed, permits)?;
+            entries::patch_entries(program, permits, placed, &mut redirects)?;
+            redirects.claim_code(maps);
             redirects.claims.sort_unstable();
             Ok(redirects)
         };
-        let calls = || retargeted_calls(program, code, permits);
+        let calls = || retargeted_calls(program, placed, permits);
         let (redirects, calls) = rayon::join(all_but_calls, calls);
         Ok(Self {
             calls: calls?,
@@ -73,43 +73,39 @@ impl Redirects {
     /// Redirects calls and old entries, and leaves every function its old address.
     pub(crate) fn lead_to_entries(
         &mut self,
-        program: &Program<'_>,
-        plan: &Plan<'_>,
-        code: &Code,
+        program: &Surveyed<'_>,
+        placed: &Placed,
         left_alone: &(dyn Fn(FunctionIndex) -> bool + Sync),
     ) -> Result<()> {
-        let permits = &Permits::grant(program, |it| code.entries.contains_key(&it), left_alone);
-        self.calls = retargeted_calls(program, code, permits)?;
-        entries::patch_entries(program, permits, plan, code, self)
+        let permits = &Permits::grant(program, |it| placed.entries.contains_key(&it), left_alone);
+        self.calls = retargeted_calls(program, placed, permits)?;
+        entries::patch_entries(program, permits, placed, self)
     }
 
     fn move_pointers(
         &mut self,
         image: &Image<'_>,
-        code: &Code,
+        placed: &Placed,
         permits: &Permits<'_>,
     ) -> Result<()> {
-        let pointers = permits.to_change_pointers(|old| code.entries.get(&old).map(|new| new.0))?;
+        let pointers =
+            permits.to_change_pointers(|old| placed.entries.get(&old).map(|new| new.0))?;
         for word in &pointers.words {
-            self.move_word(image, word, code.entries[&word.target]);
+            self.move_word(image, word, placed.entries[&word.target]);
         }
         for operand in &pointers.operands {
-            self.move_operand(image, operand, code.entries[&operand.target])?;
+            self.move_operand(image, operand, placed.entries[&operand.target])?;
         }
         for &entry in &pointers.entries {
-            self.claim(ClaimKind::Pointer, entry, code.entries[&entry], 0);
+            self.claim(ClaimKind::Pointer, entry, placed.entries[&entry], 0);
         }
         self.moved_pointers = pointers.entries;
         Ok(())
     }
 
-    pub(crate) fn move_labels(
-        &mut self,
-        image: &Image<'_>,
-        plan: &Plan<'_>,
-        code: &Code,
-    ) -> Result<()> {
-        for (plan, function) in plan.functions.iter().zip(&code.functions) {
+    pub(crate) fn move_labels(&mut self, image: &Image<'_>, maps: &CodeMaps<'_, '_>) -> Result<()> {
+        for function in maps.iter() {
+            let plan = function.plan;
             let moved = |label| function.address_of(Label::by_address(plan, label));
             for word in &plan.graph.label_words {
                 self.move_word(image, word, moved(word.target));
@@ -124,28 +120,20 @@ impl Redirects {
         Ok(())
     }
 
-    fn claim_code(&mut self, plan: &Plan<'_>, code: &Code) {
-        for (plan, function) in plan.functions.iter().zip(&code.functions) {
-            self.claim(
-                ClaimKind::Function,
-                plan.graph.ranges[0].start,
-                function.entry(),
-                0,
-            );
+    fn claim_code(&mut self, maps: &CodeMaps<'_, '_>) {
+        for function in &maps.placed.functions {
+            let old = function.footprint.old.start;
+            self.claim(ClaimKind::Function, old, function.entry(), 0);
+            for (old, new, entries) in function.tables() {
+                self.claim(ClaimKind::Table, old, new, entries);
+            }
+        }
+        for function in maps.iter() {
+            let plan = function.plan;
             for &copy in &plan.unreached {
                 let old = plan.graph.blocks[plan.copies[copy].block].span.start;
                 let new = function.address_of(Label::Start(copy));
                 self.claim(ClaimKind::Block, old, new, 0);
-            }
-            for (table, copy) in plan.graph.tables.iter().zip(&function.tables) {
-                if let Some(copy) = *copy {
-                    self.claim(
-                        ClaimKind::Table,
-                        table.address,
-                        copy,
-                        emit::copied_entries(table).count() as u64,
-                    );
-                }
             }
         }
     }
@@ -186,18 +174,18 @@ impl Redirects {
 
 fn retargeted_calls(
     program: &Program<'_>,
-    code: &Code,
+    placed: &Placed,
     permits: &Permits<'_>,
 ) -> Result<Vec<Vec<CallPatch>>> {
     let is_unmoved = |range: usize| {
-        !code
+        !placed
             .entries
             .contains_key(&program.functions[program.owners[range]].entry)
     };
     let patch = |call: &Reference| {
         let (field, _) = call.field.filter(|_| call.is_transfer())?;
         let end = call.instruction.unmoved() + call.length.into();
-        let distance = emit::distance(end, *code.entries.get(&call.target)?);
+        let distance = emit::distance(end, *placed.entries.get(&call.target)?);
         Some(distance.map(|it| (call.instruction + field.into(), it.to_le_bytes())))
     };
     let patch_all = |(task, scans): (usize, &[Scan])| {

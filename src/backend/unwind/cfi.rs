@@ -6,7 +6,7 @@ use crate::backend::emit::{PartCode, PieceKind};
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::eh_frame::{Cfa, Row, Rule};
 use crate::format::elf::{write_sleb, write_uleb};
-use crate::plan::Probes;
+use crate::plan::Edits;
 use crate::recover::Frame;
 
 /// Offsets are stored unscaled, so that any offset of the input can be written.
@@ -20,7 +20,7 @@ pub(crate) const CIE_PROGRAM: [u8; 5] = [
     8,
 ];
 
-pub(crate) fn program_for(frame: &Frame<'_>, part: &PartCode, probes: &Probes) -> Vec<u8> {
+pub(crate) fn program_for(frame: &Frame<'_>, part: &PartCode, edits: &Edits) -> Vec<u8> {
     let initial = Row::at_entry();
     let mut writer = Writer::new(&initial);
     // The old addresses at which the writer's row holds.
@@ -41,11 +41,9 @@ pub(crate) fn program_for(frame: &Frame<'_>, part: &PartCode, probes: &Probes) -
             }
             at = current.end;
         }
-        if let PieceKind::Probe(index) = piece.kind
-            && let code = probes.list[index as usize].code
-            && code.uses_stack()
-        {
-            writer.follow_stack(piece.offset, code.outline(&probes.links).depths);
+        if let PieceKind::Edit(edit) = piece.kind {
+            let depths = edits.get(edit).code.depths.iter().copied();
+            writer.follow_stack(piece.offset, depths);
         }
     }
     writer.out

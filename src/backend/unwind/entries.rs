@@ -2,7 +2,8 @@
 
 use gimli::{Pointer, X86_64};
 
-use super::{CIE_PROGRAM, DATA_ALIGNMENT, Placed, RELATIVE};
+use super::{CIE_PROGRAM, DATA_ALIGNMENT, RELATIVE};
+use crate::backend::emit::BytesAt;
 use crate::base::error::Result;
 use crate::base::ids::OutAddr;
 use crate::format::elf::write_sleb;
@@ -37,16 +38,16 @@ impl NewFde {
 type CieKey = (Option<Pointer>, bool);
 
 pub(super) struct EntryWriter {
-    out: Placed,
+    out: BytesAt,
     cies: Vec<(CieKey, OutAddr)>,
 }
 
 impl EntryWriter {
     /// Appends the entries to `out`. Also returns each FDE's code address and own address.
     pub(super) fn write_all(
-        out: Placed,
+        out: BytesAt,
         fdes: &[NewFde],
-    ) -> Result<(Placed, Vec<(OutAddr, OutAddr)>)> {
+    ) -> Result<(BytesAt, Vec<(OutAddr, OutAddr)>)> {
         let mut writer = Self {
             out,
             cies: Vec::new(),
@@ -109,7 +110,7 @@ impl EntryWriter {
     }
 
     /// Writes an entry's length, its contents and its padding, and returns its address.
-    fn entry(&mut self, contents: impl FnOnce(&mut Placed) -> Result<()>) -> Result<OutAddr> {
+    fn entry(&mut self, contents: impl FnOnce(&mut BytesAt) -> Result<()>) -> Result<OutAddr> {
         let (address, start) = (self.out.end(), self.out.bytes.len());
         self.out.bytes.extend([0; 4]);
         contents(&mut self.out)?;

@@ -5,8 +5,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Placed, RELATIVE};
-use crate::backend::emit::{self, FunctionCode, Label, PartCode};
+use super::RELATIVE;
+use crate::backend::emit::{self, BytesAt, FunctionCode, PartCode};
 use crate::base::error::Result;
 use crate::base::ids::OutAddr;
 use crate::format::elf::lsda::Lsda;
@@ -75,8 +75,10 @@ pub(super) fn describe<'a>(
     let mut actions = FxHashMap::default();
     for site in sites {
         let pad = site.pad.map_or(0, |pad| {
-            let own = || function.address_of(Label::Start(pad));
-            part.relay_to(pad).unwrap_or_else(own) - part.address
+            u64::from(
+                part.relay_to(pad)
+                    .unwrap_or_else(|| function.offset_of(pad)),
+            )
         });
         let action = *actions
             .entry(site.filters)
@@ -106,7 +108,7 @@ impl Table<'_> {
     }
 
     /// Appends the table, and returns its address.
-    pub(super) fn write(&self, out: &mut Placed) -> Result<OutAddr> {
+    pub(super) fn write(&self, out: &mut BytesAt) -> Result<OutAddr> {
         let address = out.end();
         out.bytes.push(gimli::DW_EH_PE_omit.0);
         let mut body = match self.old.has_fixed_fields {

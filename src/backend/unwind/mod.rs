@@ -11,43 +11,16 @@ mod old_frames;
 
 use rayon::prelude::*;
 
-use crate::backend::emit::{self, Code, FunctionCode};
+use crate::backend::emit::{self, BytesAt, CodeMaps, FunctionCode, Placed};
 use crate::base::error::Result;
 use crate::base::ids::{Addr, OutAddr, Span};
-use crate::plan::{FunctionPlan, PartRef, Plan};
+use crate::plan::{FunctionPlan, PartRef};
 use crate::recover::Program;
 use entries::EntryWriter;
 
 pub(crate) use cfi::{CIE_PROGRAM, DATA_ALIGNMENT, program_for};
 pub(crate) use entries::NewFde;
 pub(crate) use old_frames::spare_tail;
-
-/// Bytes with their address.
-#[derive(Default)]
-pub(crate) struct Placed {
-    pub(crate) address: OutAddr,
-    pub(crate) bytes: Vec<u8>,
-}
-
-impl Placed {
-    pub(crate) fn at(address: OutAddr) -> Self {
-        Self {
-            address,
-            bytes: Vec::new(),
-        }
-    }
-
-    pub(crate) fn end(&self) -> OutAddr {
-        self.address + self.bytes.len() as u64
-    }
-
-    /// Appends a pointer in the form `DW_EH_PE_pcrel | DW_EH_PE_sdata4`.
-    fn push_relative(&mut self, target: OutAddr) -> Result<()> {
-        let distance = emit::distance(self.end(), target)?;
-        self.bytes.extend(distance.to_le_bytes());
-        Ok(())
-    }
-}
 
 const END_MARK: [u8; 4] = [0; 4];
 const RELATIVE: u8 = gimli::DW_EH_PE_pcrel.0 | gimli::DW_EH_PE_sdata4.0;
@@ -63,7 +36,7 @@ impl NewFrame {
     /// `None` for a function without unwind information.
     pub(crate) fn of(plan: &FunctionPlan<'_>, code: &FunctionCode) -> Option<Self> {
         let frame = plan.graph.frame.as_ref()?;
-        let program = |part| program_for(frame, part, &plan.probes);
+        let program = |part| program_for(frame, part, &plan.edits);
         Some(Self {
             personality: frame.personality,
             programs: code.parts.iter().map(program).collect(),
@@ -72,29 +45,27 @@ impl NewFrame {
 }
 
 pub(crate) struct Unwinding {
-    pub(crate) exception_tables: Placed,
-    pub(crate) frames: Placed,
+    pub(crate) exception_tables: BytesAt,
+    pub(crate) frames: BytesAt,
     /// Whether `frames` overwrites the old index and runs on into the old `.eh_frame`.
     pub(crate) extends_old_frames: bool,
     /// The old index and entries, if the output does without them.
     pub(crate) left_out: Span,
     /// The new `.eh_frame_hdr`, which comes last.
-    pub(crate) index: Placed,
+    pub(crate) index: BytesAt,
 }
 
 impl Unwinding {
-    /// Lays the data out from `start` on. `hops` are jumps that were put into old padding.
+    /// Lays the data out behind the jump tables. `hops` are jumps that were put into old padding.
     pub(crate) fn build(
         program: &Program<'_>,
-        plan: &Plan<'_>,
-        code: &Code,
+        maps: &CodeMaps<'_, '_>,
         frames: Vec<Option<NewFrame>>,
         hops: &[Span],
-        start: OutAddr,
     ) -> Result<Self> {
-        let mut exception_tables = Placed::at(start.align_up(4));
-        let tables = write_exception_tables(plan, code, &mut exception_tables)?;
-        let fdes = describe(plan, code, frames, tables);
+        let mut exception_tables = BytesAt::empty(maps.placed.tables_end.align_up(4));
+        let tables = write_exception_tables(maps, &mut exception_tables)?;
+        let fdes = describe(maps.placed, frames, tables);
         Self::index(program, fdes, hops, exception_tables)
     }
 
@@ -103,7 +74,7 @@ impl Unwinding {
         program: &Program<'_>,
         mut fdes: Vec<NewFde>,
         hops: &[Span],
-        exception_tables: Placed,
+        exception_tables: BytesAt,
     ) -> Result<Self> {
         // A hop runs before its function has touched the stack, which is what a CIE starts from.
         fdes.extend(
@@ -113,14 +84,14 @@ impl Unwinding {
 
         let old = &program.image.frames;
         let mut free = exception_tables.end().align_up(8);
-        let needed = EntryWriter::write_all(Placed::at(free), &fdes)?
+        let needed = EntryWriter::write_all(BytesAt::empty(free), &fdes)?
             .0
             .bytes
             .len() as u64;
         let left_out = spare_tail(program);
         let extends_old_frames = left_out.is_empty() && room_before_frames(program) >= needed;
         let (frames, shift) = match extends_old_frames {
-            true => (Placed::at(old.span.start.unmoved() - needed), 0),
+            true => (BytesAt::empty(old.span.start.unmoved() - needed), 0),
             false => (
                 old_frames::copy(program, free, needed as usize + END_MARK.len())?,
                 free - old.span.start.unmoved(),
@@ -149,18 +120,14 @@ impl Unwinding {
 
 /// Appends the parts' exception tables to `out`, and returns each part's address for its own.
 pub(crate) fn write_exception_tables(
-    plan: &Plan<'_>,
-    code: &Code,
-    out: &mut Placed,
+    maps: &CodeMaps<'_, '_>,
+    out: &mut BytesAt,
 ) -> Result<Vec<Option<OutAddr>>> {
-    let describe = |&part: &PartRef| {
-        lsda::describe(
-            &plan.functions[part.function],
-            &code.functions[part.function],
-            code.part(part),
-        )
+    let describe = |&PartRef { function, part }: &PartRef| {
+        let moved = maps.get(function)?;
+        lsda::describe(moved.plan, moved.code, &moved.code.parts[part])
     };
-    let tables: Vec<_> = plan.order.par_iter().map(describe).collect();
+    let tables: Vec<_> = maps.placed.order.par_iter().map(describe).collect();
     (tables.into_iter())
         .map(|table| table.map(|table| table.write(out)).transpose())
         .collect()
@@ -168,22 +135,21 @@ pub(crate) fn write_exception_tables(
 
 /// An FDE for each part, given each function's frame and what [`write_exception_tables`] returned.
 pub(crate) fn describe(
-    plan: &Plan<'_>,
-    code: &Code,
+    placed: &Placed,
     mut frames: Vec<Option<NewFrame>>,
     tables: Vec<Option<OutAddr>>,
 ) -> Vec<NewFde> {
-    let fde = |(&placed, lsda): (&PartRef, _)| {
-        let (frame, part) = (frames[placed.function].as_mut()?, code.part(placed));
+    let fde = |(&at, lsda): (&PartRef, _)| {
+        let (frame, (start, part)) = (frames[at.function].as_mut()?, placed.part(at));
         Some(NewFde {
-            start: part.address,
+            start,
             size: part.size,
             personality: frame.personality,
             lsda,
-            program: std::mem::take(&mut frame.programs[placed.part]),
+            program: std::mem::take(&mut frame.programs[at.part]),
         })
     };
-    plan.order.iter().zip(tables).filter_map(fde).collect()
+    placed.order.iter().zip(tables).filter_map(fde).collect()
 }
 
 /// How many bytes the old index leaves free right in front of `.eh_frame`.
@@ -211,10 +177,10 @@ fn write_index(
     address: OutAddr,
     frames: OutAddr,
     mut table: Vec<(OutAddr, OutAddr)>,
-) -> Result<Placed> {
+) -> Result<BytesAt> {
     const VERSION: u8 = 1;
     let from_index = gimli::DW_EH_PE_datarel.0 | gimli::DW_EH_PE_sdata4.0;
-    let mut index = Placed::at(address);
+    let mut index = BytesAt::empty(address);
     index
         .bytes
         .extend([VERSION, RELATIVE, gimli::DW_EH_PE_udata4.0, from_index]);

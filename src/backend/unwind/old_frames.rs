@@ -5,7 +5,7 @@ use gimli::{DwEhPe, Reader as _, constants};
 use object::elf;
 use rustc_hash::FxHashMap;
 
-use super::Placed;
+use crate::backend::emit::BytesAt;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Addr, OutAddr, Span};
 use crate::format::elf::{PAGE, Reader, reader};
@@ -58,7 +58,7 @@ fn copy_is_possible(program: &Program<'_>) -> bool {
 }
 
 /// The copy has room for `more` bytes.
-pub(super) fn copy(program: &Program<'_>, address: OutAddr, more: usize) -> Result<Placed> {
+pub(super) fn copy(program: &Program<'_>, address: OutAddr, more: usize) -> Result<BytesAt> {
     let span = program.image.frames.span;
     let old = program.image.bytes(span);
     let unsupported =
@@ -88,7 +88,7 @@ pub(super) fn copy(program: &Program<'_>, address: OutAddr, more: usize) -> Resu
             field.copy_from_slice(&i64::from_le_bytes(wide).wrapping_sub(shift).to_le_bytes());
         }
     }
-    Ok(Placed { address, bytes })
+    Ok(BytesAt { address, bytes })
 }
 
 fn size_of(encoding: DwEhPe) -> Option<usize> {

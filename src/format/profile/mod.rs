@@ -101,6 +101,14 @@ impl FunctionProfile {
         let counts = self.block_counts.iter().map(|(_, count)| count);
         counts.fold(0, u64::saturating_add)
     }
+
+    /// Gives the weight of any of `entries` or, if none of them has counts, 1 for each.
+    pub(crate) fn weigher<'a>(entries: impl IntoIterator<Item = &'a Self>) -> fn(&Self) -> u64 {
+        match entries.into_iter().any(|it| !it.block_counts.is_empty()) {
+            true => Self::weight,
+            false => |_| 1,
+        }
+    }
 }
 
 /// What lets a block be recognised in another build.

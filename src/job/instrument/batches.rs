@@ -12,31 +12,30 @@ use super::calls::Calls;
 use super::function;
 use super::relay::{self, Turn};
 use super::runtime::Runtime;
-use crate::backend::emit::{self, Code, FunctionCode, Label, PieceKind};
+use crate::backend::emit::{
+    self, BytesAt, CodeMap, CodeMaps, Draft, Footprint, Label, Placed, PlacedFunction, Targets,
+};
 use crate::backend::redirect::Redirects;
-use crate::backend::unwind::{self, NewFde, NewFrame, Placed};
+use crate::backend::unwind::{self, NewFde, NewFrame};
 use crate::base::error::Result;
 use crate::base::ids::{Addr, OutAddr};
-use crate::plan::{CopyIndex, FunctionPlan, PartRef, Plan, Probe};
+use crate::plan::{CopyIndex, FunctionPlan, PartRef};
 use crate::profiling::measure::counters::Network;
 use crate::profiling::measure::counters::file::{Directory, Entry, LaneShape};
 use crate::recover::{FunctionIndex, Graph, Program, Skip};
-use crate::x86::encode::NEAR_JUMP_SIZE;
 use crate::x86::flags::Flags;
-use crate::x86::probe::{COUNTER_SIZE, ProbeCode};
+use crate::x86::probe::COUNTER_SIZE;
 
 /// How much old code makes a batch: little enough for its graphs to stay in the cache.
 const BATCH_BYTES: u64 = 32 << 10;
 
 /// All that is kept of one batch, or of them all.
 #[derive(Default)]
-pub(super) struct Emitted<'data> {
-    /// Outlines only.
-    pub(super) plans: Vec<FunctionPlan<'data>>,
-    pub(super) codes: Vec<FunctionCode>,
+pub(super) struct Emitted {
+    pub(super) functions: Vec<PlacedFunction>,
     pub(super) directory: Directory,
     pub(super) counters: u64,
-    /// How many each of the plans has.
+    /// How many each of the functions has.
     pub(super) own_counters: Vec<u64>,
     pub(super) call_sites: usize,
     pub(super) skipped: Vec<(FunctionIndex, Skip)>,
@@ -56,11 +55,11 @@ struct Used {
 
 /// Also returns the text, which starts with the runtime. It is of no use if the counters turn out
 /// not to fit the runtime's room.
-pub(super) fn emit_all<'data>(
-    program: &Program<'data>,
+pub(super) fn emit_all(
+    program: &Program<'_>,
     functions: &[FunctionIndex],
     runtime: &Runtime,
-) -> Result<(Emitted<'data>, Placed)> {
+) -> Result<(Emitted, BytesAt)> {
     let spans = functions
         .iter()
         .flat_map(|&function| program.spans(function));
@@ -83,7 +82,7 @@ pub(super) fn emit_all<'data>(
     })?;
 
     let mut all = Emitted {
-        plans: Vec::with_capacity(functions.len()),
+        functions: Vec::with_capacity(functions.len()),
         fdes: vec![NewFde::plain(
             runtime.address,
             size as u32,
@@ -96,7 +95,7 @@ pub(super) fn emit_all<'data>(
         .text
         .into_inner()
         .unwrap_or_else(PoisonError::into_inner);
-    let mut text = Placed {
+    let mut text = BytesAt {
         address: runtime.address,
         bytes,
     };
@@ -128,68 +127,79 @@ struct Emitter<'a, 'data> {
 }
 
 impl<'data> Emitter<'_, 'data> {
-    fn batch(
-        &self,
-        functions: &[FunctionIndex],
-        turn: Turn<Used>,
-    ) -> Result<Option<Emitted<'data>>> {
-        let mut kept = Emitted::default();
-        for &function in functions {
-            if let Err(reason) = self.plan(function, &mut kept) {
-                kept.skipped.push((function, reason));
-            }
-        }
-        let mut plan = with_one_part_each(std::mem::take(&mut kept.plans));
-        let placed = turn.take(|used| {
-            self.number_counters(&mut plan, &mut kept, used);
-            let code = Code::place(&plan, std::mem::take(&mut kept.codes), used.text_end);
-            let mut tables = Placed::at(code.tables_start + code.tables_size);
-            let lsdas = unwind::write_exception_tables(&plan, &code, &mut tables)?;
-            used.text_end = tables.end();
-            Ok((code, tables, lsdas))
+    /// The stages of the back end, as far as they need no other batch.
+    fn batch(&self, functions: &[FunctionIndex], turn: Turn<Used>) -> Result<Option<Emitted>> {
+        let (mut kept, image) = (Emitted::default(), &self.program.image);
+        let draft = |&function: &FunctionIndex| {
+            let plan = self.plan(function, &mut kept);
+            let plan = plan
+                .map_err(|why| kept.skipped.push((function, why)))
+                .ok()?;
+            let code = emit::size_up(image, &plan);
+            let (footprint, draft) = (Footprint::of(&plan, &code), Draft::of(image, &plan, &code));
+            let frame = NewFrame::of(&plan, &code);
+            Some((footprint, draft, frame, Some(CodeMap { plan, code }.into())))
+        };
+        let (footprints, drafts, frames, maps): (Vec<_>, Vec<_>, _, _) =
+            functions.iter().filter_map(draft).collect();
+
+        let mut placed = None;
+        let taken = turn.take(|used| {
+            let order = one_part_each(footprints.len());
+            let placed = placed.insert(Placed::new(footprints, order, used.text_end));
+            let maps = CodeMaps { placed, maps };
+            let mut tables = BytesAt::empty(maps.placed.tables_end);
+            let lsdas = unwind::write_exception_tables(&maps, &mut tables)?;
+            let first_counter = used.counters;
+            (used.text_end, used.counters) = (tables.end(), first_counter + kept.counters);
+            Ok((maps, tables, lsdas, first_counter))
         })?;
-        let Some((mut code, exception_tables, lsdas)) = placed else {
+        let Some((maps, exception_tables, lsdas, first_counter)) = taken else {
             return Ok(None);
         };
-
-        // Until `link`, every call goes to the old entry.
-        code.entries.clear();
-        let image = &self.program.image;
-        kept.redirects.move_labels(image, &plan, &code)?;
-        self.store(
-            code.text_start,
-            &emit::fill_text(&plan, &code, &kept.redirects.operands)?,
-        );
-        self.store(code.tables_start, &emit::fill_tables(&plan, &code)?);
-        self.store(exception_tables.address, &exception_tables.bytes);
-        let functions = plan.functions.iter().zip(&code.functions);
-        let frames = functions.map(|(plan, code)| NewFrame::of(plan, code));
-        kept.fdes = unwind::describe(&plan, &code, frames.collect(), lsdas);
-        for (plan, code) in plan.functions.iter_mut().zip(&mut code.functions) {
-            let body = code.address_of(Label::Start(CopyIndex::original(Graph::ENTRY)));
-            kept.bodies.push((plan.graph.ranges[0].start, body));
-            let ends = transfer_ends(plan, code).map(|end| (end - self.runtime.address) as u32);
-            kept.transfers.extend(ends);
-            plan.keep_outline();
-            code.keep_outline();
+        for entry in &mut kept.directory.entries {
+            entry.first_counter = entry.first_counter.wrapping_add(first_counter as u32);
         }
-        (kept.plans, kept.codes) = (plan.functions, code.functions);
+
+        kept.redirects.move_labels(image, &maps)?;
+        for (function, draft) in maps.iter().zip(&drafts) {
+            let body = function.address_of(Label::Start(CopyIndex::original(Graph::ENTRY)));
+            (kept.bodies).push((function.plan.graph.ranges[0].start, body));
+            let start = (function.pieces_of(CopyIndex::new(0)).0 - self.runtime.address) as u32;
+            (kept.transfers).extend(draft.transfer_ends(0).map(|end| start + end));
+        }
+        let targets = Targets {
+            // Until `link`, every call goes to the old entry.
+            entries: &FxHashMap::default(),
+            operands: &kept.redirects.operands,
+            counters: self.runtime.counters + first_counter * COUNTER_SIZE,
+        };
+        let filled = emit::fill(drafts, maps.placed, &targets)?;
+        for bytes in [filled.text, filled.tables, exception_tables] {
+            self.store(bytes);
+        }
+        kept.fdes = unwind::describe(maps.placed, frames, lsdas);
+        drop(maps);
+        kept.functions = placed.map_or_else(Vec::new, |it| it.functions);
         Ok(Some(kept))
     }
 
-    /// Adds a function to a batch, with counters that are numbered from the batch's first.
-    fn plan(&self, function: FunctionIndex, batch: &mut Emitted<'data>) -> Result<(), Skip> {
+    /// Its counters are numbered from the batch's first.
+    fn plan(
+        &self,
+        function: FunctionIndex,
+        batch: &mut Emitted,
+    ) -> Result<FunctionPlan<'data>, Skip> {
         let program = self.program;
         let graph = program.graph(function)?;
         let network = Network::new(&program.image, &graph, !self.runtime.is_atomic);
-        let mut plan = function::plan(program, &self.calls, graph, &network)?;
-        // Which counters it gets makes no difference to its size.
         let file = program.image.file;
         let finds_stack = !file.is_library()
             && program.functions[function].entry == file.entry()
             && network.live[Graph::ENTRY].with(self.calls.flags_returned_by(function))
                 == Flags::NONE;
-        plan.probes.links = self.runtime.links(self.runtime.counters, finds_stack);
+        let links = self.runtime.links(batch.counters as u32, finds_stack);
+        let (plan, call_sites) = function::plan(program, &self.calls, graph, &network, &links)?;
         batch.directory.entries.push(Entry {
             offset: (program.functions[function].entry - self.runtime.image.start) as u32,
             first_counter: batch.counters as u32,
@@ -199,45 +209,29 @@ impl<'data> Emitter<'_, 'data> {
         batch.directory.choices.extend(network.choice());
         batch.counters += network.counters;
         batch.own_counters.push(network.counters);
-        let is_call_site = |probe: &&Probe| matches!(probe.code, ProbeCode::CallTarget { .. });
-        batch.call_sites += plan.probes.list.iter().filter(is_call_site).count();
-        batch
-            .codes
-            .push(FunctionCode::drafted(&program.image, &plan));
-        batch.plans.push(plan);
-        Ok(())
+        batch.call_sites += call_sites;
+        Ok(plan)
     }
 
-    fn number_counters(&self, plan: &mut Plan<'_>, batch: &mut Emitted<'_>, used: &mut Used) {
-        let first = used.counters;
-        used.counters += batch.counters;
-        for (function, entry) in plan.functions.iter_mut().zip(&mut batch.directory.entries) {
-            entry.first_counter = entry.first_counter.wrapping_add(first as u32);
-            function.probes.links.counters =
-                self.runtime.counters + u64::from(entry.first_counter) * COUNTER_SIZE;
-        }
-    }
-
-    fn store(&self, address: OutAddr, bytes: &[u8]) {
+    fn store(&self, BytesAt { address, bytes }: BytesAt) {
         let start = (address - self.runtime.address) as usize;
         let mut text = self.text.lock().unwrap_or_else(PoisonError::into_inner);
         let size = text.len().max(start + bytes.len());
         text.resize(size, 0);
-        text[start..start + bytes.len()].copy_from_slice(bytes);
+        text[start..start + bytes.len()].copy_from_slice(&bytes);
     }
 }
 
-impl Emitted<'_> {
+impl Emitted {
     pub(super) fn lane_shape(&self) -> LaneShape {
         LaneShape {
             counters: u32::try_from(self.counters).unwrap_or(u32::MAX),
-            call_slots: Runtime::call_slots(self.call_sites + self.plans.len()),
+            call_slots: Runtime::call_slots(self.call_sites + self.functions.len()),
         }
     }
 
     fn append(&mut self, batch: Self) {
-        self.plans.extend(batch.plans);
-        self.codes.extend(batch.codes);
+        self.functions.extend(batch.functions);
         self.directory.append(batch.directory);
         self.counters += batch.counters;
         self.own_counters.extend(batch.own_counters);
@@ -249,7 +243,7 @@ impl Emitted<'_> {
         self.transfers.extend(batch.transfers);
     }
 
-    fn link(&mut self, text: &mut Placed) -> Result<()> {
+    fn link(&mut self, text: &mut BytesAt) -> Result<()> {
         let bodies = FxHashMap::from_iter(std::mem::take(&mut self.bodies));
         let new_distance = |end: u32| {
             let from = text.address + end.into();
@@ -266,34 +260,6 @@ impl Emitted<'_> {
     }
 }
 
-pub(super) fn with_one_part_each(functions: Vec<FunctionPlan<'_>>) -> Plan<'_> {
-    let order = (0..functions.len()).map(|function| PartRef { function, part: 0 });
-    Plan {
-        order: order.collect(),
-        functions,
-    }
-}
-
-/// The ends of a function's direct calls and jumps to other functions. Each ends in its distance.
-fn transfer_ends<'a>(
-    plan: &'a FunctionPlan<'_>,
-    code: &'a FunctionCode,
-) -> impl Iterator<Item = OutAddr> + 'a {
-    let part = &code.parts[0];
-    part.pieces.iter().flat_map(move |piece| {
-        let start = part.address + piece.offset.into();
-        let (calls, jump) = match piece.kind {
-            PieceKind::Copied if u64::from(piece.size) >= NEAR_JUMP_SIZE => {
-                let calls = (piece.states()).select(&plan.graph.calls, |call| call.span.start);
-                (calls, None)
-            }
-            PieceKind::Branch {
-                target: Label::Outside(_),
-                ..
-            } => (&[][..], Some(start + piece.size.into())),
-            _ => (&[][..], None),
-        };
-        let direct = calls.iter().filter(|call| call.target.is_some());
-        (direct.map(move |call| start + (call.span.end - piece.origin))).chain(jump)
-    })
+pub(super) fn one_part_each(functions: usize) -> Vec<PartRef> {
+    Vec::from_iter((0..functions).map(|function| PartRef { function, part: 0 }))
 }

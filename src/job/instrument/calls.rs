@@ -7,11 +7,32 @@ use rustc_hash::FxHashSet;
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::eh_frame::Row;
 use crate::format::elf::symbols::Symbol;
-use crate::plan::{CopyIndex, Probe};
+use crate::plan::CopyIndex;
 use crate::recover::{BlockIndex, FunctionIndex, Graph, Program, Reference, Role};
-use crate::x86::Flow;
 use crate::x86::flags::{FlagUse, Flags};
 use crate::x86::probe::{Operand, ProbeCode};
+use crate::x86::{Aim, Flow};
+
+/// What instrumentation inserts, before it is assembled into an edit.
+pub(super) struct Probe {
+    pub(super) copy: CopyIndex,
+    /// It runs when the copy reaches this old address, which may be the block's end.
+    pub(super) at: Addr,
+    /// An old address at which registers and stack are as they are there.
+    pub(super) state: Addr,
+    pub(super) code: ProbeCode,
+}
+
+impl Probe {
+    pub(super) fn new(copy: CopyIndex, at: Addr, state: Addr, code: ProbeCode) -> Self {
+        Self {
+            copy,
+            at,
+            state,
+            code,
+        }
+    }
+}
 
 /// What the whole program shows about the functions that it calls.
 pub(super) struct Calls {
@@ -54,7 +75,9 @@ impl Calls {
             let site = span.start;
             if target.is_none() {
                 match Operand::of_transfer(program.image.bytes(span), site) {
-                    Some(Operand::Variable(slot)) if program.image.is_in_got(Addr(slot.0)) => {
+                    Some(Operand::Variable(Aim::Fixed(slot)))
+                        if program.image.is_in_got(Addr(slot.0)) =>
+                    {
                         target = Some(Addr(slot.0));
                     }
                     Some(operand) => {

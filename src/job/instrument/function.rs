@@ -5,31 +5,33 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::calls::Calls;
-use crate::base::ids::Addr;
-use crate::plan::{BlockCopy, CopyIndex, Edge, FunctionPlan, Part, PartKind, Probe, Probes};
+use super::calls::{Calls, Probe};
+use crate::base::ids::{Addr, Span};
+use crate::plan::{BlockCopy, CopyIndex, Edge, Edit, Edits, FunctionPlan, Part, PartKind, Stubs};
 use crate::profiling::measure::counters::{Network, Passage, SharedJump};
 use crate::recover::{BlockIndex, Graph, Program, Skip};
 use crate::x86::Flow;
 use crate::x86::flags::Flags;
-use crate::x86::probe::{COUNTER_SIZE, Operand, ProbeCode};
+use crate::x86::probe::{COUNTER_SIZE, Links, Operand, ProbeCode};
 
 const GATE_ALIGNMENT: u32 = 16;
 
+/// Also returns how many calls have their targets counted.
 pub(super) fn plan<'data>(
     program: &Program<'data>,
     calls: &Calls,
     graph: Graph<'data>,
     network: &Network,
-) -> Result<FunctionPlan<'data>, Skip> {
+    links: &Links,
+) -> Result<(FunctionPlan<'data>, usize), Skip> {
     let mut planner = Planner {
         graph: &graph,
         network,
         copies: Vec::with_capacity(network.nodes.len() + network.counters as usize + 1),
-        probes: Probes {
-            list: Vec::with_capacity(network.counters as usize + 4),
+        probes: Vec::with_capacity(network.counters as usize + 4),
+        stubs: Stubs {
             tables_have_doors: network.dispatch.tables_have_doors(),
-            ..Probes::default()
+            ..Stubs::default()
         },
         exit_flags: calls.flags_returned_by(graph.function),
     };
@@ -41,26 +43,33 @@ pub(super) fn plan<'data>(
         planner.probe_jump(program, jump, first_door)?;
     }
     for (copy, node) in (0..).map(CopyIndex::new).zip(&network.nodes) {
-        calls.add_probes(program, &graph, node.block, copy, &mut planner.probes.list);
+        calls.add_probes(program, &graph, node.block, copy, &mut planner.probes);
     }
     let order = planner.order(gate, first_door);
 
     let Planner {
-        copies, mut probes, ..
+        copies,
+        probes,
+        stubs,
+        ..
     } = planner;
-    probes.finish(copies.len());
     if let Some(frame) = &graph.frame {
-        let mut using_stack = probes.list.iter().filter(|probe| probe.code.uses_stack());
+        let mut using_stack = probes.iter().filter(|probe| probe.code.uses_stack());
         if !using_stack.all(|probe| frame.row_at(probe.state).can_describe_probe()) {
             return Err(Skip::Unwinding);
         }
     }
-    Ok(FunctionPlan {
+    let mut edits = Edits::default();
+    edits.add(probes.iter().map(|probe| Edit {
+        copy: probe.copy,
+        replaces: Span::sized(probe.at, 0),
+        state: probe.state,
+        code: probe.code.assemble(links),
+    }));
+    let is_at_call = |probe: &&Probe| matches!(probe.code, ProbeCode::CallTarget { .. });
+    let plan = FunctionPlan {
         first_inlined: usize::MAX,
-        clones: 0,
-        slot_calls: Vec::new(),
         unreached: Vec::new(),
-        name: program.name(graph.function).into_owned(),
         graph,
         copies,
         parts: vec![Part {
@@ -68,8 +77,10 @@ pub(super) fn plan<'data>(
             copies: order,
             window_price: None,
         }],
-        probes,
-    })
+        edits,
+        stubs,
+    };
+    Ok((plan, probes.iter().filter(is_at_call).count()))
 }
 
 struct Planner<'a, 'data> {
@@ -77,7 +88,8 @@ struct Planner<'a, 'data> {
     network: &'a Network,
     /// The network's nodes, and then the stubs.
     copies: Vec<BlockCopy>,
-    probes: Probes,
+    probes: Vec<Probe>,
+    stubs: Stubs,
     /// The flags that callers read, against the calling convention.
     exit_flags: Flags,
 }
@@ -102,7 +114,7 @@ impl Planner<'_, '_> {
             let edges = successors.map(|&to| edge_to(CopyIndex::original(to)));
             self.add_copy(node.block, edges.collect());
         }
-        self.probes.first_stub = Some(CopyIndex::new(self.copies.len()));
+        self.stubs.first = Some(CopyIndex::new(self.copies.len()));
     }
 
     fn add_stub(&mut self, to: CopyIndex) -> CopyIndex {
@@ -115,7 +127,7 @@ impl Planner<'_, '_> {
 
     fn probe_start(&mut self, copy: CopyIndex, code: ProbeCode) {
         let start = self.graph.blocks[self.copies[copy].block].span.start;
-        self.probes.list.push(Probe::new(copy, start, start, code));
+        self.probes.push(Probe::new(copy, start, start, code));
     }
 
     fn add_gate(&mut self) -> CopyIndex {
@@ -154,14 +166,14 @@ impl Planner<'_, '_> {
                 (Passage::Door(from, to), Some(counter)) => {
                     let table = self.network.dispatch.table_of(self.copies[from].block);
                     let door = self.add_counting_stub(to, counter);
-                    (self.probes.doors).insert((table, self.copies[to].block), door);
+                    (self.stubs.doors).insert((table, self.copies[to].block), door);
                 }
                 (Passage::Guard(from, to), Some(counter)) => {
                     let span = self.graph.blocks[self.copies[from].block].span;
                     let last_byte = span.start.max(span.end - 1);
                     let code = self.count_before(to, counter);
                     let probe = Probe::new(CopyIndex::new(from), span.end, last_byte, code);
-                    self.probes.list.push(probe);
+                    self.probes.push(probe);
                 }
                 _ => {}
             }
@@ -180,7 +192,7 @@ impl Planner<'_, '_> {
         for &(table, block) in &self.network.dispatch.doors {
             let door = self.add_stub(CopyIndex::original(block));
             self.copies[door].alignment = COUNTER_SIZE as u32;
-            self.probes.doors.insert((table, block), door);
+            self.stubs.doors.insert((table, block), door);
         }
         first
     }
@@ -199,15 +211,13 @@ impl Planner<'_, '_> {
             let operand = Operand::of_transfer(program.image.bytes(instruction.span()), at);
             let code = ProbeCode::JumpTarget {
                 operand: operand.ok_or(Skip::UnknownJump)?,
+                first_door: first_door.index() as u32 + jump.doors.start,
                 first_counter: jump.first_counter,
                 doors: jump.doors.len() as u32,
                 live,
             };
-            let own_first = CopyIndex::new(first_door.index() + jump.doors.start as usize);
-            self.probes.list.push(Probe {
-                first_door: Some(own_first),
-                ..Probe::new(CopyIndex::original(jump.block), at, at, code)
-            });
+            let copy = CopyIndex::original(jump.block);
+            self.probes.push(Probe::new(copy, at, at, code));
         }
         Ok(())
     }
@@ -233,7 +243,7 @@ impl Planner<'_, '_> {
     /// What should come right behind a copy: its way on, or else the way back round a loop.
     fn followers(&self, copy: CopyIndex) -> impl Iterator<Item = CopyIndex> {
         let BlockCopy { block, edges, .. } = &self.copies[copy];
-        let way_on = match self.probes.is_stub(copy) {
+        let way_on = match self.stubs.has(copy) {
             true => Some(0),
             false => (self.graph.blocks[*block].way_on()).map(|next| self.slot(copy, next)),
         };

@@ -20,17 +20,18 @@ use self::batches::Emitted;
 pub(crate) use self::keeper::Keeper;
 use self::runtime::{Runtime, Settings};
 use crate::backend::debug::{self, DebugInfo};
-use crate::backend::emit::Code;
+use crate::backend::emit::{BytesAt, Filled, Placed};
 use crate::backend::output::{self, Access, Additions, Contents, SectionStyle, Staged};
 use crate::backend::redirect::Patch;
-use crate::backend::unwind::{Placed, Unwinding};
+use crate::backend::unwind::Unwinding;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Addr;
 use crate::base::timings::Timings;
-use crate::format::elf::{COUNTERS_SECTION, Elf, MappedFile, PAGE, trace_points};
+use crate::format::elf::{COUNTERS_SECTION, Elf, MappedFile, trace_points};
+use crate::job::input::Input;
 use crate::job::skip_list::SkipList;
 use crate::profiling::measure::counters::file;
-use crate::recover::{FunctionIndex, Program};
+use crate::recover::{FunctionIndex, Program, Surveyed};
 use crate::report::InstrumentSummary;
 
 /// How to instrument. Start from `default()` and set what you need.
@@ -62,9 +63,8 @@ pub(crate) fn instrument_timed(
     options: &InstrumentOptions,
     timings: &mut Timings,
 ) -> Result<InstrumentSummary> {
-    let mapped = MappedFile::open(input)?;
-    let file = Elf::open(&mapped)?;
-    output::refuse_appended_data(&file, options.keep_appended)?;
+    let opened = Input::open(input, None)?;
+    let file = opened.parse(options.keep_appended)?;
     let program = timings.phase("load", || Program::load(&file))?;
     let mut counts = std::path::absolute(output).map_err(Error::io("write", output))?;
     counts.as_mut_os_string().push(".counts");
@@ -96,15 +96,19 @@ pub(crate) struct Job<'a> {
 impl Job<'_> {
     pub(crate) fn run(
         self,
-        program: &Program<'_>,
+        program: &Surveyed<'_>,
         timings: &mut Timings,
     ) -> Result<InstrumentSummary> {
         let (runtime, mut emitted, mut text) = timings.phase("add counters", || {
             room::emit_with_room(program, &self.functions, self.atomic)
         })?;
-        let mut summary =
-            InstrumentSummary::new(program, emitted.plans.len(), &emitted.skipped, &self.counts);
-        if emitted.plans.is_empty() {
+        let mut summary = InstrumentSummary::new(
+            program,
+            emitted.functions.len(),
+            &emitted.skipped,
+            &self.counts,
+        );
+        if emitted.functions.is_empty() {
             return Err(Error::Unsupported(format!(
                 "the file has no function that can be instrumented{}",
                 summary
@@ -126,38 +130,28 @@ impl Job<'_> {
 
         let is_writable = !can_start_read_only(program, &emitted);
         let mut redirects = emitted.redirects;
-        let plan = batches::with_one_part_each(emitted.plans);
-        let gates = (plan.functions.iter().zip(&emitted.codes))
-            .map(|(plan, code)| (plan.graph.ranges[0].start, code.entry()));
-        let code = Code {
-            entries: gates.collect(),
-            functions: emitted.codes,
-            text_start: text.address,
-            text_size: text.bytes.len() as u64,
-            tables_start: text.end().align_up(PAGE),
-            tables_size: 0,
-        };
+        let order = batches::one_part_each(emitted.functions.len());
+        let placed = &Placed::without_tables(emitted.functions, order, text.address, text.end());
         timings.phase("redirect", || {
             let left_alone = |function| self.functions.binary_search(&function).is_err();
-            redirects.lead_to_entries(program, &plan, &code, &left_alone)
+            redirects.lead_to_entries(program, placed, &left_alone)
         })?;
         // Nothing is claimed, since an instrumented file is not for verifying.
         redirects.claims.clear();
-        let no_tables = Placed {
-            address: code.tables_start,
-            bytes: Vec::new(),
-        };
+        let no_tables = || BytesAt::empty(placed.tables_start);
         let unwinding = timings.phase("unwind", || {
-            Unwinding::index(program, emitted.fdes, &redirects.hops, no_tables)
+            Unwinding::index(program, emitted.fdes, &redirects.hops, no_tables())
         })?;
         let contents = Contents {
             program,
-            plan: &plan,
-            code: &code,
+            placed,
+            filled: &Filled {
+                text,
+                tables: no_tables(),
+            },
             redirects: &redirects,
             unwinding: &unwinding,
-            text: &text.bytes,
-            tables: &[],
+
             records: &[],
             style: SectionStyle::Merged,
             suits_huge_pages: false,
@@ -183,8 +177,8 @@ impl Job<'_> {
         &self,
         program: &Program<'_>,
         runtime: &Runtime,
-        emitted: &mut Emitted<'_>,
-        text: &mut Placed,
+        emitted: &mut Emitted,
+        text: &mut BytesAt,
     ) -> Result<Vec<u8>> {
         let shape = emitted.lane_shape();
         let binary = program.image.file;
@@ -237,11 +231,11 @@ fn is_for_glibc(program: &Program<'_>) -> bool {
 
 /// Whether the counters' segment may be read-only until the runtime starts. A conservative garbage
 /// collector scans every writable one, and then collects less often.
-fn can_start_read_only(program: &Program<'_>, emitted: &Emitted<'_>) -> bool {
+fn can_start_read_only(program: &Program<'_>, emitted: &Emitted) -> bool {
     let file = program.image.file;
     if file.is_library() || file.segment(elf::PT_INTERP).is_some() {
         // musl's loader fills only writable segments with zeros.
         return is_for_glibc(program) && file.dynamic_value(elf::DT_INIT).is_some();
     }
-    (emitted.plans.iter()).any(|plan| plan.graph.ranges[0].start == file.entry())
+    (emitted.functions.iter()).any(|it| it.footprint.old.start == file.entry())
 }

@@ -5,8 +5,8 @@
 
 use super::batches::{self, Emitted};
 use super::runtime::Runtime;
+use crate::backend::emit::BytesAt;
 use crate::backend::output;
-use crate::backend::unwind::Placed;
 use crate::base::error::Result;
 use crate::base::ids::{Addr, Span};
 use crate::profiling::measure::counters::file;
@@ -17,11 +17,11 @@ const GUESS_BESIDES_CODE: u64 = 32 << 10;
 /// Past this, the functions with the most counters are left out.
 const MAX_COUNTERS: u64 = (256 << 20) / COUNTER_SIZE;
 
-pub(super) fn emit_with_room<'data>(
-    program: &Program<'data>,
+pub(super) fn emit_with_room(
+    program: &Program<'_>,
     functions: &[FunctionIndex],
     is_atomic: bool,
-) -> Result<(Runtime, Emitted<'data>, Placed)> {
+) -> Result<(Runtime, Emitted, BytesAt)> {
     let binary = program.image.file;
     let free = output::first_free_address(binary);
     let image = Span::new(file::origin(binary), Addr(free.0));
@@ -36,7 +36,7 @@ pub(super) fn emit_with_room<'data>(
         return Ok((runtime, emitted, text));
     }
 
-    let owners = emitted.plans.iter().map(|plan| plan.graph.function);
+    let owners = emitted.functions.iter().map(|it| it.footprint.function);
     let sizes = emitted.own_counters.iter().copied().zip(owners).collect();
     let (too_large, counters) = largest_beyond(sizes, MAX_COUNTERS);
     drop((emitted, text));

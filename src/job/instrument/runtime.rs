@@ -105,13 +105,13 @@ impl Runtime {
         self.address_of(Offset::LibraryStart)
     }
 
-    /// For a function whose counters start at this address. One that `finds_stack` is the program's
+    /// For a function whose counters start with this one. One that `finds_stack` is the program's
     /// entry point, with a gate that keeps no flags.
-    pub(super) fn links(&self, counters: OutAddr, finds_stack: bool) -> Links {
+    pub(super) fn links(&self, first_counter: u32, finds_stack: bool) -> Links {
         Links {
             is_atomic: self.is_atomic,
             image: self.image.start,
-            counters,
+            first_counter,
             is_attached: self.address - VARIABLES_SIZE,
             attach: self.address_of(match finds_stack {
                 true => Offset::AttachAtEntry,

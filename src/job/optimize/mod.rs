@@ -34,7 +34,7 @@ use self::training::Training;
 use self::trial::Trial;
 use crate::base::error::{Error, Result};
 use crate::base::timings::Timings;
-use crate::format::elf::{Elf, MappedFile};
+use crate::format::elf::MappedFile;
 use crate::job::rewrite::{Job, LeftAlone, RewriteOptions, Set};
 use crate::profiling::layout::ProfileOptions;
 use crate::profiling::measure::{counters, saturating_sum};
@@ -65,13 +65,9 @@ pub(crate) fn optimize(
     let training = Training::run(request, &stage, run, timings)?;
 
     let loaded = Vec::from_iter(training.counting.iter().filter(|it| it.was_loaded()));
-    let mapped = (loaded.iter()).map(|it| reopen(request, &set.members[it.member].path, Some(it)));
-    let mapped: Vec<_> = mapped.collect::<Result<_>>()?;
-    let companion = request.options.debug_file.as_deref();
-    let companion = companion.map(|it| reopen(request, it, None)).transpose()?;
-    let files = mapped
-        .iter()
-        .map(|it| Elf::parse_with(it, companion.as_ref()));
+    let inputs = (loaded.iter()).map(|it| reopen(request, &set.members[it.member].path, it));
+    let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
+    let files = (inputs.iter()).map(|it| it.parse(request.options.keep_appended));
     let files: Vec<_> = files.collect::<Result<_>>()?;
     let programs: Vec<_> = timings.phase("load", || {
         files.iter().map(Program::load).collect::<Result<_>>()
@@ -80,7 +76,7 @@ pub(crate) fn optimize(
     let mut left_as_is = vec![String::from("it did not run"); set.members.len()];
     (training.refused.iter()).for_each(|(member, why)| left_as_is[*member].clone_from(why));
     let (mut subjects, mut layouts) = (Vec::new(), Vec::new());
-    for ((counting, input), program) in loaded.into_iter().zip(&mapped).zip(&programs) {
+    for ((counting, input), program) in loaded.into_iter().zip(&inputs).zip(&programs) {
         let member = &set.members[counting.member];
         let read = || {
             counters::read(
@@ -100,7 +96,7 @@ pub(crate) fn optimize(
             set,
             counting,
             job: Job {
-                input,
+                input: &input.mapped,
                 program,
                 output: &member.output,
                 access: &member.access,

@@ -8,6 +8,7 @@ use crate::base::error::Result;
 use crate::base::timings::Timings;
 use crate::format::elf::MappedFile;
 use crate::format::profile::Profile;
+use crate::job::input::Input;
 use crate::job::make_profile::profile_program;
 use crate::job::rewrite::{Checked, Job, LeftAlone, RewriteOptions, Set, changed_input};
 use crate::profiling::layout::ProfileOptions;
@@ -30,20 +31,17 @@ pub(super) struct Layout {
 }
 
 /// Opens a file once more after the training, which may have built it again.
-pub(super) fn reopen(
-    request: &Request<'_>,
-    path: &Path,
-    then: Option<&Counting>,
-) -> Result<MappedFile> {
-    let file = match request.timing {
+pub(super) fn reopen(request: &Request<'_>, path: &Path, then: &Counting) -> Result<Input> {
+    let open = |path: &Path| match request.timing {
+        _ if !path.exists() => Err(changed_input(path, None)),
         None => MappedFile::open(path),
         // The command will run again while this is read.
         Some(_) => MappedFile::snapshot(path),
     };
-    match (file, then) {
-        (Ok(file), Some(then)) if hash(&file) != then.hash => Err(changed_input(path, None)),
-        (Err(_), _) if !path.exists() => Err(changed_input(path, None)),
-        (file, _) => file,
+    let input = Input::open_by(open, path, request.options.debug_file.as_deref())?;
+    match hash(&input.mapped) == then.hash {
+        true => Ok(input),
+        false => Err(changed_input(path, None)),
     }
 }
 

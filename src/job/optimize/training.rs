@@ -9,10 +9,11 @@ use super::Request;
 use super::processes::Ended;
 use super::stage::{Stage, StandIn};
 use super::witness::{self, Seen};
-use crate::backend::output::{self, Access};
+use crate::backend::output::Access;
 use crate::base::error::{Error, Result};
 use crate::base::timings::Timings;
 use crate::format::elf::{Elf, MappedFile};
+use crate::job::input::Input;
 use crate::job::instrument::{Job, Keeper};
 use crate::job::rewrite::IdleSkips;
 use crate::job::skip_list::SkipList;
@@ -115,10 +116,8 @@ impl Training {
         timings: &mut Timings,
     ) -> Result<StandIn> {
         let path = &stage.set.members[index].path;
-        let mapped = MappedFile::open(path)?;
-        let companion = request.options.open_debug_file()?;
-        let file = Elf::parse_with(&mapped, companion.as_ref())?;
-        output::refuse_appended_data(&file, request.options.keep_appended)?;
+        let input = Input::open(path, request.options.debug_file.as_deref())?;
+        let file = input.parse(request.options.keep_appended)?;
         let program = timings.phase("load", || Program::load(&file))?;
         self.idle_skips.note(&request.options.skip, &program);
         let (output, counts) = (
@@ -142,7 +141,7 @@ impl Training {
             member: index,
             summary,
             counts,
-            hash: hash(&mapped),
+            hash: hash(&input.mapped),
             is_library: file.is_library(),
             soname: file.soname().map(text),
             needed: file.needed_libraries().map(text).collect(),

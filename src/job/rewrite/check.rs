@@ -44,7 +44,7 @@ impl Job<'_, '_> {
         let mut summary = built.summary;
         check_gates(&summary, self.options)?;
         if self.options.verify {
-            let result = MappedFile::open(built.file.path())?;
+            let result = MappedFile::open(built.files.file.path())?;
             let (input, result) = (Elf::open(self.input)?, Elf::open(&result)?);
             let report = timings.phase("verify", || verify::examine(&input, &result))?;
             if let Err(cause) = report.check() {
@@ -60,8 +60,8 @@ impl Job<'_, '_> {
         Ok(Ok(Checked {
             summary,
             moved: built.moved,
-            file: built.file,
-            side_files: built.side_files,
+            file: built.files.file,
+            side_files: built.files.side_files,
             input: (self.input.path.clone(), self.input.stamp),
         }))
     }

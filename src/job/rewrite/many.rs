@@ -9,8 +9,8 @@ use super::set::{Member, Set};
 use super::{Checked, IdleSkips, Job, LeftAlone, RewriteOptions};
 use crate::base::error::{Error, Result};
 use crate::base::timings::Timings;
-use crate::format::elf::{Elf, MappedFile};
 use crate::format::profile::Profile;
+use crate::job::input::Input;
 use crate::recover::Program;
 use crate::report::{FileSummary, Files, Remarks, RewriteSummary, Row};
 
@@ -29,9 +29,8 @@ pub(crate) fn rewrite_set(
     refuse_warnings(&remarks.warnings, options)?;
     let mut idle_skips = IdleSkips::default();
     let mut rewrite = |member: &Member, path: &Path| -> Result<Checked> {
-        let mapped = MappedFile::open(&member.path)?;
-        let companion = options.open_debug_file()?;
-        let file = Elf::parse_with(&mapped, companion.as_ref())?;
+        let input = Input::open(&member.path, options.debug_file.as_deref())?;
+        let file = input.parse(options.keep_appended)?;
         let load = || {
             rayon::join(
                 || read(path, file.build_id_text().as_deref()),
@@ -42,7 +41,7 @@ pub(crate) fn rewrite_set(
         let (profile, program) = (profile?, program?);
         idle_skips.note(&options.skip, &program);
         let job = Job {
-            input: &mapped,
+            input: &input.mapped,
             program: &program,
             output: &member.output,
             access: &member.access,

@@ -29,9 +29,10 @@ use crate::backend::debug::DebugInfo;
 use crate::backend::output::{self, Access, SectionStyle};
 use crate::base::error::{Error, Result};
 use crate::base::timings::Timings;
-use crate::format::elf::{Elf, MappedFile};
+use crate::format::elf::MappedFile;
 use crate::format::profile::Profile;
-use crate::recover::{FunctionIndex, Program};
+use crate::job::input::Input;
+use crate::recover::{FunctionIndex, Program, Surveyed};
 use crate::report::{Remarks, RewriteSummary};
 
 /// How to rewrite. Start from `default()` and set what you need.
@@ -81,12 +82,6 @@ impl Default for RewriteOptions {
     }
 }
 
-impl RewriteOptions {
-    pub(crate) fn open_debug_file(&self) -> Result<Option<MappedFile>> {
-        self.debug_file.as_deref().map(MappedFile::open).transpose()
-    }
-}
-
 /// Applies `profile` to the binary at `input`, and writes the result to `output`.
 ///
 /// The two paths may be the same. On an error, an existing `output` is left as it was.
@@ -97,11 +92,10 @@ pub fn rewrite(
     options: &RewriteOptions,
 ) -> Result<RewriteSummary, Error> {
     output::require_folder(output)?;
-    let mapped = MappedFile::open(input)?;
-    let companion = options.open_debug_file()?;
-    let file = Elf::parse_with(&mapped, companion.as_ref())?;
+    let opened = Input::open(input, options.debug_file.as_deref())?;
+    let file = opened.parse(options.keep_appended)?;
     let job = Job {
-        input: &mapped,
+        input: &opened.mapped,
         program: &Program::load(&file)?,
         output,
         access: &Access::for_program(input)?,
@@ -121,7 +115,7 @@ pub fn rewrite(
 #[derive(Clone, Copy)]
 pub(crate) struct Job<'a, 'data> {
     pub(crate) input: &'a MappedFile,
-    pub(crate) program: &'a Program<'data>,
+    pub(crate) program: &'a Surveyed<'data>,
     pub(crate) output: &'a Path,
     pub(crate) access: &'a Access,
     pub(crate) options: &'a RewriteOptions,

@@ -8,6 +8,7 @@ use object::{Object, ObjectSymbol};
 
 use super::*;
 use crate::base::ids::{Addr, Span};
+use crate::format::elf::Elf;
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/sample/sample");
 
@@ -40,7 +41,7 @@ fn rewrite_with(output: &Path, strict: bool, fault: impl Fn(&Path)) -> Result<Re
         },
     };
     let attempt = |left_alone: &LeftAlone, timings: &mut Timings| {
-        build(&job, &profile, left_alone, timings).inspect(|built| fault(built.file.path()))
+        build(&job, &profile, left_alone, timings).inspect(|built| fault(built.files.file.path()))
     };
     let checked = job.until_it_passes(attempt, LeftAlone::new(), &mut Timings::default())?;
     let summary = checked.summary.clone();

@@ -47,15 +47,6 @@ pub(crate) struct Fit {
     pub(crate) warnings: Vec<String>,
 }
 
-/// An entry's share of its profile: its block counts, or 1 in a profile without any.
-fn weigher(profile: &Profile) -> impl Fn(&FunctionProfile) -> u64 + use<> {
-    let has_counts = (profile.functions.iter()).any(|entry| !entry.block_counts.is_empty());
-    move |entry| match has_counts {
-        true => entry.weight(),
-        false => 1,
-    }
-}
-
 /// Begins the entries of a new profile with the hashes by which a later build is recognised.
 pub(crate) fn stamper<'a>(
     program: &'a Program<'_>,
@@ -180,7 +171,7 @@ pub(crate) fn adapt<'a>(
         false => FxHashMap::default(),
     };
 
-    let weigh = weigher(profile);
+    let weigh = FunctionProfile::weigher(&profile.functions);
     let add = |total: &mut u64, weight| *total = total.saturating_add(weight);
     let mut fit = Fit {
         renamed,

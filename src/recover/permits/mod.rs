@@ -28,7 +28,7 @@ pub(super) use self::evidence::Evidence;
 pub(super) use self::listed::are_a_record;
 use self::loaded::Loaded;
 pub(crate) use self::pointers::Pointers;
-use super::{FunctionIndex, Program, RangeIndex, Reference, Skip};
+use super::{FunctionIndex, Program, RangeIndex, Reference, Skip, Surveyed};
 use crate::base::error::Result;
 use crate::base::ids::{Addr, Span};
 use crate::x86::Flow;
@@ -101,7 +101,7 @@ pub(crate) struct Permits<'a> {
 impl<'a> Permits<'a> {
     /// The functions that are left alone keep every byte.
     pub(crate) fn grant(
-        program: &'a Program<'a>,
+        program: &'a Surveyed<'a>,
         is_moved: impl Fn(Addr) -> bool + Sync,
         is_left_alone: &'a (dyn Fn(FunctionIndex) -> bool + Sync),
     ) -> Self {

@@ -1,0 +1,29 @@
+//! Copies that hold none of their block's code: at most edits, and then a jump to another copy of
+//! that block. Only instrumentation makes them.
+
+use rustc_hash::FxHashMap;
+
+use super::CopyIndex;
+use crate::base::ids::Addr;
+use crate::recover::BlockIndex;
+
+#[derive(Debug, Default)]
+pub(crate) struct Stubs {
+    /// The copies from this one on are stubs.
+    pub(crate) first: Option<CopyIndex>,
+    /// Those that stand in for blocks as labels, or in the relative table at an address.
+    pub(crate) doors: FxHashMap<(Option<Addr>, BlockIndex), CopyIndex>,
+    /// If not, relative tables lead through the labels' doors.
+    pub(crate) tables_have_doors: bool,
+}
+
+impl Stubs {
+    pub(crate) fn has(&self, copy: CopyIndex) -> bool {
+        self.first.is_some_and(|first| copy >= first)
+    }
+
+    pub(crate) fn door(&self, table: Option<Addr>, block: BlockIndex) -> Option<CopyIndex> {
+        let table = table.filter(|_| self.tables_have_doors);
+        self.doors.get(&(table, block)).copied()
+    }
+}
