@@ -43,7 +43,7 @@ pub(crate) fn load_for<'data>(
     file: &'data Elf<'data>,
     data: &[impl AsRef<Path>],
 ) -> Result<Program<'data>> {
-    Program::recall(file, measure::recap(data).as_deref())
+    Program::recall(file, measure::saved_survey(data).as_deref())
 }
 
 /// The job, for a program that is already loaded. Each file's counts are multiplied by its weight, if

@@ -12,9 +12,9 @@ pub(crate) struct Stubs {
     /// The copies from this one on are stubs.
     pub(crate) first: Option<CopyIndex>,
     /// Those that stand in for blocks as labels, or in the relative table at an address.
-    pub(crate) doors: FxHashMap<(Option<Addr>, BlockIndex), CopyIndex>,
-    /// If not, relative tables lead through the labels' doors.
-    pub(crate) tables_have_doors: bool,
+    pub(crate) target_stubs: FxHashMap<(Option<Addr>, BlockIndex), CopyIndex>,
+    /// If not, relative tables lead through the labels' target stubs.
+    pub(crate) tables_have_target_stubs: bool,
 }
 
 impl Stubs {
@@ -22,8 +22,8 @@ impl Stubs {
         self.first.is_some_and(|first| copy >= first)
     }
 
-    pub(crate) fn door(&self, table: Option<Addr>, block: BlockIndex) -> Option<CopyIndex> {
-        let table = table.filter(|_| self.tables_have_doors);
-        self.doors.get(&(table, block)).copied()
+    pub(crate) fn target_stub(&self, table: Option<Addr>, block: BlockIndex) -> Option<CopyIndex> {
+        let table = table.filter(|_| self.tables_have_target_stubs);
+        self.target_stubs.get(&(table, block)).copied()
     }
 }

@@ -16,8 +16,8 @@ mod leaf;
 mod partition;
 mod permits;
 mod ranges;
-mod recap;
 mod runtimes;
+mod saved_survey;
 mod skip;
 mod starts;
 mod survey;
@@ -129,10 +129,10 @@ impl<'data> Program<'data> {
         Self::recall(file, None).map(Surveyed)
     }
 
-    /// Takes what graphs need from a [`recap`](Self::recap), if it fits the file, instead of a survey.
+    /// Takes what graphs need from a [`saved_survey`](Self::saved_survey), if it fits the file, instead of a survey.
     /// The program then knows no obstacles and no references to code, which is enough for laying out
     /// functions that were counted.
-    pub(crate) fn recall(file: &'data Elf<'data>, recap: Option<&[u8]>) -> Result<Self> {
+    pub(crate) fn recall(file: &'data Elf<'data>, saved_survey: Option<&[u8]>) -> Result<Self> {
         let (image, records) = rayon::join(|| Image::read(file), || addr_map::read(file));
         let (image, records) = (image?, records?);
         runtimes::refuse_foreign_runtime(file, [&image.symbols, &image.dynamic_symbols])?;
@@ -140,18 +140,27 @@ impl<'data> Program<'data> {
             rayon::join(|| ranges::find(&image, &records), || image.code_pointers());
         let mut ranges = ranges?;
         // A counts file of an earlier release knows only the ranges that the file describes.
-        if !recap.is_some_and(|bytes| recap::is_of(bytes, &ranges)) {
+        if !saved_survey.is_some_and(|bytes| saved_survey::is_of(bytes, &ranges)) {
             called::add(&image, &pointers, &mut ranges);
         }
         let regroup = || {
             let survey = Survey::take(&image, &ranges);
             fragments::group(&image, &ranges, &survey, &pointers, &records)
         };
-        if let Some(recap) = recap.and_then(|bytes| recap::read(bytes, &ranges, regroup)) {
-            let survey = Survey::of_data_alone(ranges.len(), recap.data_starts);
-            let mut program = Self::new(image, records, ranges, survey, pointers, recap.groups);
+        if let Some(saved_survey) =
+            saved_survey.and_then(|bytes| saved_survey::read(bytes, &ranges, regroup))
+        {
+            let survey = Survey::of_data_alone(ranges.len(), saved_survey.data_starts);
+            let mut program = Self::new(
+                image,
+                records,
+                ranges,
+                survey,
+                pointers,
+                saved_survey.groups,
+            );
             program.by_name = program.index_names();
-            program.dead_ends.extend(recap.dead_ends);
+            program.dead_ends.extend(saved_survey.dead_ends);
             return Ok(program);
         }
         let survey = Survey::take(&image, &ranges);
@@ -215,8 +224,8 @@ impl<'data> Program<'data> {
     }
 
     /// What [`recall`](Self::recall) needs.
-    pub(crate) fn recap(&self) -> Vec<u8> {
-        recap::write(self)
+    pub(crate) fn saved_survey(&self) -> Vec<u8> {
+        saved_survey::write(self)
     }
 
     /// Recovers a function's blocks, or says why it cannot be moved.

@@ -27,7 +27,7 @@ struct End {
 pub(super) fn check(facts: &Facts<'_>, moved: &[Addr]) -> Check {
     let programs = facts.programs;
     let by_function = |a: &(Addr, Addr), b: &(Addr, Addr)| {
-        programs.outline.extent(a.0) == programs.outline.extent(b.0)
+        programs.inventory.extent(a.0) == programs.inventory.extent(b.0)
     };
     let functions = facts.survey.takers.par_chunk_by(by_function);
     let uses = functions.map_init(
@@ -44,7 +44,7 @@ pub(super) fn check(facts: &Facts<'_>, moved: &[Addr]) -> Check {
                 }
             }
             for ((&start, low), (&end, high)) in ends.iter().zip(ends.iter().skip(1)) {
-                let is_marker = programs.outline.is_end(end) && !programs.outline.is_start(end);
+                let is_marker = programs.inventory.is_end(end) && !programs.inventory.is_start(end);
                 if low.is_read && high.is_compared && !high.is_read && is_marker {
                     checks.push(check_unchanged(facts, Span::new(start, end)));
                 }
@@ -61,21 +61,22 @@ pub(super) fn check(facts: &Facts<'_>, moved: &[Addr]) -> Check {
 
 /// Whether the code at `address` has a copy that runs in its place. `moved` holds the entries of those, sorted.
 pub(super) fn has_moved(facts: &Facts<'_>, moved: &[Addr], address: Addr) -> bool {
-    let start = facts.programs.outline.extent(address).map(|it| it.start);
+    let start = facts.programs.inventory.extent(address).map(|it| it.start);
     start.is_some_and(|it| moved.binary_search(&it).is_ok())
 }
 
 fn check_use(facts: &Facts<'_>, moved: &[Addr], taker: Addr, address: Addr, how: Use) -> Check {
-    let (programs, outline) = (facts.programs, facts.programs.outline);
+    let (programs, inventory) = (facts.programs, facts.programs.inventory);
     let has_changed = facts.moves.has_changed(address);
-    let is_label = !outline.is_start(address) && outline.extent(address) == outline.extent(taker);
+    let is_label =
+        !inventory.is_start(address) && inventory.extent(address) == inventory.extent(taker);
     let what = match how {
         Use::Read(offset, size) => {
             let start = address.offset(offset.unwrap_or(0));
             // A loop may read on through the function.
-            let function = outline
+            let function = inventory
                 .extent(start)
-                .filter(|it| offset.is_none() || outline.is_start(it.start));
+                .filter(|it| offset.is_none() || inventory.is_start(it.start));
             let span = Span::new(start, function.map_or(start + size, |it| it.end));
             let is_same = programs.old_code.bytes(span) == programs.new_code.bytes(span);
             (has_changed || !is_same && programs.old_code.contains(address))
@@ -107,13 +108,13 @@ fn check_use(facts: &Facts<'_>, moved: &[Addr], taker: Addr, address: Addr, how:
 
 fn check_unchanged(facts: &Facts<'_>, span: Span) -> Check {
     let (old, new) = (facts.programs.old_code, &facts.programs.new_code);
-    let extents = span.select(&facts.programs.outline.extents, |it| it.start);
+    let extents = span.select(&facts.programs.inventory.extents, |it| it.start);
     let changed = extents.iter().filter(|&&it| old.bytes(it) != new.bytes(it));
     mismatch::all(changed.map(|it| Err(Mismatch::at(Some(it.start), None, READS_CHANGED_CODE))))
 }
 
 fn is_behind_a_call(facts: &Facts<'_>, address: Addr) -> bool {
-    let extent = facts.programs.outline.extent(address).unwrap_or_default();
+    let extent = facts.programs.inventory.extent(address).unwrap_or_default();
     let mut code = facts.programs.old_code.decode(extent);
     code.any(|it| it.is_call() && it.end() == address)
 }
@@ -121,9 +122,9 @@ fn is_behind_a_call(facts: &Facts<'_>, address: Addr) -> bool {
 /// One function holds something against both ends of `span`.
 fn check_between(facts: &Facts<'_>, moved: &[Addr], span: Span) -> Check {
     let programs = facts.programs;
-    let outline = programs.outline;
-    let is_stretch = (outline.is_start(span.start) || programs.is_image_start(span.start))
-        && (outline.is_start(span.end) || outline.is_end(span.end));
+    let inventory = programs.inventory;
+    let is_stretch = (inventory.is_start(span.start) || programs.is_image_start(span.start))
+        && (inventory.is_start(span.end) || inventory.is_end(span.end));
     let text = programs.files.input.section(".text").map(|it| it.span);
     let has_all_text = text.is_some_and(|it| span.start <= it.start && it.end <= span.end);
     let inside = span.select(moved, |&it| it).iter();
@@ -170,7 +171,7 @@ fn returns_elsewhere(facts: &Facts<'_>, callee: Addr) -> bool {
     let mut tracer = Tracer::new(programs);
     let (mut depth, mut has_frame_pointer) = (Some(0), false);
     for instruction in
-        (programs.old_code).decode(programs.outline.extent(callee).unwrap_or_default())
+        (programs.old_code).decode(programs.inventory.extent(callee).unwrap_or_default())
     {
         let raw = programs.old_code.raw(instruction.address);
         let offset = raw.memory_displacement64() as i64;

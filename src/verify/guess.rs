@@ -28,7 +28,7 @@ pub(super) fn claims(
             let (kind, size) = match tables.at(pair.old) {
                 _ if programs.files.new_code.contains(pair.new) => {
                     roots.push(Edge::indirect(pair, None));
-                    match programs.outline.is_start(pair.old) {
+                    match programs.inventory.is_start(pair.old) {
                         true => (ClaimKind::Pointer, 0),
                         false => (ClaimKind::Label, 0),
                     }

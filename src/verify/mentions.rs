@@ -88,14 +88,14 @@ fn check_numbers(facts: &Facts<'_>, section: &Section<'_>) -> Check {
 
 /// A section of the program's own, in which every distance to code leads to an instruction.
 fn check_table(facts: &Facts<'_>, moved: &[Addr], section: &Section<'_>) -> Check {
-    let outline = facts.programs.outline;
-    let named = || distances(section).filter(|it| outline.extent(it.1).is_some());
+    let inventory = facts.programs.inventory;
+    let named = || distances(section).filter(|it| inventory.extent(it.1).is_some());
     if section.name.starts_with(b".")
         || !named().all(|it| facts.survey.instruction_starts.contains(it.1))
     {
         return Ok(());
     }
-    let sites = named().filter(|it| !outline.is_start(it.1) && has_moved(facts, moved, it.1));
+    let sites = named().filter(|it| !inventory.is_start(it.1) && has_moved(facts, moved, it.1));
     mismatch::all(
         sites.map(|(at, site)| named_at(at, site, "an instruction has moved that a table lists")),
     )
@@ -103,7 +103,7 @@ fn check_table(facts: &Facts<'_>, moved: &[Addr], section: &Section<'_>) -> Chec
 
 /// In a fixed-address file, two words close together that name instructions of one function.
 fn check_records(facts: &Facts<'_>, moved: &[Addr], section: &Section<'_>) -> Check {
-    let outline = facts.programs.outline;
+    let inventory = facts.programs.inventory;
     if !facts.programs.files.input.is_fixed_address() {
         return Ok(());
     }
@@ -118,7 +118,7 @@ fn check_records(facts: &Facts<'_>, moved: &[Addr], section: &Section<'_>) -> Ch
         .map(|(at, word)| (at, Addr(u64::from_le_bytes(word))));
     let is_left_behind = |site| {
         facts.survey.instruction_starts.contains(site)
-            && !outline.is_start(site)
+            && !inventory.is_start(site)
             && !facts.moves.has_changed(site)
             && has_moved(facts, moved, site)
     };
@@ -126,7 +126,7 @@ fn check_records(facts: &Facts<'_>, moved: &[Addr], section: &Section<'_>) -> Ch
     let records = sites.windows(2).filter(|it| {
         it[1].0 - it[0].0 <= 32
             && it[0].1 != it[1].1
-            && outline.extent(it[0].1) == outline.extent(it[1].1)
+            && inventory.extent(it[0].1) == inventory.extent(it[1].1)
     });
     mismatch::all(records.map(|it| {
         named_at(

@@ -15,12 +15,12 @@ mod edge;
 mod facts;
 mod frames;
 mod guess;
+mod inventory;
 mod layout;
 mod mentions;
 mod mismatch;
 mod moves;
 mod origin;
-mod outline;
 mod patches;
 mod programs;
 mod report;
@@ -42,11 +42,11 @@ use self::code::Code;
 use self::edge::Edge;
 use self::facts::Facts;
 use self::frames::FrameIndex;
+use self::inventory::Inventory;
 use self::layout::Files;
 use self::mismatch::{Check, Pair};
 use self::moves::Moves;
 pub(crate) use self::origin::Origin;
-use self::outline::Outline;
 use self::patches::Patches;
 use self::programs::Programs;
 pub(crate) use self::report::Report;
@@ -100,11 +100,11 @@ fn examine_noting<'data>(
     let (old_frames, new_frames) =
         rayon::join(|| FrameIndex::new(input), || FrameIndex::new(output));
     let (old_frames, new_frames) = (&old_frames?.find_in_input(), new_frames?);
-    let (outline, relocations) = rayon::join(
-        || Outline::read(input, old_frames),
+    let (inventory, relocations) = rayon::join(
+        || Inventory::read(input, old_frames),
         || relocations::dynamic(input),
     );
-    let (outline, relocations) = (&outline?, &relocations?);
+    let (inventory, relocations) = (&inventory?, &relocations?);
     let linked = LinkTimeRelocations::read(input)?;
     let claims = claims::read(output)?;
 
@@ -118,13 +118,13 @@ fn examine_noting<'data>(
             new_code: Code::new(output),
             old_frames,
             new_frames: new_frames.find_in_output(old_frames)?,
-            outline,
+            inventory,
             relocations,
             text_relocations: locations.filter(|&at| old_code.contains(at)).collect(),
         };
         compare(&programs, claims, &linked, origins)
     });
-    Ok(verdict.unwrap_or_else(|mismatch| Report::rejecting(*mismatch, outline, old_code)))
+    Ok(verdict.unwrap_or_else(|mismatch| Report::rejecting(*mismatch, inventory, old_code)))
 }
 
 fn compare(
@@ -218,7 +218,7 @@ fn claimed_pair(claim: &Claim) -> Pair {
 fn entries(programs: &Programs<'_>, claims: Option<&[Claim]>) -> Vec<Addr> {
     let claims = claims.unwrap_or_default().iter();
     let functions = claims.filter(|claim| claim.kind == ClaimKind::Function);
-    let mut entries = programs.outline.starts.clone();
+    let mut entries = programs.inventory.starts.clone();
     entries.extend(functions.map(|claim| claim.old));
     entries.par_sort_unstable();
     entries.dedup();

@@ -130,7 +130,7 @@ impl<'a> Moves<'a> {
             let is_address = matches!(source.origin, Origin::Certain | Origin::Called)
                 || survey.instruction_starts.contains(expected)
                     && self.linked.is_address(location) != Some(false);
-            if is_address && patches.is_dead(expected) && !programs.outline.is_end(expected) {
+            if is_address && patches.is_dead(expected) && !programs.inventory.is_end(expected) {
                 patches.check_landing(expected, Some(location), "an address points")?;
             }
             if patches.replace(location) {
@@ -184,7 +184,7 @@ impl<'a> Moves<'a> {
             }
             return Ok(());
         }
-        let symbols = &programs.outline.dynamic_symbols;
+        let symbols = &programs.inventory.dynamic_symbols;
         if let Some(symbol) = symbols.get(relocation.symbol as usize)
             && symbol.is_defined()
             && self.after(symbol.address) + addend.0 != self.after(symbol.address + addend.0)
@@ -203,7 +203,7 @@ impl<'a> Moves<'a> {
             .ok()
             .filter(|_| symbol_locations(files.output).next() == table.map(|it| files.place_of(it)))
             .unwrap_or_default();
-        let before = &programs.outline.dynamic_symbols;
+        let before = &programs.inventory.dynamic_symbols;
         if table.is_some() && before.len() != after.len() {
             return Err(Mismatch::general("the dynamic symbols cannot be compared"));
         }

@@ -137,7 +137,7 @@ impl Patch {
         let jump = Written::over_entry(programs, instruction)?;
         let mut hop = None;
         if old_code.contains(target)
-            && !programs.outline.is_start(target)
+            && !programs.inventory.is_start(target)
             && let Some((instruction, far)) = written_jump(programs, target)
         {
             hop = Some(Written::in_padding(programs, instruction)?);
@@ -184,7 +184,7 @@ fn written_jump(programs: &Programs<'_>, address: Addr) -> Option<(Span, Addr)> 
 
 impl Written {
     fn over_entry(programs: &Programs<'_>, instruction: Span) -> Check<Self> {
-        let function = programs.outline.extent(instruction.start);
+        let function = programs.inventory.extent(instruction.start);
         let mut spoilt = Span::sized(instruction.start, 0);
         while spoilt.end < instruction.end {
             let is_own = |old: &Instruction| function.is_some_and(|it| old.end() <= it.end);
@@ -203,13 +203,15 @@ impl Written {
     }
 
     fn in_padding(programs: &Programs<'_>, instruction: Span) -> Check<Self> {
-        let outline = programs.outline;
+        let inventory = programs.inventory;
         let reject = || {
             let what = "a patch leads through bytes that are not dead padding";
             Pair::same(instruction.start).mismatch(what)
         };
-        let before = outline.starts.partition_point(|&it| it < instruction.start);
-        let from = outline.starts[..before].last().ok_or_else(reject)?;
+        let before = inventory
+            .starts
+            .partition_point(|&it| it < instruction.start);
+        let from = inventory.starts[..before].last().ok_or_else(reject)?;
         let mut unreachable_from = None;
         let span = Span::new(*from, instruction.end + LONGEST_INSTRUCTION);
         for old in programs.old_code.decode(span) {
@@ -217,7 +219,7 @@ impl Written {
                 unreachable_from = None;
             }
             if old.end() <= instruction.start {
-                let never_returns = || old.is_call() && outline.never_runs_past(old.end());
+                let never_returns = || old.is_call() && inventory.never_runs_past(old.end());
                 if old.flow.is_barrier() || old.is_trap() || never_returns() {
                     unreachable_from.get_or_insert(old.end());
                 }

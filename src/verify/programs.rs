@@ -2,8 +2,8 @@
 
 use super::code::Code;
 use super::frames::FrameIndex;
+use super::inventory::Inventory;
 use super::layout::Files;
-use super::outline::Outline;
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::relocations::Relocation;
 
@@ -14,7 +14,7 @@ pub(super) struct Programs<'a> {
     pub(super) new_code: Code<'a>,
     pub(super) old_frames: &'a FrameIndex<'a>,
     pub(super) new_frames: FrameIndex<'a>,
-    pub(super) outline: &'a Outline<'a>,
+    pub(super) inventory: &'a Inventory<'a>,
     /// The input's dynamic relocations, sorted by location.
     pub(super) relocations: &'a [Relocation],
     /// The locations of those that apply to code, sorted.

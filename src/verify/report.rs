@@ -6,8 +6,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::code::Code;
+use super::inventory::Inventory;
 use super::mismatch::Mismatch;
-use super::outline::Outline;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Addr;
 use crate::format::elf::symbols::name_by_address;
@@ -57,14 +57,18 @@ pub(crate) struct Origin {
 }
 
 impl Report {
-    pub(super) fn rejecting(mismatch: Mismatch, outline: &Outline<'_>, code: &Code<'_>) -> Self {
-        let names = Names::new(outline);
+    pub(super) fn rejecting(
+        mismatch: Mismatch,
+        inventory: &Inventory<'_>,
+        code: &Code<'_>,
+    ) -> Self {
+        let names = Names::new(inventory);
         let mut seen = FxHashSet::default();
         let faults = std::iter::chain([&mismatch], &mismatch.others).filter_map(|mismatch| {
             let from = mismatch.from.map(|from| from.old);
             let mut suspects = [mismatch.culprit, mismatch.old, from].into_iter().flatten();
-            let address = suspects.find(|&it| outline.extent(it).is_some())?;
-            let start = outline.function_start(address)?;
+            let address = suspects.find(|&it| inventory.extent(it).is_some())?;
+            let start = inventory.function_start(address)?;
             seen.insert(start).then(|| Fault {
                 function: names.of(start),
                 address,
@@ -73,7 +77,7 @@ impl Report {
         });
         Self {
             functions_at_fault: faults.collect(),
-            difference: Some(Difference::new(mismatch, outline, &names, code)),
+            difference: Some(Difference::new(mismatch, inventory, &names, code)),
             ..Self::default()
         }
     }
@@ -105,8 +109,8 @@ impl Report {
 struct Names<'data>(FxHashMap<Addr, &'data [u8]>);
 
 impl<'data> Names<'data> {
-    fn new(outline: &Outline<'data>) -> Self {
-        let symbols = std::iter::chain(&outline.symbols, &outline.dynamic_symbols);
+    fn new(inventory: &Inventory<'data>) -> Self {
+        let symbols = std::iter::chain(&inventory.symbols, &inventory.dynamic_symbols);
         let functions = symbols.filter(|it| it.is_function() && it.is_defined());
         Self(functions.rev().map(|it| (it.address, it.name)).collect())
     }
@@ -139,10 +143,15 @@ impl fmt::Display for Report {
 }
 
 impl Difference {
-    fn new(mismatch: Mismatch, outline: &Outline<'_>, names: &Names<'_>, code: &Code<'_>) -> Self {
+    fn new(
+        mismatch: Mismatch,
+        inventory: &Inventory<'_>,
+        names: &Names<'_>,
+        code: &Code<'_>,
+    ) -> Self {
         let locate = |address: Option<Addr>| {
             address
-                .and_then(|it| locate(it, outline, names, code))
+                .and_then(|it| locate(it, inventory, names, code))
                 .unzip()
         };
         let (function, block) = locate(mismatch.old);
@@ -168,13 +177,13 @@ impl Difference {
 /// The name of the function that holds `address`, and the id of the block.
 fn locate(
     address: Addr,
-    outline: &Outline<'_>,
+    inventory: &Inventory<'_>,
     names: &Names<'_>,
     code: &Code<'_>,
 ) -> Option<(String, u64)> {
-    let extent = outline.extent(address)?;
-    let record = outline.record(address);
-    let start = outline.function_start(address)?;
+    let extent = inventory.extent(address)?;
+    let record = inventory.record(address);
+    let start = inventory.function_start(address)?;
     let name = names.of(start);
     let mut blocks = (record.iter())
         .flat_map(|it| &it.ranges)

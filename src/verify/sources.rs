@@ -118,7 +118,7 @@ pub(super) fn data_sources(programs: &Programs<'_>, linked: &LinkTimeRelocations
     let tags = input.dynamic.iter();
     let tags = tags.filter(|entry| matches!(entry.tag, elf::DT_INIT | elf::DT_FINI));
     sources.extend(tags.map(|entry| certain(entry.location, entry.value)));
-    let symbols = std::iter::zip(&programs.outline.dynamic_symbols, symbol_locations(input));
+    let symbols = std::iter::zip(&programs.inventory.dynamic_symbols, symbol_locations(input));
     let defined = symbols.filter(|(symbol, _)| symbol.is_defined());
     sources.extend(defined.map(|(symbol, at)| certain(at + 8, symbol.address.0)));
 

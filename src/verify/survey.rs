@@ -89,7 +89,7 @@ impl Survey {
                 .is_some_and(|it| programs.is_code_or_bound(it))
         };
         pointers.extend(&Vec::from_iter(relocated.filter(holds_code)));
-        let tasks = programs.outline.extents.par_chunks(EXTENTS_PER_TASK);
+        let tasks = programs.inventory.extents.par_chunks(EXTENTS_PER_TASK);
         let tasks = tasks.map(|extents| {
             let mut task = Task {
                 programs,
@@ -141,7 +141,7 @@ impl Survey {
             !instruction.select(&self.anchors, |it| it.0).is_empty()
         };
         self.sources
-            .retain(|it| programs.outline.is_start(it.value) || !is_in_anchor(it));
+            .retain(|it| programs.inventory.is_start(it.value) || !is_in_anchor(it));
     }
 }
 
@@ -234,7 +234,7 @@ impl Task<'_> {
     }
 
     fn note_taker(&mut self, instruction: &Instruction, field: Field) {
-        let (programs, outline) = (self.programs, self.programs.outline);
+        let (programs, inventory) = (self.programs, self.programs.inventory);
         let is_fixed = programs.files.input.is_fixed_address();
         let address = match field.usage {
             Usage::Value => Some(field.target),
@@ -247,12 +247,12 @@ impl Task<'_> {
         let is_address = |&it: &Addr| {
             let is_own = || {
                 field.usage == Usage::Value
-                    && outline.extent(it) == outline.extent(instruction.address)
+                    && inventory.extent(it) == inventory.extent(instruction.address)
             };
-            outline.is_start(it)
-                || outline.is_end(it)
+            inventory.is_start(it)
+                || inventory.is_end(it)
                 || programs.is_image_start(it)
-                || outline.extent(it).is_some() && (!is_fixed || is_own())
+                || inventory.extent(it).is_some() && (!is_fixed || is_own())
         };
         let address = address
             .filter(|&it| programs.is_code_or_bound(it))

@@ -53,7 +53,7 @@ impl Tables {
     pub(super) fn check_landings(&self, programs: &Programs<'_>, patches: &Patches) -> Check {
         for Table { span, .. } in &self.0 {
             for (location, target) in entries(programs.files.input, span.start, span.end) {
-                if patches.is_dead(target) && !programs.outline.is_end(target) {
+                if patches.is_dead(target) && !programs.inventory.is_end(target) {
                     patches.check_landing(target, Some(location), "a jump table's entry lands")?;
                 }
             }
@@ -74,11 +74,15 @@ impl Table {
         references: &[Reference],
         limit: Addr,
     ) -> Option<Self> {
-        let (input, outline, base) = (programs.files.input, programs.outline, references[0].target);
+        let (input, inventory, base) = (
+            programs.files.input,
+            programs.inventory,
+            references[0].target,
+        );
         // An entry that is never used may point at the end of its function.
         let is_label = |target: Addr| {
             survey.instruction_starts.contains(target)
-                || programs.old_code.contains(target - 1) && outline.is_end(target)
+                || programs.old_code.contains(target - 1) && inventory.is_end(target)
         };
         let starts_table = |address| {
             entries(input, address, limit)
@@ -91,7 +95,7 @@ impl Table {
         }
         let users = references
             .iter()
-            .filter_map(|it| outline.extent(it.taken_at?));
+            .filter_map(|it| inventory.extent(it.taken_at?));
         let mut own: SmallVec<[Span; 2]> = users.collect();
         own.dedup();
 
@@ -114,11 +118,11 @@ impl Table {
             // It may be other data. It may also be an entry that is loaded by itself, or the
             // biased base of an array that lies further on. From here on, ask for more.
             is_past_reference |= !here.is_empty();
-            let extent = outline.extent(target).unwrap_or_default();
+            let extent = inventory.extent(target).unwrap_or_default();
             let is_own = own.contains(&extent) || table.targets.contains(&extent);
             let is_entry = match is_past_reference {
                 true => is_own && survey.jumped_to.contains(target),
-                false => is_own || outline.is_start(target),
+                false => is_own || inventory.is_start(target),
             };
             if is_entry {
                 table.span.end = location + ENTRY_SIZE;

@@ -242,7 +242,7 @@ impl<'a> Tracer<'a> {
             .select(programs.relocations, |it| it.location)
             .first();
         let symbol =
-            relocation.and_then(|it| programs.outline.dynamic_symbols.get(it.symbol as usize));
+            relocation.and_then(|it| programs.inventory.dynamic_symbols.get(it.symbol as usize));
         ARGUMENTS[..2].contains(&register)
             && symbol.is_some_and(|it| {
                 !it.is_defined() && matches!(it.name, b"memcpy" | b"memmove" | b"memcmp" | b"bcmp")

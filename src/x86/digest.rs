@@ -22,7 +22,7 @@ pub(crate) struct Digest {
     /// Mnemonics, constants and field offsets in any order, without what register allocation adds.
     pub(crate) operations: u64,
     /// Mnemonics in any order, without any moves.
-    pub(crate) outline: u64,
+    pub(crate) non_moves: u64,
 }
 
 /// Folds a value into a hash, with the finaliser of SplitMix64.
@@ -96,8 +96,8 @@ pub(crate) fn digest(code: &[u8], is_fixed_address: bool) -> Digest {
             mix(name, data),
             0,
         ));
-        digest.outline =
-            (digest.outline).wrapping_add(select_unpredictable(works & !is_move, name, 0));
+        digest.non_moves =
+            (digest.non_moves).wrapping_add(select_unpredictable(works & !is_move, name, 0));
     }
     digest
 }
@@ -127,7 +127,7 @@ mod tests {
             [
                 old.exact == new.exact,
                 old.operations == new.operations,
-                old.outline == new.outline,
+                old.non_moves == new.non_moves,
             ]
         };
         let with = |at: usize, byte| {
@@ -156,10 +156,10 @@ mod tests {
         let Digest {
             exact,
             operations,
-            outline,
+            non_moves,
         } = digest(&[0x83, 0xc0, 1, 0xc3], false);
         assert_eq!(
-            [exact, operations, outline].map(|it| it >> 48),
+            [exact, operations, non_moves].map(|it| it >> 48),
             [41731, 57788, 55878]
         );
     }

@@ -30,13 +30,13 @@ pub(crate) enum ProbeCode {
         site: Addr,
         is_tail_call: bool,
     },
-    /// Counts which of `doors` places, a counter's size apart, a jump goes to.
+    /// Counts which of `target_stubs` places, a counter's size apart, a jump goes to.
     JumpTarget {
         operand: Operand,
         /// The index of the copy that is the first of them.
-        first_door: u32,
+        first_target_stub: u32,
         first_counter: u32,
-        doors: u32,
+        target_stubs: u32,
         live: Flags,
     },
 }
@@ -133,15 +133,20 @@ impl ProbeCode {
             Self::CallTarget { operand, site, .. } => code.record_call(operand, site, links),
             Self::JumpTarget {
                 operand,
-                first_door,
+                first_target_stub,
                 first_counter,
-                doors,
+                target_stubs,
                 live,
             } => code.below_red_zone(|code| {
                 code.saving(RCX, |code| {
                     code.instruction(0x8b, RCX, operand, 0); // mov
                     code.borrowing_rax(live, |code| {
-                        code.count_door(first_door, doors, counter_at(first_counter), links);
+                        code.count_target_stub(
+                            first_target_stub,
+                            target_stubs,
+                            counter_at(first_counter),
+                            links,
+                        );
                     });
                 });
             }),
@@ -162,13 +167,24 @@ impl Snippet {
         self.deepen(-16);
     }
 
-    /// Counts the door that `rcx` points at, if it is one. Changes `rax`, `rcx` and the flags.
-    fn count_door(&mut self, first_door: u32, doors: u32, counters: Operand, links: &Links) {
+    /// Counts the target stub that `rcx` points at, if it is one. Changes `rax`, `rcx` and the flags.
+    fn count_target_stub(
+        &mut self,
+        first_target_stub: u32,
+        target_stubs: u32,
+        counters: Operand,
+        links: &Links,
+    ) {
         const JAE: u8 = 0x73;
-        self.instruction(0x8d, RAX, Operand::Variable(Aim::Copy(first_door)), 0); // lea
+        self.instruction(
+            0x8d,
+            RAX,
+            Operand::Variable(Aim::Copy(first_target_stub)),
+            0,
+        ); // lea
         self.instruction(0x29, RAX, Operand::Register(RCX), 0); // sub
         self.instruction(0x81, 7, Operand::Register(RCX), 4); // cmp
-        self.word((u64::from(doors) * COUNTER_SIZE) as i32);
+        self.word((u64::from(target_stubs) * COUNTER_SIZE) as i32);
         self.skipped_if(JAE, |code| {
             code.instruction(0x8d, RAX, counters, 0); // lea
             let counter = Operand::Memory {

@@ -5,7 +5,7 @@
 //! adds to the side tables (`lists`, `lines`, `abbreviations`), whose old contents mostly stay. Then `link`
 //! puts the units together and corrects what refers to them, and `indexes` follow.
 //!
-//! A program may be one huge unit, so each is also divided: its entries by `outline`, and its line
+//! A program may be one huge unit, so each is also divided: its entries by `skim`, and its line
 //! table at the gaps in the new code.
 //!
 //! Everything is learned from `moves`. An old body is described only if it can still run.
@@ -27,12 +27,12 @@ mod lines;
 mod link;
 mod lists;
 mod moves;
-mod outline;
 mod package;
 mod rows;
 mod scopes;
 mod sections;
 mod shifts;
+mod skim;
 mod slots;
 mod split_files;
 mod tree;

@@ -9,11 +9,11 @@ use super::entries::Revision;
 use super::inlined::InlinedLines;
 use super::lines::NewLines;
 use super::moves::Moves;
-use super::outline::Outline;
 use super::package::Package;
 use super::rows::OldTable;
 use super::scopes::Extent;
 use super::sections::Sections;
+use super::skim::Skim;
 use super::tree::{self, Copied};
 use super::{Result, Unit, lines, split_files};
 
@@ -153,19 +153,19 @@ fn update_lines(
     moves: &Moves,
     inlined: &InlinedLines,
 ) -> Result<Lines> {
-    let (old, outline) = rayon::join(
+    let (old, skim) = rayon::join(
         || OldTable::read(unit),
-        || with_scopes.map(|it| Outline::read(it, moves)).transpose(),
+        || with_scopes.map(|it| Skim::read(it, moves)).transpose(),
     );
-    let (old, outline) = (old?, outline?.unwrap_or_default());
+    let (old, skim) = (old?, skim?.unwrap_or_default());
     let (runs, breakpoints) = rayon::join(
         || lines::runs(&old, moves),
-        || breakpoints::preserve(&old, &outline.functions, moves),
+        || breakpoints::preserve(&old, &skim.functions, moves),
     );
     Ok(Lines {
         table: lines::write(unit, &old, &runs, &breakpoints.demoted, inlined)?,
         stops: breakpoints.stops,
-        batches: outline.batches,
+        batches: skim.batches,
     })
 }
 

@@ -92,9 +92,11 @@ impl Label {
     /// The same, for an entry of the relative table at `table` if there is one.
     pub(super) fn through_table(plan: &FunctionPlan<'_>, table: Option<Addr>, old: Addr) -> Self {
         match plan.graph.target_at(old) {
-            Target::Block(block) => {
-                Self::Start(plan.stubs.door(table, block).unwrap_or(plan.primary(block)))
-            }
+            Target::Block(block) => Self::Start(
+                plan.stubs
+                    .target_stub(table, block)
+                    .unwrap_or(plan.primary(block)),
+            ),
             Target::Inside(block, _)
                 if (plan.graph.blocks[block].inner_targets.binary_search(&old)).is_ok() =>
             {

@@ -41,7 +41,7 @@ pub(super) struct Emitted {
     pub(super) skipped: Vec<(FunctionIndex, Skip)>,
     pub(super) fdes: Vec<NewFde>,
     pub(super) redirects: Redirects,
-    /// For each old entry, the new code behind the gate.
+    /// For each old entry, the new code behind the entry stub.
     bodies: Vec<(Addr, OutAddr)>,
     /// Where in the text the calls and jumps to old code end.
     transfers: Vec<u32>,

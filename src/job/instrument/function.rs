@@ -1,6 +1,6 @@
 //! The plan of a function with counters: its blocks in their old order, with probes and stubs.
 //!
-//! It starts with a *gate*, a stub that has the counts file mapped. Old code enters by the gate,
+//! It starts with an *entry stub*, which has the counts file mapped. Old code enters by that,
 //! and new code, which can only run later, calls what lies behind it.
 
 use smallvec::{SmallVec, smallvec};
@@ -8,13 +8,13 @@ use smallvec::{SmallVec, smallvec};
 use super::calls::{Calls, Probe};
 use crate::base::ids::{Addr, Span};
 use crate::plan::{BlockCopy, CopyIndex, Edge, Edit, Edits, FunctionPlan, Part, PartKind, Stubs};
-use crate::profiling::measure::counters::{Network, Passage, SharedJump};
+use crate::profiling::measure::counters::{ArcRole, Network, SharedJump};
 use crate::recover::{BlockIndex, Graph, Program, Skip};
 use crate::x86::Flow;
 use crate::x86::flags::Flags;
 use crate::x86::probe::{COUNTER_SIZE, Links, Operand, ProbeCode};
 
-const GATE_ALIGNMENT: u32 = 16;
+const ENTRY_STUB_ALIGNMENT: u32 = 16;
 
 /// Also returns how many calls have their targets counted.
 pub(super) fn plan<'data>(
@@ -30,22 +30,22 @@ pub(super) fn plan<'data>(
         copies: Vec::with_capacity(network.nodes.len() + network.counters as usize + 1),
         probes: Vec::with_capacity(network.counters as usize + 4),
         stubs: Stubs {
-            tables_have_doors: network.dispatch.tables_have_doors(),
+            tables_have_target_stubs: network.dispatch.tables_have_target_stubs(),
             ..Stubs::default()
         },
         exit_flags: calls.flags_returned_by(graph.function),
     };
     planner.add_nodes();
-    let gate = planner.add_gate();
+    let entry_stub = planner.add_entry_stub();
     planner.add_counters();
-    let first_door = planner.add_doors();
+    let first_target_stub = planner.add_target_stubs();
     for jump in &network.dispatch.shared {
-        planner.probe_jump(program, jump, first_door)?;
+        planner.probe_jump(program, jump, first_target_stub)?;
     }
     for (copy, node) in (0..).map(CopyIndex::new).zip(&network.nodes) {
         calls.add_probes(program, &graph, node.block, copy, &mut planner.probes);
     }
-    let order = planner.order(gate, first_door);
+    let order = planner.order(entry_stub, first_target_stub);
 
     let Planner {
         copies,
@@ -130,12 +130,12 @@ impl Planner<'_, '_> {
         self.probes.push(Probe::new(copy, start, start, code));
     }
 
-    fn add_gate(&mut self) -> CopyIndex {
-        let gate = self.add_stub(CopyIndex::original(Graph::ENTRY));
-        self.copies[gate].alignment = GATE_ALIGNMENT;
+    fn add_entry_stub(&mut self) -> CopyIndex {
+        let entry_stub = self.add_stub(CopyIndex::original(Graph::ENTRY));
+        self.copies[entry_stub].alignment = ENTRY_STUB_ALIGNMENT;
         let live = self.live(Graph::ENTRY);
-        self.probe_start(gate, ProbeCode::Attach { live });
-        gate
+        self.probe_start(entry_stub, ProbeCode::Attach { live });
+        entry_stub
     }
 
     fn count_before(&self, node: usize, counter: u32) -> ProbeCode {
@@ -150,12 +150,12 @@ impl Planner<'_, '_> {
     }
 
     fn add_counters(&mut self) {
-        for &(passage, counter) in &self.network.passages {
-            match (passage, counter) {
-                (Passage::Body(node), Some(counter)) => {
+        for &(arc_role, counter) in &self.network.arc_roles {
+            match (arc_role, counter) {
+                (ArcRole::Body(node), Some(counter)) => {
                     self.probe_start(CopyIndex::new(node), self.count_before(node, counter));
                 }
-                (Passage::Direct(from, to), _) => {
+                (ArcRole::Direct(from, to), _) => {
                     let next = match counter {
                         Some(counter) => self.add_counting_stub(to, counter),
                         None => CopyIndex::new(to),
@@ -163,12 +163,12 @@ impl Planner<'_, '_> {
                     let slot = self.slot(CopyIndex::new(from), self.copies[to].block);
                     self.copies[from].edges[slot].to = next;
                 }
-                (Passage::Door(from, to), Some(counter)) => {
+                (ArcRole::TargetStub(from, to), Some(counter)) => {
                     let table = self.network.dispatch.table_of(self.copies[from].block);
-                    let door = self.add_counting_stub(to, counter);
-                    (self.stubs.doors).insert((table, self.copies[to].block), door);
+                    let target_stub = self.add_counting_stub(to, counter);
+                    (self.stubs.target_stubs).insert((table, self.copies[to].block), target_stub);
                 }
-                (Passage::Guard(from, to), Some(counter)) => {
+                (ArcRole::Guard(from, to), Some(counter)) => {
                     let span = self.graph.blocks[self.copies[from].block].span;
                     let last_byte = span.start.max(span.end - 1);
                     let code = self.count_before(to, counter);
@@ -186,13 +186,13 @@ impl Planner<'_, '_> {
         successors.partition_point(|&other| other < successor)
     }
 
-    /// Adds the row of doors, each only a jump, as the last copies. Returns the first.
-    fn add_doors(&mut self) -> CopyIndex {
+    /// Adds the row of target stubs, each only a jump, as the last copies. Returns the first.
+    fn add_target_stubs(&mut self) -> CopyIndex {
         let first = CopyIndex::new(self.copies.len());
-        for &(table, block) in &self.network.dispatch.doors {
-            let door = self.add_stub(CopyIndex::original(block));
-            self.copies[door].alignment = COUNTER_SIZE as u32;
-            self.stubs.doors.insert((table, block), door);
+        for &(table, block) in &self.network.dispatch.target_stubs {
+            let target_stub = self.add_stub(CopyIndex::original(block));
+            self.copies[target_stub].alignment = COUNTER_SIZE as u32;
+            self.stubs.target_stubs.insert((table, block), target_stub);
         }
         first
     }
@@ -201,7 +201,7 @@ impl Planner<'_, '_> {
         &mut self,
         program: &Program<'_>,
         jump: &SharedJump,
-        first_door: CopyIndex,
+        first_target_stub: CopyIndex,
     ) -> Result<(), Skip> {
         let block = &self.graph.blocks[jump.block];
         let live = (block.successors.iter()).fold(Flags::NONE, |all, &to| all.with(self.live(to)));
@@ -211,9 +211,9 @@ impl Planner<'_, '_> {
             let operand = Operand::of_transfer(program.image.bytes(instruction.span()), at);
             let code = ProbeCode::JumpTarget {
                 operand: operand.ok_or(Skip::UnknownJump)?,
-                first_door: first_door.index() as u32 + jump.doors.start,
+                first_target_stub: first_target_stub.index() as u32 + jump.target_stubs.start,
                 first_counter: jump.first_counter,
-                doors: jump.doors.len() as u32,
+                target_stubs: jump.target_stubs.len() as u32,
                 live,
             };
             let copy = CopyIndex::original(jump.block);
@@ -224,11 +224,14 @@ impl Planner<'_, '_> {
 
     /// The blocks keep their order. Whatever can be fallen into follows the copy that leads to it,
     /// and the rest comes last.
-    fn order(&self, gate: CopyIndex, first_door: CopyIndex) -> Vec<CopyIndex> {
+    fn order(&self, entry_stub: CopyIndex, first_target_stub: CopyIndex) -> Vec<CopyIndex> {
         let blocks = self.graph.blocks.len();
         let mut order = Vec::with_capacity(self.copies.len());
         let mut is_placed = vec![false; self.copies.len()];
-        for first in [gate.index()].into_iter().chain(0..first_door.index()) {
+        for first in [entry_stub.index()]
+            .into_iter()
+            .chain(0..first_target_stub.index())
+        {
             let mut next = Some(CopyIndex::new(first)).filter(|&copy| !is_placed[copy]);
             while let Some(copy) = next {
                 is_placed[copy] = true;
@@ -236,7 +239,7 @@ impl Planner<'_, '_> {
                 next = (self.followers(copy)).find(|&to| to.index() >= blocks && !is_placed[to]);
             }
         }
-        order.extend((first_door.index()..self.copies.len()).map(CopyIndex::new));
+        order.extend((first_target_stub.index()..self.copies.len()).map(CopyIndex::new));
         order
     }
 

@@ -106,7 +106,7 @@ impl Runtime {
     }
 
     /// For a function whose counters start with this one. One that `finds_stack` is the program's
-    /// entry point, with a gate that keeps no flags.
+    /// entry point, with an entry stub that keeps no flags.
     pub(super) fn links(&self, first_counter: u32, finds_stack: bool) -> Links {
         Links {
             is_atomic: self.is_atomic,

@@ -92,7 +92,7 @@ library_start:
 	.byte	0xe9, 0, 0, 0, 0
 library_start_end:
 
-# For the gate of a program's entry point, whose stack lies behind the red zone.
+# For the entry stub of a program's entry point, whose stack lies behind the red zone.
 attach_at_entry:
 	# The same function may fork.
 	cmpb	$0, follows_forks(%rip)

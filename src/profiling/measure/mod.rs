@@ -34,14 +34,14 @@ pub(crate) fn recognises(bytes: &[u8]) -> bool {
 }
 
 /// What [`Program::recall`] can use, if these are all counts files. Their faults are left to [`read`].
-pub(crate) fn recap(paths: &[impl AsRef<Path>]) -> Option<Vec<u8>> {
-    let mut recaps = paths.iter().map(|path| {
+pub(crate) fn saved_survey(paths: &[impl AsRef<Path>]) -> Option<Vec<u8>> {
+    let mut saved_surveys = paths.iter().map(|path| {
         let file = MappedFile::open(path.as_ref()).ok()?;
         let bytes = Some(file.bytes()).filter(|it| counters::file::recognises(it))?;
-        Some(CountsFile::parse(bytes, "").ok()?.recap.to_vec())
+        Some(CountsFile::parse(bytes, "").ok()?.saved_survey.to_vec())
     });
-    let first = recaps.next()??;
-    (recaps.all(|other| other.as_ref() == Some(&first))).then_some(first)
+    let first = saved_surveys.next()??;
+    (saved_surveys.all(|other| other.as_ref() == Some(&first))).then_some(first)
 }
 
 /// A warning for each file that runs without `RESTITCH_COUNTS` added to, while others added to one of

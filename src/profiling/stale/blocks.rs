@@ -9,11 +9,11 @@ use rustc_hash::FxHashMap;
 
 use super::names::unique_pairs;
 use super::shape::Shape;
-use super::shape::field::{CALLEES, EXACT, OPERATIONS, OUTLINE};
+use super::shape::field::{CALLEES, EXACT, NON_MOVES, OPERATIONS};
 use crate::x86::digest::mix;
 
 const ALL: u64 = EXACT | LOOSE;
-const LOOSE: u64 = OPERATIONS | OUTLINE | CALLEES;
+const LOOSE: u64 = OPERATIONS | NON_MOVES | CALLEES;
 
 /// The fields to compare and how many edges away to look, the most telling first. `LOOSE` comes
 /// before `ALL` because a short block can take another's registers by chance.
@@ -22,11 +22,11 @@ const ANCHORS: [(u64, usize); 9] = [
     (ALL, 1),
     (LOOSE, 1),
     (LOOSE, 0),
-    (OUTLINE, 2),
+    (NON_MOVES, 2),
     (ALL, 0),
     (CALLEES, 0),
-    (OUTLINE, 1),
-    (OUTLINE | CALLEES, 0),
+    (NON_MOVES, 1),
+    (NON_MOVES | CALLEES, 0),
 ];
 
 /// For each block of `new`, its place in `old`. Clones share one; blocks without code have none.
@@ -149,7 +149,7 @@ impl Matcher {
         while let Some((old, new)) = self.pending.pop() {
             self.join_successors_by_position(old, new, by_edges_alone);
             let weakest = (by_edges_alone && self.has_all_edges).then_some(0);
-            for fields in [LOOSE, ALL, CALLEES, OUTLINE].into_iter().chain(weakest) {
+            for fields in [LOOSE, ALL, CALLEES, NON_MOVES].into_iter().chain(weakest) {
                 self.join_all(unique_pairs(
                     self.old.free(&self.old.next[old], fields),
                     self.new.free(&self.new.next[new], fields),
@@ -166,7 +166,7 @@ impl Matcher {
     fn join_successors_by_position(&mut self, old: usize, new: usize, by_edges_alone: bool) {
         let (olds, news) = (&self.old.next[old], &self.new.next[new]);
         let is_alike =
-            |old: usize, new: usize| (self.old.hashes[old] ^ self.new.hashes[new]) & OUTLINE == 0;
+            |old: usize, new: usize| (self.old.hashes[old] ^ self.new.hashes[new]) & NON_MOVES == 0;
         let pairs = olds.iter().copied().zip(news.iter().copied());
         let is_contradicted = |(old, new): (usize, usize)| {
             self.old.partners[old].is_some_and(|it| it != new && news.contains(&it))

@@ -58,7 +58,7 @@ pub(crate) fn carry(
         // The same test goes the same ways, even if what lies there has changed.
         if old.has_all_edges
             && (olds.len(), targets.len()) == (2, 2)
-            && (was.hash ^ node.hash) & field::OUTLINE == 0
+            && (was.hash ^ node.hash) & field::NON_MOVES == 0
             && (targets.iter().zip(&olds)).all(|(found, old)| found.is_none_or(|it| it == *old))
         {
             targets = olds.iter().copied().map(Some).collect();

@@ -15,7 +15,7 @@ use crate::x86::{Condition, FieldKind, Flow};
 pub(crate) mod field {
     pub(crate) const EXACT: u64 = 0xffff << 48;
     pub(crate) const OPERATIONS: u64 = 0xffff << 32;
-    pub(crate) const OUTLINE: u64 = 0xffff << 16;
+    pub(crate) const NON_MOVES: u64 = 0xffff << 16;
     /// The names of the functions called; 0 if there are no calls.
     pub(crate) const CALLEES: u64 = 0xffff;
 }
@@ -253,7 +253,7 @@ fn code_hash(program: &Program<'_>, block: &Block, callees: u64) -> u64 {
     }
     (mix(code.exact, tests) | 1 << 48) & field::EXACT
         | mix(code.operations, tests) & field::OPERATIONS
-        | mix(code.outline, tests) & field::OUTLINE
+        | mix(code.non_moves, tests) & field::NON_MOVES
         | callees & field::CALLEES
 }
 

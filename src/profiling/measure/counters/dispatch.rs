@@ -1,8 +1,8 @@
 //! How the edges of indirect jumps are counted.
 //!
-//! A table entry or label can be pointed at a stub, its *door*. If only one jump leads through a
-//! door, a counter in the door counts an edge. Where jumps share their targets, as computed gotos
-//! do, the doors lie in a row instead, and each jump counts the one that it is about to take.
+//! A table entry or label can be pointed at a *target stub*. If only one jump leads through that,
+//! a counter in it counts an edge. Where jumps share their targets, as computed gotos do, the stubs
+//! lie in a row instead, and each jump counts the one that it is about to take.
 
 use std::ops::Range;
 
@@ -13,12 +13,12 @@ use crate::recover::{Block, BlockIndex, Continuation, JumpTable, TableKind, Targ
 
 #[derive(Default)]
 pub(crate) struct Dispatch {
-    /// The relative table, which has doors of its own, behind a block's indirect jump. Other jumps
+    /// The relative table, which has target stubs of its own, behind a block's indirect jump. Other jumps
     /// go to labels.
     tables: FxHashMap<BlockIndex, Addr>,
-    /// The row of doors, each with its table and its target.
-    pub(crate) doors: Vec<(Option<Addr>, BlockIndex)>,
-    door_numbers: FxHashMap<(Option<Addr>, BlockIndex), u32>,
+    /// The row of target stubs, each with its table and its target.
+    pub(crate) target_stubs: Vec<(Option<Addr>, BlockIndex)>,
+    target_stub_numbers: FxHashMap<(Option<Addr>, BlockIndex), u32>,
     /// By block.
     pub(crate) shared: Vec<SharedJump>,
     /// How many counters they have together. These are the function's first.
@@ -27,8 +27,8 @@ pub(crate) struct Dispatch {
 
 pub(crate) struct SharedJump {
     pub(crate) block: BlockIndex,
-    /// The part of the row that holds its doors. It has a counter for each.
-    pub(crate) doors: Range<u32>,
+    /// The part of the row that holds its target stubs. It has a counter for each.
+    pub(crate) target_stubs: Range<u32>,
     pub(crate) first_counter: u32,
 }
 
@@ -67,22 +67,25 @@ impl Dispatch {
     fn share(&mut self, index: BlockIndex, block: &Block) {
         let (mut first, mut last) = (u32::MAX, 0);
         for &to in &block.successors {
-            let door = (self.table_of(index), to);
-            let number = *self.door_numbers.entry(door).or_insert_with(|| {
-                self.doors.push(door);
-                self.doors.len() as u32 - 1
-            });
+            let target_stub = (self.table_of(index), to);
+            let number = *self
+                .target_stub_numbers
+                .entry(target_stub)
+                .or_insert_with(|| {
+                    self.target_stubs.push(target_stub);
+                    self.target_stubs.len() as u32 - 1
+                });
             (first, last) = (first.min(number), last.max(number));
         }
         self.shared.push(SharedJump {
             block: index,
-            doors: first..last + 1,
+            target_stubs: first..last + 1,
             first_counter: self.counters as u32,
         });
         self.counters += u64::from(last + 1 - first);
     }
 
-    pub(crate) fn tables_have_doors(&self) -> bool {
+    pub(crate) fn tables_have_target_stubs(&self) -> bool {
         !self.tables.is_empty()
     }
 
@@ -94,8 +97,11 @@ impl Dispatch {
     pub(super) fn counter(&self, from: BlockIndex, to: BlockIndex) -> Option<u32> {
         let place = self.shared.binary_search_by_key(&from, |jump| jump.block);
         let jump = &self.shared[place.ok()?];
-        let door = self.door_numbers[&(self.table_of(from), to)];
-        Some(jump.first_counter.wrapping_add(door - jump.doors.start))
+        let target_stub = self.target_stub_numbers[&(self.table_of(from), to)];
+        Some(
+            jump.first_counter
+                .wrapping_add(target_stub - jump.target_stubs.start),
+        )
     }
 }
 
@@ -106,7 +112,7 @@ pub(super) fn goes_directly(block: &Block, to: BlockIndex) -> bool {
         || (block.branches.iter()).any(|branch| branch.target == Target::Block(to))
 }
 
-/// `None` if a jump may use a relative table and something else: then all use the labels' doors.
+/// `None` if a jump may use a relative table and something else: then all use the labels' target stubs.
 fn own_tables(
     blocks: &[Block],
     tables: &[JumpTable],

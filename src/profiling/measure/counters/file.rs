@@ -8,7 +8,7 @@
 //!            where its choice starts
 //! choices    a u32 size; then for each function, a bit for each arc: whether it has a counter;
 //!            then, from a new byte and only if there are any, one for whether it has a witness
-//! recap      a u32 size; then what the survey of the binary showed
+//! saved survey      a u32 size; then what the survey of the binary showed
 //! other path a page of its own: if `RESTITCH_COUNTS` led here, the file that runs add to without it
 //! lanes      each on pages of its own: the u64 counters; then, at a multiple of 16, the call slots
 //! ```
@@ -106,7 +106,7 @@ pub(crate) fn preamble(program: &Program<'_>, directory: &Directory, shape: Lane
         .flat_map(|it| [it.offset, it.first_counter, it.checksum, it.first_choice])
         .flat_map(u32::to_le_bytes)
         .collect();
-    for part in [&directory.choices, &program.recap()] {
+    for part in [&directory.choices, &program.saved_survey()] {
         contents.extend((part.len() as u32).to_le_bytes());
         contents.extend(part);
     }
@@ -150,7 +150,7 @@ pub(crate) struct CountsFile<'a> {
     code_hash: Hash,
     directory: &'a [[Word; 4]],
     choices: &'a [u8],
-    pub(crate) recap: &'a [u8],
+    pub(crate) saved_survey: &'a [u8],
     /// Empty if no run was sent here by `RESTITCH_COUNTS`.
     pub(crate) other_path: &'a Path,
     shape: LaneShape,
@@ -174,7 +174,7 @@ impl<'a> CountsFile<'a> {
         let contents = rest;
         let directory: &[[Word; 4]] = take(&mut rest, functions as usize).ok_or_else(cut_short)?;
         let choices = take_sized(&mut rest).ok_or_else(cut_short)?;
-        let recap = take_sized(&mut rest).ok_or_else(cut_short)?;
+        let saved_survey = take_sized(&mut rest).ok_or_else(cut_short)?;
         let ascends_to = |field: usize, end| {
             let starts = directory.iter().map(|entry| entry[field].get(LE));
             starts.chain([end]).is_sorted()
@@ -195,7 +195,7 @@ impl<'a> CountsFile<'a> {
             code_hash: hashes[0],
             directory,
             choices,
-            recap,
+            saved_survey,
             other_path: OsStr::from_bytes(other_path.unwrap_or_default()).as_ref(),
             shape: LaneShape {
                 counters,

@@ -12,6 +12,6 @@ mod spanning;
 
 pub(crate) use dispatch::SharedJump;
 pub(super) use network::Solved;
-pub(crate) use network::{Network, Passage};
+pub(crate) use network::{ArcRole, Network};
 pub(super) use read::solve;
 pub(crate) use read::{Tally, check_misfits, read};

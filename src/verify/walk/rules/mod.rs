@@ -107,7 +107,7 @@ fn direct_call(walker: &mut Walker<'_>, old: &Instruction, new: &Instruction) ->
     if !same_bytes_around(walker, old, new, transfer_field(old))? {
         return Ok(Step::Unknown);
     }
-    if callee == old.end() && !walker.facts.programs.outline.is_start(callee) {
+    if callee == old.end() && !walker.facts.programs.inventory.is_start(callee) {
         return Err(places(old, new).mismatch("moved code reads its own address with a call"));
     }
     transfer(walker, Pair::new(callee, new_callee), places(old, new));
@@ -126,9 +126,9 @@ fn transfer(walker: &mut Walker<'_>, to: Pair, from: Pair) {
 }
 
 pub(super) fn run_on(walker: &Walker<'_>, old: &Instruction, new: &Instruction) -> Step {
-    let outline = walker.facts.programs.outline;
+    let inventory = walker.facts.programs.inventory;
     let may_stay_away = old.is_call() || old.is_trap();
-    if old.flow.is_barrier() || may_stay_away && outline.never_runs_past(old.end()) {
+    if old.flow.is_barrier() || may_stay_away && inventory.never_runs_past(old.end()) {
         return Step::End;
     }
     Step::Next(Pair::new(old.end(), new.end()))

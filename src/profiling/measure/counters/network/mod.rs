@@ -40,11 +40,11 @@ pub(crate) struct Network {
     /// For each block, the flags that are live at its start. Only choosing counters needs them.
     pub(crate) live: Vec<Flags>,
     /// Node by node: each one's body, and then its ways out.
-    pub(crate) passages: Vec<(Passage, Option<u32>)>,
+    pub(crate) arc_roles: Vec<(ArcRole, Option<u32>)>,
     pub(crate) counters: u64,
     /// The number of the first counter that is a witness, if there is one.
     first_witness: u64,
-    /// One for each passage.
+    /// One for each arc.
     arcs: Vec<Arc>,
 }
 
@@ -57,12 +57,12 @@ pub(crate) struct Node {
 
 /// What an arc stands for. The numbers are those of nodes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Passage {
+pub(crate) enum ArcRole {
     Body(usize),
     /// By a branch, or by falling through.
     Direct(usize, usize),
-    /// By an indirect jump that has its doors to itself.
-    Door(usize, usize),
+    /// By an indirect jump that has its target stubs to itself.
+    TargetStub(usize, usize),
     /// By an indirect jump that counts for itself.
     Shared(usize, usize),
     /// By running on, where that is believed not to happen.
@@ -105,16 +105,16 @@ impl Network {
         };
         self.add_counters((0..).map(is_set));
         self.first_witness = self.counters;
-        self.add_counters((self.passages.len().next_multiple_of(8)..).map(is_set));
+        self.add_counters((self.arc_roles.len().next_multiple_of(8)..).map(is_set));
     }
 
-    /// A bit for each passage: whether it has a counter. Then the same for witnesses, if any.
+    /// A bit for each arc: whether it has a counter. Then the same for witnesses, if any.
     pub(crate) fn choice(&self) -> impl Iterator<Item = u8> {
         let bits = move |witnesses: bool| {
             let add_bit = move |byte, (_, counter): &(_, Option<u32>)| {
                 byte << 1 | u8::from(counter.is_some_and(|it| self.is_witness(it) == witnesses))
             };
-            (self.passages.chunks(8)).map(move |eight| eight.iter().rfold(0, add_bit))
+            (self.arc_roles.chunks(8)).map(move |eight| eight.iter().rfold(0, add_bit))
         };
         let witnesses = (self.first_witness < self.counters).then(|| bits(true));
         bits(false).chain(witnesses.into_iter().flatten())
@@ -144,7 +144,7 @@ impl Network {
             dispatch,
             first_witness: u64::MAX,
             live: Vec::new(),
-            passages: Vec::with_capacity(blocks.len() * 4),
+            arc_roles: Vec::with_capacity(blocks.len() * 4),
             arcs: Vec::with_capacity(blocks.len() * 4),
         };
         let first_copies = network.add_nodes(blocks, predecessors, &is_open);
@@ -159,31 +159,31 @@ impl Network {
                 true => OUTSIDE,
                 false => 2 * node + 2,
             };
-            network.add(Passage::Body(node), None, (start(node), end));
+            network.add(ArcRole::Body(node), None, (start(node), end));
             for &next in &source.successors {
                 let to = network.node_after(block, next, first_copies[next]);
                 let ends = (end, start(to));
                 if dispatch::goes_directly(source, next) {
-                    network.add(Passage::Direct(node, to), None, ends);
+                    network.add(ArcRole::Direct(node, to), None, ends);
                 }
                 if source.has_indirect_jump {
                     match network.dispatch.counter(block, next) {
-                        None => network.add(Passage::Door(node, to), None, ends),
-                        counter => network.add(Passage::Shared(node, to), counter, ends),
+                        None => network.add(ArcRole::TargetStub(node, to), None, ends),
+                        counter => network.add(ArcRole::Shared(node, to), counter, ends),
                     }
                 }
             }
             if let Some(next) = guarded(source).map(BlockIndex::index) {
-                network.add(Passage::Guard(node, next), None, (end, start(next)));
+                network.add(ArcRole::Guard(node, next), None, (end, start(next)));
             }
         }
         network
     }
 
     #[inline]
-    fn add(&mut self, passage: Passage, counter: Option<u32>, (from, to): (usize, usize)) {
+    fn add(&mut self, arc_role: ArcRole, counter: Option<u32>, (from, to): (usize, usize)) {
         let (from, to) = (from as u32, to as u32);
-        self.passages.push((passage, counter));
+        self.arc_roles.push((arc_role, counter));
         self.arcs.push(Arc { from, to });
     }
 
@@ -204,18 +204,18 @@ impl Network {
             let (block, next) = ends(from, to);
             runs(from) * estimate.share(block, next) * self.flags_cost(next)
         };
-        let cost = |&(passage, _): &(Passage, _)| match passage {
+        let cost = |&(arc_role, _): &(ArcRole, _)| match arc_role {
             // With two copies of a block in the tree, one stray frame could be counted in both.
-            Passage::Body(node) if node >= blocks.len() => 0.0,
-            Passage::Body(node) => runs(node) * self.flags_cost(self.nodes[node].block),
-            Passage::Direct(from, to) => {
+            ArcRole::Body(node) if node >= blocks.len() => 0.0,
+            ArcRole::Body(node) => runs(node) * self.flags_cost(self.nodes[node].block),
+            ArcRole::Direct(from, to) => {
                 let (block, next) = ends(from, to);
                 way(from, to) * edge_cost(&blocks[block.index()], next)
             }
-            Passage::Door(from, to) => way(from, to) * COST_WITH_JUMP,
-            Passage::Shared(..) | Passage::Guard(..) => 0.0,
+            ArcRole::TargetStub(from, to) => way(from, to) * COST_WITH_JUMP,
+            ArcRole::Shared(..) | ArcRole::Guard(..) => 0.0,
         };
-        let costs: Vec<f32> = self.passages.iter().map(cost).collect();
+        let costs: Vec<f32> = self.arc_roles.iter().map(cost).collect();
         self.add_counters(spanning::choose_counted(
             self.vertices(),
             &self.arcs,
@@ -224,7 +224,7 @@ impl Network {
     }
 
     fn add_counters(&mut self, is_counted: impl IntoIterator<Item = bool>) {
-        for ((_, counter), is_counted) in self.passages.iter_mut().zip(is_counted) {
+        for ((_, counter), is_counted) in self.arc_roles.iter_mut().zip(is_counted) {
             let is_new = is_counted & counter.is_none();
             *counter = counter.or(is_new.then_some(self.counters as u32));
             self.counters += u64::from(is_new);
@@ -288,7 +288,7 @@ impl Network {
     /// Differs between networks whose counters mean different things, but for one chance in 2^32.
     pub(crate) fn checksum(&self) -> u32 {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-        let words = (self.arcs.iter().zip(&self.passages)).flat_map(|(arc, (_, counter))| {
+        let words = (self.arcs.iter().zip(&self.arc_roles)).flat_map(|(arc, (_, counter))| {
             [arc.from, arc.to, counter.map_or(0, |number| !number)]
         });
         let mixed = words.fold(self.counters, |sum, word| {
@@ -299,10 +299,10 @@ impl Network {
 
     /// Derives the count of every block, edge and recorded path from the function's counters.
     pub(super) fn solve(&self, blocks: &[Block], counters: &[u64]) -> Solved {
-        let counted = |&(_, counter): &(Passage, Option<u32>)| {
+        let counted = |&(_, counter): &(ArcRole, Option<u32>)| {
             Some(counters[counter.filter(|&it| !self.is_witness(it))? as usize])
         };
-        let counted: Vec<Option<u64>> = self.passages.iter().map(counted).collect();
+        let counted: Vec<Option<u64>> = self.arc_roles.iter().map(counted).collect();
         let mut flows = spanning::solve(self.vertices(), &self.arcs, &counted);
         self.hear_witnesses(counters, &mut flows);
         let mut edges = 0;
@@ -316,17 +316,19 @@ impl Network {
             edges: vec![0; edges],
         };
         let mut paths = BTreeMap::new();
-        for (&(passage, _), count) in self.passages.iter().zip(flows).filter(|it| it.1 > 0) {
-            let total = match passage {
-                Passage::Body(node) => &mut flow.blocks[self.nodes[node].block],
-                Passage::Direct(from, to) | Passage::Door(from, to) | Passage::Shared(from, to) => {
+        for (&(arc_role, _), count) in self.arc_roles.iter().zip(flows).filter(|it| it.1 > 0) {
+            let total = match arc_role {
+                ArcRole::Body(node) => &mut flow.blocks[self.nodes[node].block],
+                ArcRole::Direct(from, to)
+                | ArcRole::TargetStub(from, to)
+                | ArcRole::Shared(from, to) => {
                     let (Node { block, after }, next) = (self.nodes[from], self.nodes[to].block);
                     add_counts(&mut paths, after.map(|after| ([after, block, next], count)));
                     let successors = &blocks[block.index()].successors;
                     &mut flow.edges
                         [first_edges[block] + successors.partition_point(|&it| it < next)]
                 }
-                Passage::Guard(..) => continue,
+                ArcRole::Guard(..) => continue,
             };
             *total = total.saturating_add(count);
         }

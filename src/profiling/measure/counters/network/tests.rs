@@ -88,14 +88,14 @@ impl Function {
             };
             let block = network.nodes[node].block;
             let mut own = network
-                .passages
+                .arc_roles
                 .iter()
-                .filter(|(passage, _)| match *passage {
-                    Passage::Body(from)
-                    | Passage::Direct(from, _)
-                    | Passage::Door(from, _)
-                    | Passage::Shared(from, _)
-                    | Passage::Guard(from, _) => from == node,
+                .filter(|(arc_role, _)| match *arc_role {
+                    ArcRole::Body(from)
+                    | ArcRole::Direct(from, _)
+                    | ArcRole::TargetStub(from, _)
+                    | ArcRole::Shared(from, _)
+                    | ArcRole::Guard(from, _) => from == node,
                 });
             let mut pass = |counter: Option<u32>| {
                 counter.inspect(|&counter| run.counters[counter as usize] += 1);
@@ -114,12 +114,14 @@ impl Function {
             for _ in 0..returns {
                 let way =
                     random.usize(..ways.len().max(1) + usize::from(self.blocks[block].leaves));
-                let Some(&&(passage, counter)) = ways.get(way) else {
+                let Some(&&(arc_role, counter)) = ways.get(way) else {
                     continue;
                 };
                 pass(counter);
-                match passage {
-                    Passage::Direct(_, to) | Passage::Door(_, to) | Passage::Shared(_, to) => {
+                match arc_role {
+                    ArcRole::Direct(_, to)
+                    | ArcRole::TargetStub(_, to)
+                    | ArcRole::Shared(_, to) => {
                         let next = network.nodes[to].block;
                         *run.edges.entry((block, next)).or_default() += 1;
                         add_counts(
@@ -128,8 +130,8 @@ impl Function {
                         );
                         frames.push((to, Some(block)));
                     }
-                    Passage::Guard(_, to) => frames.push((to, None)),
-                    Passage::Body(_) => unreachable!("a node has one body"),
+                    ArcRole::Guard(_, to) => frames.push((to, None)),
+                    ArcRole::Body(_) => unreachable!("a node has one body"),
                 }
             }
         }
@@ -181,12 +183,12 @@ fn solved_counts_are_exact_but_for_one_for_each_frame_that_is_cut_short() {
         } else {
             &mut inexact
         }) += 1;
-        let passages = &function.network.passages;
-        counters += passages
+        let arc_roles = &function.network.arc_roles;
+        counters += arc_roles
             .iter()
-            .filter(|passage| passage.1.is_some())
+            .filter(|arc_role| arc_role.1.is_some())
             .count();
-        arcs += passages.len();
+        arcs += arc_roles.len();
     }
     assert!(
         exact > 500 && inexact > 50 && paths > 500,

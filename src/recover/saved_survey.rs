@@ -1,6 +1,6 @@
 //! What a survey showed that graphs depend on, as bytes for a counts file to carry.
 //!
-//! Decoding all of a program takes longer than recovering the functions that ran. A recap is four
+//! Decoding all of a program takes longer than recovering the functions that ran. A saved survey is four
 //! things in ULEB128: a hash of the ranges that were surveyed; the functions of several ranges; the
 //! dead ends; and the starts of data. A list has its length in front, and addresses ascend by steps.
 
@@ -13,7 +13,7 @@ use crate::base::ids::Addr;
 use crate::format::elf::{Reader, reader, write_uleb};
 use crate::x86::digest::mix;
 
-pub(super) struct Recap {
+pub(super) struct SavedSurvey {
     /// Each range is in one.
     pub(super) groups: Vec<Group>,
     pub(super) dead_ends: Vec<Addr>,
@@ -50,17 +50,17 @@ pub(super) fn is_of(bytes: &[u8], ranges: &[CodeRange<'_>]) -> bool {
     reader(bytes).read_uleb128() == Ok(hash(ranges))
 }
 
-/// `None` unless the bytes are a whole recap. If it is of other ranges, as when the file was stripped
+/// `None` unless the bytes are a whole saved survey. If it is of other ranges, as when the file was stripped
 /// or more functions are found now, its addresses still give each function the graph that it had.
 pub(super) fn read(
     bytes: &[u8],
     ranges: &[CodeRange<'_>],
     regroup: impl FnOnce() -> Vec<Group>,
-) -> Option<Recap> {
+) -> Option<SavedSurvey> {
     let input = &mut reader(bytes);
     let is_of_these = input.read_uleb128().ok()? == hash(ranges);
     let split = read_list(input, |input| read_list(input, |it| it.read_uleb128().ok()))?;
-    Some(Recap {
+    Some(SavedSurvey {
         dead_ends: read_addresses(input)?,
         data_starts: read_addresses(input)?,
         groups: match is_of_these {
@@ -118,14 +118,14 @@ mod tests {
     use crate::format::elf::Elf;
 
     #[test]
-    fn a_whole_recap_stands_in_for_the_survey_and_any_less_is_set_aside() {
+    fn a_whole_saved_survey_stands_in_for_the_survey_and_any_less_is_set_aside() {
         let file = Elf::parse(include_bytes!("../../testdata/sample/sample")).unwrap();
-        let recap = Program::load(&file).unwrap().recap();
-        for length in 0..=recap.len() {
-            let program = Program::recall(&file, Some(&recap[..length])).unwrap();
+        let saved_survey = Program::load(&file).unwrap().saved_survey();
+        for length in 0..=saved_survey.len() {
+            let program = Program::recall(&file, Some(&saved_survey[..length])).unwrap();
             let was_surveyed = (program.survey.ranges.iter()).any(|scan| scan.last.is_some());
-            assert_eq!(was_surveyed, length < recap.len(), "{length} bytes");
-            assert_eq!(program.recap(), recap, "{length} bytes");
+            assert_eq!(was_surveyed, length < saved_survey.len(), "{length} bytes");
+            assert_eq!(program.saved_survey(), saved_survey, "{length} bytes");
         }
     }
 }

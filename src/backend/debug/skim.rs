@@ -10,16 +10,16 @@ use super::{Result, Unit};
 const BATCH_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
-pub(super) struct Outline {
+pub(super) struct Skim {
     /// For each function that has moved, the old ranges of its scopes, each before those in it.
     pub(super) functions: Vec<Vec<(Range, UnitOffset)>>,
     /// Where each batch of entries but the first starts. None starts inside a function.
     pub(super) batches: Vec<UnitOffset>,
 }
 
-impl Outline {
+impl Skim {
     pub(super) fn read(unit: Unit<'_>, moves: &Moves) -> Result<Self> {
-        let mut outline = Self::default();
+        let mut skim = Self::default();
         let mut entries = unit.entries_raw(None)?;
         let (mut attributes, mut scopes) = (Vec::new(), Vec::new());
         let (mut function_at, mut discarded_at, mut batch) = (None, None, 0);
@@ -28,9 +28,9 @@ impl Outline {
             discarded_at = discarded_at.filter(|&outer| depth > outer);
             function_at = function_at.filter(|&outer| depth > outer);
             if function_at.is_none() {
-                outline.end_function(&mut scopes);
+                skim.end_function(&mut scopes);
                 if offset.0 - batch >= BATCH_BYTES {
-                    outline.batches.push(offset);
+                    skim.batches.push(offset);
                     batch = offset.0;
                 }
             }
@@ -50,8 +50,8 @@ impl Outline {
                 scopes.extend(extent.ranges.iter().map(|&range| (range, offset)));
             }
         }
-        outline.end_function(&mut scopes);
-        Ok(outline)
+        skim.end_function(&mut scopes);
+        Ok(skim)
     }
 
     fn end_function(&mut self, scopes: &mut Vec<(Range, UnitOffset)>) {

@@ -12,7 +12,7 @@ use crate::format::elf::Elf;
 use crate::format::elf::addr_map::{self, RawRecord, Record, flag};
 use crate::format::elf::symbols::{self, Symbol};
 
-pub(super) struct Outline<'data> {
+pub(super) struct Inventory<'data> {
     pub(super) symbols: Vec<Symbol<'data>>,
     pub(super) dynamic_symbols: Vec<Symbol<'data>>,
     /// Where functions and their fragments start, sorted.
@@ -24,7 +24,7 @@ pub(super) struct Outline<'data> {
     mapped: Vec<(Span, usize)>,
 }
 
-impl<'data> Outline<'data> {
+impl<'data> Inventory<'data> {
     pub(super) fn read(file: &Elf<'data>, frames: &FrameIndex<'_>) -> Result<Self> {
         let (records, symbols) = rayon::join(
             || addr_map::read(file),
