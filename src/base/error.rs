@@ -1,5 +1,6 @@
 //! Why a job could not be done.
 
+use std::any::Any;
 use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -38,6 +39,11 @@ pub enum Error {
     /// A check failed: verification, strictness, a threshold or a training command.
     #[error("{0}")]
     CheckFailed(String),
+    /// For the command line, a failed check with the summary that it judged. The library's
+    /// functions return it as [`Self::CheckFailed`].
+    #[doc(hidden)]
+    #[error("{0}")]
+    GateFailed(String, Box<dyn Any + Send + Sync>),
 }
 
 impl Error {
@@ -47,6 +53,25 @@ impl Error {
             action,
             path: path.to_owned(),
             source,
+        }
+    }
+
+    pub(crate) fn is_failed_check(&self) -> bool {
+        matches!(self, Self::CheckFailed(_) | Self::GateFailed(..))
+    }
+
+    /// Keeps with a failed check the summary that it judged.
+    pub(crate) fn with_figures(self, summary: &(impl Any + Clone + Send + Sync)) -> Self {
+        match self {
+            Self::CheckFailed(why) => Self::GateFailed(why, Box::new(summary.clone())),
+            other => other,
+        }
+    }
+
+    pub(crate) fn without_figures(self) -> Self {
+        match self {
+            Self::GateFailed(why, _) => Self::CheckFailed(why),
+            other => other,
         }
     }
 

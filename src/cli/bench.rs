@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::console::MarkdownArgs;
 use super::{Console, values};
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::job::optimize::{Limits, Template, bench};
 use crate::report::{BenchSummary, Verdict};
 
@@ -26,6 +27,8 @@ pub(super) struct Args {
     fail_if_slower: bool,
     #[command(flatten)]
     limits: LimitArgs,
+    #[command(flatten)]
+    format: MarkdownArgs,
     /// The command to time, in which {} is A or B and {dir} its folder
     #[arg(value_name = "CMD", last = true, required = true)]
     command: Vec<OsString>,
@@ -52,18 +55,15 @@ impl LimitArgs {
 }
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
+    console.choose_format(&args.format)?;
     let paths = [args.a.as_path(), args.b.as_path()];
     let time = || bench(paths, Template(&args.command), args.limits.limits());
     let summary = BenchSummary {
         comparison: console.timings.phase("time the command", time)?,
         paths: paths.map(|path| path.display().to_string()),
     };
-    console.result(&summary)?;
-    match summary.comparison.verdict {
-        Verdict::Slower if args.fail_if_slower => Err(Error::CheckFailed(format!(
-            "{} is slower: the ratio is {}",
-            summary.paths[1], summary.comparison.wall
-        ))),
-        _ => Ok(()),
-    }
+    let has_failed = args.fail_if_slower && summary.comparison.verdict == Verdict::Slower;
+    let (b, ratio) = (&summary.paths[1], summary.comparison.wall);
+    let failure = has_failed.then(|| format!("{b} is slower: the ratio is {ratio}"));
+    console.verdict(&summary, failure)
 }

@@ -102,7 +102,7 @@ pub fn run_command_line() -> ExitCode {
     console.finish(result.as_ref().err());
     match result {
         Ok(()) => ExitCode::SUCCESS,
-        Err(Error::CheckFailed(_)) => ExitCode::from(1),
+        Err(error) if error.is_failed_check() => ExitCode::from(1),
         Err(_) => ExitCode::from(2),
     }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::bench::LimitArgs;
+use super::console::MarkdownArgs;
 use super::files::refuse_to_overwrite_any;
 use super::instrument::print_uncounted;
 use super::profile::LayoutArgs;
@@ -47,12 +48,15 @@ pub(super) struct Args {
     layout: LayoutArgs,
     #[command(flatten)]
     options: OptionArgs,
+    #[command(flatten)]
+    format: MarkdownArgs,
     /// The training command, in which {} is an instrumented copy of the first IN and {dir} its folder
     #[arg(value_name = "CMD", last = true, required = true)]
     command: Vec<OsString>,
 }
 
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
+    console.choose_format(&args.format)?;
     let set = args.set.gather(console)?;
     let given = args.options.completed(&set);
     let (results, read) = (given.results(&set), given.inputs().cloned());
@@ -80,7 +84,10 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
         print_uncounted(&name, &file.uncounted, console);
     }
     print_warnings(&summary.files, console);
-    console.summary(&summary)
+    match console.is_silent() {
+        true => Ok(()),
+        false => console.verdict(&summary, None),
+    }
 }
 
 /// A section for each cluster would keep the functions' names through `strip`.

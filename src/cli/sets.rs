@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Console;
 use crate::base::error::Result;
 use crate::job::rewrite::{Destination, Set};
-use crate::report::{FileSummary, Files};
+use crate::report::{FileSummary, Files, one_line};
 
 #[derive(clap::Args)]
 pub(super) struct SetArgs {
@@ -48,7 +48,8 @@ pub(super) fn print_warnings(files: &Files<impl FileSummary>, console: &Console)
         for skipped in summary.skipped.iter().filter(|_| console.verbose) {
             console.note(format_args!(
                 "{name}skipped {} as {}",
-                skipped.function, skipped.reason
+                one_line(&skipped.function),
+                skipped.reason
             ));
         }
     }

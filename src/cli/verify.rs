@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Console;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::verify::examine_files;
 
 #[derive(clap::Args)]
@@ -20,10 +20,10 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
     let examine = || examine_files(&args.input, &args.output);
     let report = console.timings.phase("verify", examine)?;
-    console.summary(&report)?;
-    report.check().map_err(|difference| {
-        Error::CheckFailed(format!(
+    let failure = report.check().err().map(|difference| {
+        format!(
             "{difference}\n  IN must come first, and be the very file that OUT was rewritten from"
-        ))
-    })
+        )
+    });
+    console.checked_summary(&report, failure)
 }

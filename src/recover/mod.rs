@@ -102,6 +102,12 @@ impl<'data> std::ops::Deref for Surveyed<'data> {
     }
 }
 
+impl<'data> From<Surveyed<'data>> for Program<'data> {
+    fn from(surveyed: Surveyed<'data>) -> Self {
+        surveyed.0
+    }
+}
+
 impl<'data> Surveyed<'data> {
     /// Lets tests make the outputs that the evidence prevents.
     #[cfg(test)]
@@ -313,6 +319,14 @@ impl<'data> Program<'data> {
             found.extend(address_in_name(name).and_then(|it| self.function_with_entry(it)));
         }
         found
+    }
+
+    /// Whether any function has this name or alias.
+    pub(crate) fn has_name(&self, name: &str) -> bool {
+        let (by_name, wanted) = (&self.by_name, FxBuildHasher.hash_one(name));
+        (by_name[by_name.partition_point(|entry| entry.0 < wanted)..].iter())
+            .take_while(|entry| entry.0 == wanted)
+            .any(|&(_, function, place)| self.names(function)[place as usize] == name)
     }
 
     /// For each function, whether [`named`](Self::named) may find more than it by one of its names.

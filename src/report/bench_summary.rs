@@ -6,6 +6,8 @@ use std::time::Duration;
 use indicatif::BinaryBytes;
 use serde::Serialize;
 
+use super::markdown::{self, Markdown, Table};
+use super::names::one_line;
 use super::wording::counted;
 
 #[derive(Clone, Debug, Serialize)]
@@ -73,49 +75,74 @@ impl fmt::Display for Ratio {
 }
 
 impl Comparison {
-    pub(super) fn write(&self, f: &mut fmt::Formatter<'_>, [a, b]: [&str; 2]) -> fmt::Result {
-        let (pairs, percent) = (
-            counted(self.pairs, "pair"),
-            100.0 * (self.wall.ratio - 1.0).abs(),
-        );
-        match self.verdict {
-            Verdict::Faster => write!(
-                f,
-                "{b} is faster: it takes {percent:.1}% less time than {a}"
-            ),
-            Verdict::Slower => write!(
-                f,
-                "{b} is slower: it takes {percent:.1}% more time than {a}"
-            ),
+    fn sentence(&self, [a, b]: [&str; 2]) -> String {
+        let percent = 100.0 * (self.wall.ratio - 1.0).abs();
+        let verdict = match self.verdict {
+            Verdict::Faster => format!("{b} is faster: it takes {percent:.1}% less time than {a}"),
+            Verdict::Slower => format!("{b} is slower: it takes {percent:.1}% more time than {a}"),
             Verdict::NoMeasurableDifference => {
-                write!(f, "no measurable difference between {a} and {b}")
+                format!("no measurable difference between {a} and {b}")
             }
-        }?;
-        writeln!(f, ", in {pairs} of runs")?;
-        writeln!(f, "{:<18}{a:>15}{b:>15}   ratio (95% interval)", "measured")?;
-        for (name, a, b, ratio) in [
-            (
-                "wall time",
-                self.a.wall_seconds,
-                self.b.wall_seconds,
-                self.wall,
-            ),
-            ("CPU time", self.a.cpu_seconds, self.b.cpu_seconds, self.cpu),
-        ] {
-            let [a, b] = [a, b].map(Duration::from_secs_f64);
-            writeln!(f, "  {name:<16}{a:>15.2?}{b:>15.2?}   {ratio}")?;
-        }
+        };
+        format!("{verdict}, in {} of runs\n", counted(self.pairs, "pair"))
+    }
+
+    /// Each figure's name, A's, B's and their ratio.
+    fn rows(&self) -> [[String; 4]; 3] {
+        let time = |name: &str, seconds: [f64; 2], ratio: Ratio| {
+            let [a, b] = seconds.map(|it| format!("{:.2?}", Duration::from_secs_f64(it)));
+            [name.into(), a, b, ratio.to_string()]
+        };
         let [a, b] = [self.a, self.b].map(|it| match it.peak_memory > self.memory_floor {
             true => BinaryBytes(it.peak_memory).to_string(),
             false => format!("<= {}", BinaryBytes(it.peak_memory)),
         });
-        writeln!(f, "  {:<16}{a:>15}{b:>15}", "peak memory")
+        [
+            time(
+                "wall time",
+                [self.a.wall_seconds, self.b.wall_seconds],
+                self.wall,
+            ),
+            time(
+                "CPU time",
+                [self.a.cpu_seconds, self.b.cpu_seconds],
+                self.cpu,
+            ),
+            ["peak memory".into(), a, b, String::new()],
+        ]
+    }
+
+    pub(super) fn write(&self, f: &mut fmt::Formatter<'_>, [a, b]: [&str; 2]) -> fmt::Result {
+        f.write_str(&self.sentence([a, b]))?;
+        writeln!(f, "{:<18}{a:>15}{b:>15}   ratio (95% interval)", "measured")?;
+        self.rows().iter().try_for_each(|[name, a, b, ratio]| {
+            writeln!(
+                f,
+                "{}",
+                format!("  {name:<16}{a:>15}{b:>15}   {ratio}").trim_end()
+            )
+        })
+    }
+
+    pub(super) fn markdown(&self, [a, b]: [&str; 2]) -> [String; 2] {
+        let mut table = Table::new(["measured", a, b, "ratio (95% interval)"], 1..4);
+        self.rows().into_iter().for_each(|row| table.add(row));
+        [self.sentence([a, b]), table.finish()]
     }
 }
 
 impl fmt::Display for BenchSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "A: {}\nB: {}", self.paths[0], self.paths[1])?;
+        let [a, b] = self.paths.each_ref().map(|path| one_line(path));
+        writeln!(f, "A: {a}\nB: {b}")?;
         self.comparison.write(f, ["A", "B"])
+    }
+}
+
+impl Markdown for BenchSummary {
+    fn markdown(&self) -> Vec<String> {
+        let mut blocks = vec![markdown::heading("bench", self.paths.each_ref())];
+        blocks.extend(self.comparison.markdown(["A", "B"]));
+        blocks
     }
 }

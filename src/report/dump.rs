@@ -6,7 +6,7 @@ use std::fmt;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{any_spelling, demangle};
+use super::{any_spelling, demangle, one_line};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Addr;
 use crate::recover::{FunctionIndex, Graph, JumpTable, Program, TableKind};
@@ -222,7 +222,12 @@ impl fmt::Display for Function {
         } else {
             "ids are byte offsets"
         };
-        writeln!(f, "function {}: {} bytes, {ids}", self.name, self.size)?;
+        writeln!(
+            f,
+            "function {}: {} bytes, {ids}",
+            one_line(&self.name),
+            self.size
+        )?;
         let aliases = (!self.aliases.is_empty()).then(|| self.aliases.join(" "));
         let details = [
             ("demangled", &demangle(&self.name)),
@@ -233,7 +238,7 @@ impl fmt::Display for Function {
         for (label, value) in details {
             value
                 .iter()
-                .try_for_each(|value| writeln!(f, "  {label}: {value}"))?;
+                .try_for_each(|value| writeln!(f, "  {label}: {}", one_line(value)))?;
         }
         for table in &self.tables {
             writeln!(
@@ -242,16 +247,16 @@ impl fmt::Display for Function {
                 table.kind, table.address, table.entries
             )?;
         }
+        let mut blocks = self.blocks.iter().peekable();
         for (number, part) in self.parts.iter().enumerate() {
             writeln!(
                 f,
                 "  part {number} at {}: {} bytes",
                 part.address, part.size
             )?;
-            self.blocks
-                .iter()
-                .filter(|block| block.part == number)
-                .try_for_each(|block| block.fmt(f))?;
+            while let Some(block) = blocks.next_if(|block| block.part == number) {
+                block.fmt(f)?;
+            }
         }
         Ok(())
     }
@@ -278,14 +283,13 @@ impl fmt::Display for Block {
             .try_for_each(|(_, mark)| write!(f, ", {mark}"))?;
         self.leaf_callees
             .iter()
-            .try_for_each(|callee| write!(f, ", calls leaf {callee}"))?;
+            .try_for_each(|callee| write!(f, ", calls leaf {}", one_line(callee)))?;
         for (position, successor) in self.successors.iter().enumerate() {
             write!(f, "{} {successor}", if position == 0 { " ->" } else { "" })?;
         }
         writeln!(f)?;
-        self.instructions
-            .iter()
-            .flatten()
-            .try_for_each(|line| writeln!(f, "      {:8x}  {}", line.address.0, line.text))
+        self.instructions.iter().flatten().try_for_each(|line| {
+            writeln!(f, "      {:8x}  {}", line.address.0, one_line(&line.text))
+        })
     }
 }

@@ -19,6 +19,18 @@ pub(super) fn demangle(name: &str) -> Option<String> {
     Some(text.0)
 }
 
+/// A name from a file, with escapes for whatever would break or reorder a line.
+pub(crate) fn one_line(name: &str) -> String {
+    let mut text = String::with_capacity(name.len());
+    for c in name.chars() {
+        match c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            true => text.extend(c.escape_default()),
+            false => text.push(c),
+        }
+    }
+    text
+}
+
 struct Limited(String);
 
 impl Write for Limited {

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use indicatif::{BinaryBytes, HumanCount};
 use serde::Serialize;
 
-use super::wording::counted;
+use super::markdown::{self, Markdown, Table};
+use super::names::one_line;
+use super::wording::{counted, percent};
 use super::{
     Comparison, FileSummary, Files, InstrumentSummary, LayoutSummary, Ratio, RewriteSummary,
     Uncounted,
@@ -94,14 +97,83 @@ impl fmt::Display for OptimizeSummary {
             let from = if folder.is_empty() { "" } else { " from " };
             writeln!(
                 f,
-                "not among the inputs, but loaded{from}{folder}: {}",
-                names.join(", ")
+                "not among the inputs, but loaded{from}{}: {}",
+                one_line(folder),
+                one_line(&names.join(", "))
             )?;
         }
         self.tuned.iter().try_for_each(|it| it.fmt(f))?;
+        (self.measured.iter()).try_for_each(|it| it.write(f, self.measured_names()))
+    }
+}
+
+impl OptimizeSummary {
+    fn measured_names(&self) -> [&'static str; 2] {
         let is_kept = self.tuned.as_ref().is_none_or(|it| it.kept.is_some());
-        let names = ["the input", if is_kept { "the output" } else { "the best" }];
-        self.measured.iter().try_for_each(|it| it.write(f, names))
+        ["the input", if is_kept { "the output" } else { "the best" }]
+    }
+}
+
+const HEADING: &str = "### restitch optimize\n";
+const REWRITE_COLUMNS: [&str; 3] = ["functions moved", "weight applied", "size"];
+
+fn rewrite_cells(it: &RewriteSummary) -> [String; 3] {
+    let [rewritten, requested] = [it.rewritten, it.requested].map(|it| HumanCount(it as u64));
+    [
+        format!("{rewritten} of {requested}"),
+        format!("{:.1}%", it.applied_percent),
+        format!(
+            "{} ({:+.1}%)",
+            BinaryBytes(it.size_after),
+            it.growth_percent()
+        ),
+    ]
+}
+
+/// What `optimize` has to show when a gate has refused the rewrite.
+impl Markdown for RewriteSummary {
+    fn markdown(&self) -> Vec<String> {
+        let mut table = Table::new(REWRITE_COLUMNS, 0..3);
+        table.add(rewrite_cells(self));
+        vec![HEADING.into(), table.finish()]
+    }
+}
+
+impl Markdown for OptimizeSummary {
+    fn markdown(&self) -> Vec<String> {
+        let named = usize::from(matches!(self.files, Files::Set { .. }));
+        let titles = ["file"].into_iter().take(named).chain(REWRITE_COLUMNS);
+        let mut table = Table::new(
+            titles.chain(["taken branches, predicted"]),
+            named..named + 4,
+        );
+        let mut warnings = self.files.shared_warnings().to_vec();
+        for (prefix, file) in self.files.each() {
+            let name = markdown::cell(prefix.strip_suffix(": ").unwrap_or_default());
+            let [before, after] =
+                [file.layout.before, file.layout.after].map(|it| it.taken_branches);
+            let change = percent(after.max(1), before) - 100.0;
+            let cells = [name]
+                .into_iter()
+                .take(named)
+                .chain(rewrite_cells(&file.rewrite));
+            table.add(cells.chain([format!("{} ({change:+.1}%)", HumanCount(after))]));
+            let own = file.layout.warnings.iter().chain(&file.rewrite.warnings);
+            warnings.extend(own.map(|it| format!("{prefix}{it}")));
+        }
+        let mut blocks = vec![HEADING.into(), table.finish()];
+        blocks.extend((self.measured.iter()).flat_map(|it| it.markdown(self.measured_names())));
+        if !warnings.is_empty() {
+            blocks.extend([
+                "Warnings:\n".into(),
+                markdown::verbatim(&warnings.join("\n")),
+            ]);
+        }
+        let all = markdown::verbatim(&self.to_string());
+        blocks.push(format!(
+            "<details><summary>The whole summary</summary>\n\n{all}\n</details>\n"
+        ));
+        blocks
     }
 }
 

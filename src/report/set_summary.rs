@@ -6,6 +6,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use super::RewriteSummary;
+use super::names::one_line;
 use super::wording::counted;
 
 /// A file's summary, which is that of its rewrite or has more.
@@ -69,7 +70,7 @@ impl<T: FileSummary> Files<T> {
         match self {
             Self::One(summary) => vec![(String::new(), summary)],
             Self::Set { files, .. } => (files.iter())
-                .filter_map(|it| Some((format!("{}: ", it.input), it.summary.as_ref()?)))
+                .filter_map(|it| Some((format!("{}: ", one_line(&it.input)), it.summary.as_ref()?)))
                 .collect(),
         }
     }
@@ -107,6 +108,7 @@ impl<T: FileSummary> fmt::Display for Files<T> {
             ..
         } in rows
         {
+            let input = one_line(input);
             let Some(it) = summary.as_ref().map(T::rewrite) else {
                 let why = unchanged.iter().flat_map(|it| it.lines()).next();
                 writeln!(

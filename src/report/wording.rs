@@ -2,6 +2,8 @@
 
 use indicatif::HumanCount;
 
+use super::names::one_line;
+
 /// "1 part", or "1,200 parts".
 pub(super) fn counted(count: usize, noun: &str) -> String {
     let ending = if count == 1 { "" } else { "s" };
@@ -12,7 +14,7 @@ pub(super) fn counted(count: usize, noun: &str) -> String {
 pub(super) fn examples<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     const SHOWN: usize = 3;
     let mut names = names.into_iter();
-    let shown = Vec::from_iter(names.by_ref().take(SHOWN)).join(", ");
+    let shown = Vec::from_iter(names.by_ref().take(SHOWN).map(one_line)).join(", ");
     match names.count() {
         0 => shown,
         more => format!("{shown} and {} more", HumanCount(more as u64)),

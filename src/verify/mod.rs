@@ -46,7 +46,7 @@ use self::inventory::Inventory;
 use self::layout::Files;
 use self::mismatch::{Check, Pair};
 use self::moves::Moves;
-pub(crate) use self::origin::Origin;
+pub(crate) use self::origin::{Origin, Pairing};
 use self::patches::Patches;
 use self::programs::Programs;
 pub(crate) use self::report::Report;
@@ -74,15 +74,27 @@ pub(crate) fn examine_files(input: &Path, output: &Path) -> Result<Report> {
 /// Each instruction of the new code that does anything, with the input's that it stands for, sorted.
 /// The first of an inlined call comes twice: with the call, and then with its callee's.
 pub(crate) fn origins<'data>(input: &Elf<'data>, output: &Elf<'data>) -> Result<Vec<Origin>> {
-    let mut pairs = Vec::new();
-    let report = examine_noting(input, output, Some(&mut pairs))?;
+    let (pairing, report) = examine_pairing(input, output)?;
     // What an earlier release made may break a newer rule, and still be the input's code.
-    if pairs.is_empty() {
+    if pairing.origins.is_empty() {
         report.check()?;
     }
-    pairs.par_sort_unstable();
-    pairs.dedup();
-    Ok(pairs)
+    Ok(pairing.origins)
+}
+
+/// Sorted. Fails unless the output passes.
+pub(crate) fn pairing<'data>(input: &Elf<'data>, output: &Elf<'data>) -> Result<Pairing> {
+    let (pairing, report) = examine_pairing(input, output)?;
+    report.check().map(|()| pairing)
+}
+
+fn examine_pairing<'data>(input: &Elf<'data>, output: &Elf<'data>) -> Result<(Pairing, Report)> {
+    let mut pairing = Pairing::default();
+    let report = examine_noting(input, output, Some(&mut pairing))?;
+    pairing.origins.par_sort_unstable();
+    pairing.origins.dedup();
+    pairing.landings.par_sort_unstable();
+    Ok((pairing, report))
 }
 
 /// An error means that a file cannot be read. A difference between the two is in the report.
@@ -93,7 +105,7 @@ pub(crate) fn examine<'data>(input: &Elf<'data>, output: &Elf<'data>) -> Result<
 fn examine_noting<'data>(
     input: &Elf<'data>,
     output: &Elf<'data>,
-    origins: Option<&mut Vec<Origin>>,
+    pairing: Option<&mut Pairing>,
 ) -> Result<Report> {
     let old_code = &Code::new(input);
     check_size(old_code)?;
@@ -122,7 +134,7 @@ fn examine_noting<'data>(
             relocations,
             text_relocations: locations.filter(|&at| old_code.contains(at)).collect(),
         };
-        compare(&programs, claims, &linked, origins)
+        compare(&programs, claims, &linked, pairing)
     });
     Ok(verdict.unwrap_or_else(|mismatch| Report::rejecting(*mismatch, inventory, old_code)))
 }
@@ -131,7 +143,7 @@ fn compare(
     programs: &Programs<'_>,
     claims: Option<Vec<Claim>>,
     linked: &LinkTimeRelocations,
-    origins: Option<&mut Vec<Origin>>,
+    pairing: Option<&mut Pairing>,
 ) -> Check<Report> {
     let files = &programs.files;
     let changes = &Changes::find(files);
@@ -192,8 +204,10 @@ fn compare(
     );
     let walked = walked.map(|found| {
         instructions = found.instructions;
-        if let Some(origins) = origins {
-            origins.extend(walk.meanings().chain(found.inlined));
+        if let Some(pairing) = pairing {
+            pairing.origins.extend(walk.meanings().chain(found.inlined));
+            let moved = roots.iter().filter(|it| files.new_code.contains(it.to.new));
+            (pairing.landings).extend(moved.map(|it| (it.to.old, it.to.new)));
         }
     });
     mismatch::all([moved, walked, uses, mentions])?;

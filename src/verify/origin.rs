@@ -9,3 +9,11 @@ pub(crate) struct Origin {
     pub(crate) return_address: Option<Addr>,
     pub(crate) old: Addr,
 }
+
+/// All that the walk has paired.
+#[derive(Default)]
+pub(crate) struct Pairing {
+    pub(crate) origins: Vec<Origin>,
+    /// Entries, labels and the targets of tables and patches: each old address with a new one.
+    pub(crate) landings: Vec<(Addr, Addr)>,
+}

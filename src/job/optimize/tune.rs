@@ -101,7 +101,12 @@ pub(super) fn tune(
                     }
                 }
             }
-            Err(Error::CheckFailed(why) | Error::Mismatch(why) | Error::Unsupported(why)) => {
+            Err(
+                Error::CheckFailed(why)
+                | Error::GateFailed(why, _)
+                | Error::Mismatch(why)
+                | Error::Unsupported(why),
+            ) => {
                 dropped.push(format!("with {name}, {why}"));
             }
             Err(error) => return Err(error),

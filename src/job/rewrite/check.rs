@@ -42,7 +42,7 @@ impl Job<'_, '_> {
         timings: &mut Timings,
     ) -> Result<Result<Checked, Rejection>> {
         let mut summary = built.summary;
-        check_gates(&summary, self.options)?;
+        check_gates(&summary, self.options).map_err(|it| it.with_figures(&summary))?;
         if self.options.verify {
             let result = MappedFile::open(built.files.file.path())?;
             let (input, result) = (Elf::open(self.input)?, Elf::open(&result)?);

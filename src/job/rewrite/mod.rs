@@ -101,7 +101,9 @@ pub fn rewrite(
         access: &Access::for_program(input)?,
         options,
     };
-    let checked = job.run(profile, &LeftAlone::new(), &mut Timings::default())?;
+    let checked = job
+        .run(profile, &LeftAlone::new(), &mut Timings::default())
+        .map_err(Error::without_figures)?;
     let (mut idle_skips, mut remarks) = (IdleSkips::default(), Remarks::default());
     idle_skips.note(&options.skip, job.program);
     idle_skips.report(options, &mut remarks)?;

@@ -114,6 +114,9 @@ impl Set {
             (Error::CheckFailed(it), Some(path)) => {
                 Error::CheckFailed(format!("{}: {it}", path.display()))
             }
+            (Error::GateFailed(it, figures), Some(path)) => {
+                Error::GateFailed(format!("{}: {it}", path.display()), figures)
+            }
             (error, Some(path)) => error.in_file(path),
         }
     }

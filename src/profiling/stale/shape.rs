@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::names::{symbol_at, without_hashes};
-use crate::base::ids::{Addr, Span};
+use crate::base::ids::{Addr, Span, find_containing};
 use crate::format::elf::addr_map::feature;
 use crate::format::profile::{BlockId, FunctionProfile, HashedBlock};
 use crate::recover::{Block, BlockIndex, Continuation, Graph, Program, Target};
@@ -295,6 +295,8 @@ fn callees(
 /// A hash of code that agrees only if the layout does too, for which no graph is needed.
 pub(crate) fn layout_hash(program: &Program<'_>, spans: &[Span]) -> u64 {
     let image = &program.image;
+    let mut parts = Vec::from_iter(spans.iter().copied().zip(0..));
+    parts.sort_unstable();
     spans.iter().fold(0, |hash, &span| {
         let code = digest(image.bytes(span), image.file.is_fixed_address());
         let start = mix(mix(hash, code.exact), span.size());
@@ -306,7 +308,7 @@ pub(crate) fn layout_hash(program: &Program<'_>, spans: &[Span]) -> u64 {
                 _ => return hash,
             };
             let hash = mix(mix(hash, instruction.address - span.start), kind.into());
-            match spans.iter().zip(0..).find(|(it, _)| it.contains(target)) {
+            match find_containing(&parts, target, |it| it.0).map(|at| parts[at]) {
                 Some((part, number)) => mix(mix(hash, number), target - part.start),
                 None => {
                     let name = symbol_at(program, target).unwrap_or_default();

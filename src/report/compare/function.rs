@@ -3,8 +3,10 @@
 use serde::Serialize;
 
 use super::alike::is_laid_out_alike;
-use super::placed::{BranchChange, Placed, PlacedBlock};
+use super::build::Build;
+use super::placed::{BranchChange, Placed, PlacedBlock, Role};
 use super::side::{Side, add_counts, pair_blocks, reconcile};
+use super::{traced, traffic};
 use crate::format::profile::FunctionProfile;
 use crate::recover::{FunctionIndex, Program, Skip};
 
@@ -70,8 +72,54 @@ impl Status {
 }
 
 impl FunctionDiff {
-    /// Blocks are recovered only if the function differs, has counts or `wants_blocks`.
-    pub(super) fn new(
+    /// For two builds that are one program or its verified rewrites, so that only the layout differs.
+    /// Blocks are recovered only if the function has moved, has counts or `wants_blocks`.
+    pub(super) fn by_origin(
+        builds: &[Build<'_, '_>; 2],
+        function: FunctionIndex,
+        entry: Option<&FunctionProfile>,
+        wants_blocks: bool,
+    ) -> Self {
+        let program = builds[0].program();
+        let moves =
+            (builds.each_ref()).map(|it| it.rewrite.as_ref().filter(|it| it.has_moved(function)));
+        let has_moved = moves.iter().any(Option::is_some);
+        let mut before = Placed::without_blocks(program, function);
+        let (mut placed, mut counts, mut skipped) = ([None, None], None, None);
+        match (wants_blocks || has_moved || entry.is_some()).then(|| program.graph(function)) {
+            Some(Ok(graph)) => {
+                let mut side = Side::new(program, graph, &mut before);
+                counts = entry.and_then(|it| side.counts(it));
+                placed = moves.map(|it| Some(traced::trace(it?, &side.graph, side.placed)));
+            }
+            Some(Err(reason)) => skipped = Some(reason),
+            None => {}
+        }
+        let [mut a, mut b] = placed.map(|it| it.unwrap_or_else(|| before.clone()));
+        if let Some((counts, _)) = &counts {
+            traffic::apply(counts, &mut a);
+            traffic::apply(counts, &mut b);
+        }
+        let counterparts = a.places_of(&b);
+        a.pair_with(&mut b, counterparts);
+        let status = match has_moved && (skipped.is_some() || a.arrangement() != b.arrangement()) {
+            true => Status::Reordered,
+            false => Status::Same,
+        };
+        Self {
+            skipped,
+            placed_weight: [counts.map_or(0, |it| it.1); 2],
+            ..Self::new(
+                program.name(function).into(),
+                status,
+                entry,
+                [Some(a), Some(b)],
+            )
+        }
+    }
+
+    /// For any two builds. Blocks are recovered only if the function differs, has counts or `wants_blocks`.
+    pub(super) fn by_content(
         programs: [&Program<'_>; 2],
         functions: [Option<FunctionIndex>; 2],
         entry: Option<&FunctionProfile>,
@@ -124,7 +172,23 @@ impl FunctionDiff {
         }
         drop(sides);
 
-        let [a, b] = placed;
+        let name = present.iter().flatten().map(|it| it.0.name(it.1)).next();
+        Self {
+            skipped,
+            placed_weight,
+            ..Self::new(name.unwrap_or_default().into(), status, entry, placed)
+        }
+    }
+
+    fn new(
+        name: String,
+        status: Status,
+        entry: Option<&FunctionProfile>,
+        [a, mut b]: [Option<Placed>; 2],
+    ) -> Self {
+        if let (Status::Reordered | Status::Changed, Some(a), Some(b)) = (status, &a, &mut b) {
+            mark_moves(&a.blocks, &mut b.blocks);
+        }
         let blocks = b.as_ref().map_or(&[][..], |placed| &placed.blocks);
         let count = |change| {
             blocks
@@ -132,15 +196,11 @@ impl FunctionDiff {
                 .filter(|it| it.changes.contains(&change))
                 .count()
         };
-        let name = present.iter().flatten().map(|it| it.0.name(it.1)).next();
         Self {
-            name: name.unwrap_or_default().into(),
+            name,
             status,
             weight: entry.map_or(0, FunctionProfile::weight),
-            moved_blocks: match (status, &a) {
-                (Status::Reordered | Status::Changed, Some(a)) => moved_blocks(&a.blocks, blocks),
-                _ => 0,
-            },
+            moved_blocks: blocks.iter().filter(|it| it.has_moved).count(),
             branches: BranchChanges {
                 inverted: count(BranchChange::Inverted),
                 added: count(BranchChange::JumpAdded),
@@ -149,9 +209,22 @@ impl FunctionDiff {
             inlining_blocks: count(BranchChange::Inlining),
             a,
             b,
-            skipped,
-            placed_weight,
+            skipped: None,
+            placed_weight: [0; 2],
         }
+    }
+
+    /// Whether both sides have the same counts, near enough. Counts that are missing from one would
+    /// pass for a gain there.
+    pub(super) fn is_comparable(&self) -> bool {
+        let [a, b] = self.placed_weight;
+        a.min(b) > 0 && a.abs_diff(b) <= a.max(b) / 100
+    }
+
+    /// B's taken branches less A's, if the two can be compared.
+    pub(crate) fn taken_change(&self) -> Option<i128> {
+        let [a, b] = self.taken_branches();
+        Some(i128::from(b?) - i128::from(a?)).filter(|_| self.is_comparable())
     }
 
     pub(crate) fn sides(&self) -> [Option<&Placed>; 2] {
@@ -176,13 +249,17 @@ impl FunctionDiff {
     }
 }
 
-fn moved_blocks(olds: &[PlacedBlock], news: &[PlacedBlock]) -> usize {
-    let stays = |pair: &[PlacedBlock]| match (pair[0].counterpart, pair[1].counterpart) {
-        (Some(first), Some(second)) => {
-            second == first + 1
-                && (olds[first].part == olds[second].part) == (pair[0].part == pair[1].part)
-        }
-        _ => false,
-    };
-    news.windows(2).filter(|pair| !stays(pair)).count()
+fn mark_moves(olds: &[PlacedBlock], news: &mut [PlacedBlock]) {
+    for at in 1..news.len() {
+        let (before, block) = (&news[at - 1], &news[at]);
+        let stays = before
+            .counterpart
+            .zip(block.counterpart)
+            .is_some_and(|(first, second)| {
+                let between = olds.get(first + 1..second);
+                between.is_some_and(|it| it.iter().all(|it| it.role == Role::Jump))
+                    && (olds[first].part == olds[second].part) == (before.part == block.part)
+            });
+        news[at].has_moved = !stays;
+    }
 }

@@ -1,46 +1,66 @@
 //! Disassembly in which no address appears, so that moving code does not change it.
 
-use super::placed::Placed;
+use super::build::Build;
+use super::placed::{Placed, PlacedBlock};
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::symbols::Symbol;
 use crate::profiling::stale::names::symbol_at;
-use crate::recover::Program;
 use crate::x86::{self, FieldKind, Flow};
 
 const LONGEST_STRING: usize = 24;
+const LONGEST_PADDING: u64 = 64;
 
 pub(super) struct Lister<'a, 'data> {
-    program: &'a Program<'data>,
+    build: &'a Build<'a, 'data>,
     /// By address.
     objects: Vec<&'a Symbol<'data>>,
 }
 
 impl<'a, 'data> Lister<'a, 'data> {
-    pub(super) fn new(program: &'a Program<'data>) -> Self {
-        let image = &program.image;
+    pub(super) fn new(build: &'a Build<'a, 'data>) -> Self {
+        let image = &build.program().image;
         let mut objects: Vec<_> = (image.symbols.iter().chain(&image.dynamic_symbols))
             .filter(|it| it.is_defined() && !it.is_function() && it.size > 0)
             .collect();
         objects.sort_by_key(|symbol| (symbol.address, symbol.name));
-        Self { program, objects }
+        Self { build, objects }
     }
 
-    pub(super) fn add_instructions(&self, placed: &mut Placed) {
+    pub(super) fn add_instructions(
+        &self,
+        placed: &mut Placed,
+        is_wanted: impl Fn(&PlacedBlock) -> bool,
+    ) {
         let with_bytes = placed.blocks.iter().filter(|block| block.size > 0);
-        let mut starts: Vec<_> = with_bytes.map(|block| (block.span(), block.id)).collect();
+        let mut starts: Vec<_> = with_bytes
+            .map(|block| (block.span(), block.label()))
+            .collect();
         starts.sort_unstable();
-        let image = &self.program.image;
+        let image = &self.build.own.image;
         let entry = placed.address;
+        // A copy starts at its first instruction that does something.
+        let past_padding = |target: Addr| {
+            let next = starts.get(starts.partition_point(|it| it.0.end <= target));
+            let gap = next.map(|it| Span::new(target, it.0.start.max(target)));
+            let gap = gap.filter(|it| it.size() <= LONGEST_PADDING);
+            let gap = gap.filter(|&it| image.decode(it).all(|it| it.flow == Flow::Nop));
+            gap.map_or(target, |it| it.end)
+        };
         let name = |target: Addr, is_branch: bool| {
+            let target = if is_branch {
+                past_padding(target)
+            } else {
+                target
+            };
             let at = starts.partition_point(|(span, _)| span.end <= target);
             match starts.get(at).filter(|(span, _)| span.contains(target)) {
-                Some((span, id)) if is_branch || target != entry => {
-                    format!("<block {id}{}>", offset(target - span.start))
+                Some((span, label)) if is_branch || target != entry => {
+                    format!("<{label}{}>", offset(target - span.start))
                 }
                 _ => self.name(target),
             }
         };
-        for block in &mut placed.blocks {
+        for block in placed.blocks.iter_mut().filter(|it| is_wanted(it)) {
             let texts = x86::disassemble(image.bytes(block.span()), block.address);
             let code = image.decode(block.span()).zip(texts);
             let lines = code
@@ -69,7 +89,8 @@ impl<'a, 'data> Lister<'a, 'data> {
     }
 
     fn name(&self, target: Addr) -> String {
-        let (program, file) = (self.program, self.program.image.file);
+        let target = (self.build.rewrite.as_ref()).map_or(target, |it| it.old_address(target));
+        let (program, file) = (self.build.program(), self.build.own.image.file);
         let object = self.objects[..self.objects.partition_point(|it| it.address <= target)].last();
         if let Some(object) = object.filter(|it| it.span().contains(target)) {
             let name = String::from_utf8_lossy(object.name);

@@ -1,15 +1,19 @@
 //! Comparing the layouts of two builds of a program, A and B.
 //!
 //! `pairing` finds each function on both sides, `function` compares its blocks, and `traffic` puts
-//! a profile's counts on them. Nothing here assumes that either side is a rewrite of the other.
+//! a profile's counts on them. Where a side is a verified `rewrite`, nothing is guessed: `traced`
+//! finds the input's blocks in it.
 
 mod alike;
+mod build;
 mod function;
 mod inlining;
 mod listing;
 mod pairing;
 mod placed;
+mod rewrite;
 mod side;
+mod traced;
 mod traffic;
 
 use std::cmp::Reverse;
@@ -19,9 +23,11 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
+pub(crate) use build::Build;
 pub(crate) use function::{BranchChanges, FunctionDiff, Status};
-pub(crate) use placed::{Placed, PlacedBlock};
+pub(crate) use placed::{Edge, Placed, PlacedBlock};
 
+use super::wording::percent;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Span;
 use crate::format::profile::{FunctionProfile, Profile};
@@ -39,6 +45,10 @@ pub(crate) struct Comparison {
     pub(crate) same_layout: bool,
     pub(crate) a: Totals,
     pub(crate) b: Totals,
+    /// Whether the verifier has shown that the two differ in nothing but layout.
+    pub(crate) verified: bool,
+    /// The share of the profile's weight that each side's `compared_metrics` covers.
+    pub(crate) compared_percent: Option<f64>,
     /// How many functions have each status.
     pub(crate) statuses: BTreeMap<Status, usize>,
     /// The fewest functions that must move to turn A's order of functions into B's.
@@ -64,6 +74,8 @@ pub(crate) struct Totals {
     pub(crate) metrics: Option<LayoutMetrics>,
     /// The share of the profile's weight that `metrics` covers.
     pub(crate) profile_percent: Option<f64>,
+    /// Of the functions that have the same counts on both sides.
+    pub(crate) compared_metrics: Option<LayoutMetrics>,
     #[serde(skip)]
     pub(crate) code_sections: Vec<Span>,
     #[serde(skip)]
@@ -81,17 +93,28 @@ pub(crate) struct Skipped {
 impl Comparison {
     /// `chosen` limits the comparison to these functions of each side.
     pub(crate) fn new(
-        programs: [&Program<'_>; 2],
-        paths: [String; 2],
+        builds: &[Build<'_, '_>; 2],
         profile: Option<&Profile>,
         chosen: Option<&[Vec<FunctionIndex>; 2]>,
     ) -> Result<Self> {
-        let mut pairs = pair_functions(programs);
+        let programs = builds.each_ref().map(Build::program);
+        let verified = std::ptr::eq(programs[0], programs[1]);
+        let mut pairs = match verified {
+            true => {
+                let all = programs[0].function_indices();
+                let live = all.filter(|&it| !is_leftover(programs[0], it));
+                live.map(|it| [Some(it); 2]).collect()
+            }
+            false => pair_functions(programs),
+        };
         let (entries, mut skipped) = match profile {
             Some(profile) => assign_entries(programs, &pairs, profile)?,
             None => Default::default(),
         };
         if let Some(chosen) = chosen {
+            let chosen = chosen
+                .each_ref()
+                .map(|it| FxHashSet::from_iter(it.iter().copied()));
             let is_chosen =
                 |it: &Pair, side: usize| it[side].is_some_and(|it| chosen[side].contains(&it));
             pairs.retain(|pair| is_chosen(pair, 0) || is_chosen(pair, 1));
@@ -99,20 +122,23 @@ impl Comparison {
         }
         let mut functions: Vec<FunctionDiff> = (pairs.par_iter())
             .map(|pair| {
-                FunctionDiff::new(
-                    programs,
-                    *pair,
-                    entries.get(pair).copied(),
-                    chosen.is_some(),
-                )
+                let (entry, wants_blocks) = (entries.get(pair).copied(), chosen.is_some());
+                match pair[0].filter(|_| verified) {
+                    Some(function) => {
+                        FunctionDiff::by_origin(builds, function, entry, wants_blocks)
+                    }
+                    None => FunctionDiff::by_content(programs, *pair, entry, wants_blocks),
+                }
             })
             .collect();
 
         let weights = functions.iter().map(|it| it.weight);
         let total = saturating_sum(weights.chain(skipped.iter().map(|it| it.weight)));
         let total = profile.map(|_| total);
-        let [a, b] =
-            [0, 1].map(|side| Totals::new(programs[side], &paths[side], &functions, side, total));
+        let compared = functions.iter().filter(|it| it.is_comparable());
+        let compared =
+            saturating_sum(compared.map(|it| it.placed_weight[0].min(it.placed_weight[1])));
+        let [a, b] = [0, 1].map(|side| Totals::new(&builds[side], &functions, side, total));
         let mut statuses = BTreeMap::from(Status::ALL.map(|status| (status, 0)));
         let mut branches = BranchChanges::default();
         for function in &functions {
@@ -127,6 +153,7 @@ impl Comparison {
             }));
         }
         skipped.sort_by_key(|it| Reverse(it.weight));
+        let displaced_functions = displaced(&functions);
         functions.retain(|it| {
             it.status != Status::Same || it.weight > 0 || it.inlining_blocks > 0 || chosen.is_some()
         });
@@ -135,8 +162,10 @@ impl Comparison {
             same_layout: statuses[&Status::Same] == pairs.len(),
             a,
             b,
+            verified,
+            compared_percent: total.map(|all| percent(compared, all)),
             statuses,
-            displaced_functions: displaced(&pairs),
+            displaced_functions,
             branches,
             inlining_blocks: functions.iter().map(|it| it.inlining_blocks).sum(),
             functions,
@@ -144,23 +173,26 @@ impl Comparison {
         })
     }
 
-    /// Disassembles functions, the first ones first, as long as their size is within `budget`.
-    pub(crate) fn add_instructions(&mut self, programs: [&Program<'_>; 2], mut budget: u64) {
-        let listers = programs.map(Lister::new);
-        let mut is_affordable = |function: &&mut FunctionDiff| {
-            let size: u64 = function.sides().iter().flatten().map(|it| it.size).sum();
-            budget.checked_sub(size).map(|left| budget = left).is_some()
-        };
-        let listed: Vec<_> = self
-            .functions
-            .iter_mut()
-            .filter(&mut is_affordable)
-            .collect();
-        listed.into_par_iter().for_each(|function| {
+    /// Disassembles the blocks that are wanted of the function at each place.
+    pub(crate) fn add_instructions(
+        &mut self,
+        builds: &[Build<'_, '_>; 2],
+        is_wanted: impl Fn(usize, &PlacedBlock) -> bool + Sync,
+    ) {
+        let listers = builds.each_ref().map(Lister::new);
+        (self.functions.par_iter_mut().enumerate()).for_each(|(place, function)| {
             for (lister, placed) in listers.iter().zip([&mut function.a, &mut function.b]) {
-                placed.iter_mut().for_each(|it| lister.add_instructions(it));
+                let is_wanted = |block: &PlacedBlock| is_wanted(place, block);
+                if let Some(placed) = placed.as_mut().filter(|it| it.blocks.iter().any(is_wanted)) {
+                    lister.add_instructions(placed, is_wanted);
+                }
             }
         });
+    }
+
+    /// Whether the figures cover enough of the profile to call either side better.
+    pub(crate) fn can_be_judged(&self) -> bool {
+        self.compared_percent >= Some(LEAST_COMPARED_PERCENT)
     }
 
     pub(crate) fn drop_blocks(&mut self) {
@@ -170,7 +202,14 @@ impl Comparison {
 
     /// How B is worse than A by more than `tolerance` percent, if it is.
     pub(crate) fn regression(&self, tolerance: f64) -> Option<String> {
-        let (a, b) = (self.a.metrics?, self.b.metrics?);
+        let (a, b) = (self.a.compared_metrics?, self.b.compared_metrics?);
+        if !self.can_be_judged() {
+            return Some(format!(
+                "only {:.1}% of the profile's weight is on both sides, but --fail-if-worse needs \
+                 {LEAST_COMPARED_PERCENT}% to judge by",
+                self.compared_percent?
+            ));
+        }
         let rise = |from: f64, to: f64| 100.0 * (to - from) / from.max(1.0);
         let more_taken = rise(weight(a.taken_branches), weight(b.taken_branches));
         let lower_score = -rise(a.ext_tsp_score, b.ext_tsp_score);
@@ -189,39 +228,42 @@ impl Comparison {
     }
 }
 
+const LEAST_COMPARED_PERCENT: f64 = 50.0;
 /// Sums of the same terms in another order may differ by this many percent.
 const ROUNDING: f64 = 1e-9;
 
 impl Totals {
     fn new(
-        program: &Program<'_>,
-        path: &str,
+        build: &Build<'_, '_>,
         functions: &[FunctionDiff],
         side: usize,
         profile_weight: Option<u64>,
     ) -> Self {
         let placed = || functions.iter().filter_map(|it| it.sides()[side]);
-        let mut card = Scorecard::default();
-        (placed().filter(|it| it.metrics.is_some())).for_each(|it| it.score(&mut card));
+        let score = |is_wanted: fn(&FunctionDiff) -> bool| {
+            let mut card = Scorecard::default();
+            let wanted = functions.iter().filter(|it| is_wanted(it));
+            let counted =
+                wanted.filter_map(|it| it.sides()[side].filter(|it| it.metrics.is_some()));
+            counted.for_each(|it| it.score(&mut card));
+            card.finish()
+        };
         let found = saturating_sum(functions.iter().map(|it| it.placed_weight[side]));
-        let old = program
-            .function_indices()
-            .filter(|&it| is_leftover(program, it));
+        let (program, own) = (build.program(), build.own);
+        let old = program.function_indices().filter(|&it| {
+            is_leftover(program, it) || build.rewrite.as_ref().is_some_and(|all| all.has_moved(it))
+        });
         Self {
-            path: path.into(),
-            file_size: program.image.file.data.len() as u64,
+            path: build.path.clone(),
+            file_size: own.image.file.data.len() as u64,
             functions: placed().count(),
             code_bytes: placed().map(|it| it.size).sum(),
             parts: placed().map(|it| it.parts.len()).sum(),
             clones: placed().map(|it| it.clones).sum(),
-            metrics: profile_weight.map(|_| card.finish()),
-            profile_percent: profile_weight.map(|all| 100.0 * weight(found) / weight(all.max(1))),
-            code_sections: program
-                .image
-                .code_sections
-                .iter()
-                .map(|it| it.span)
-                .collect(),
+            metrics: profile_weight.map(|_| score(|_| true)),
+            profile_percent: profile_weight.map(|all| percent(found, all)),
+            compared_metrics: profile_weight.map(|_| score(FunctionDiff::is_comparable)),
+            code_sections: own.image.code_sections.iter().map(|it| it.span).collect(),
             old_bodies: old.flat_map(|function| program.spans(function)).collect(),
         }
     }
@@ -277,16 +319,18 @@ fn assign_entries<'a>(
     Ok((entries, absent.collect()))
 }
 
-/// The pairs outside the longest run that is in order on both sides. `pairs` is in A's order.
-fn displaced(pairs: &[Pair]) -> usize {
-    let on_both = || pairs.iter().filter_map(|pair| pair[0].and(pair[1]));
+/// The functions outside the longest run that is in order on both sides.
+fn displaced(functions: &[FunctionDiff]) -> usize {
+    let addresses = |it: &FunctionDiff| Some((it.a.as_ref()?.address, it.b.as_ref()?.address));
+    let mut on_both = Vec::from_iter(functions.iter().filter_map(addresses));
+    on_both.sort_unstable();
     let mut run_ends = Vec::new();
-    for function in on_both() {
+    for &(_, function) in &on_both {
         let length = run_ends.partition_point(|&end| end < function);
         match run_ends.get_mut(length) {
             Some(end) => *end = function,
             None => run_ends.push(function),
         }
     }
-    on_both().count() - run_ends.len()
+    on_both.len() - run_ends.len()
 }

@@ -5,17 +5,16 @@ use std::borrow::Cow;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::inlining::Inlining;
-use super::placed::{Placed, PlacedBlock};
+use super::placed::Placed;
 use super::traffic;
 use crate::format::elf::symbols::OLD_BODY_SUFFIX;
 use crate::format::profile::{BlockId, FunctionProfile};
-use crate::profiling::layout::Scorecard;
 use crate::profiling::stale::{Shape, match_blocks};
 use crate::recover::{Call, Graph, Program};
 
 pub(super) struct Side<'a, 'data> {
     program: &'a Program<'data>,
-    graph: Graph<'data>,
+    pub(super) graph: Graph<'data>,
     shape: Shape,
     /// Whether a rewrite has moved it.
     is_moved: bool,
@@ -35,7 +34,7 @@ impl<'a, 'data> Side<'a, 'data> {
             program,
             graph,
             shape,
-            is_moved: !program.named(&old_body).is_empty(),
+            is_moved: program.has_name(&old_body),
             placed,
         }
     }
@@ -59,6 +58,32 @@ impl<'a, 'data> Side<'a, 'data> {
         }
         let ids: FxHashSet<BlockId> = self.shape.nodes.iter().map(|node| node.id).collect();
         (entry.block_counts.iter()).all(|(copy, _)| ids.contains(&copy.block))
+    }
+
+    /// The entry's counts in this side's ids, and the weight that found a place.
+    pub(super) fn counts<'entry>(
+        &mut self,
+        entry: &'entry FunctionProfile,
+    ) -> Option<(Cow<'entry, FunctionProfile>, u64)> {
+        let fits = self.is_described_by(entry);
+        match fits && !entry.edge_counts.is_empty() {
+            true => Some((Cow::Borrowed(entry), entry.weight())),
+            false => self.estimate(entry, fits.then_some(&self.shape)),
+        }
+    }
+
+    /// `measured` stands in for the shape of the measured code, if the entry does not have it.
+    fn estimate(
+        &self,
+        entry: &FunctionProfile,
+        measured: Option<&Shape>,
+    ) -> Option<(Cow<'static, FunctionProfile>, u64)> {
+        let (then, now) = Shape::then_and_now(self.program, &self.graph, entry)
+            .map(|(then, now)| (then, now.with_map_ids(&self.graph)))
+            .or_else(|| Some((measured?.clone(), self.shape.clone())))?;
+        let code = (self.program, &self.graph);
+        let (estimate, weight) = traffic::estimate(entry, [&then, &now], code, self.placed);
+        Some((Cow::Owned(estimate), weight))
     }
 
     fn blocks_that_call_a_leaf(&self, inlining: &Inlining) -> FxHashSet<BlockId> {
@@ -148,20 +173,11 @@ pub(super) fn add_counts(
         if is_first && fits[at] && !entry.edge_counts.is_empty() {
             counts = Some((Cow::Borrowed(entry), entry.weight()));
         } else if counts.is_none() || !has_same_ids {
-            let shapes = Shape::then_and_now(side.program, &side.graph, entry)
-                .map(|(then, now)| (then, now.with_map_ids(&side.graph)))
-                .or_else(|| Some((measured.clone()?, side.shape.clone())));
-            counts = shapes.map(|(then, now)| {
-                let code = (side.program, &side.graph);
-                let (estimate, weight) = traffic::estimate(entry, [&then, &now], code, side.placed);
-                (Cow::Owned(estimate), weight)
-            });
+            counts = side.estimate(entry, measured.as_ref());
         }
         if let Some((counts, weight)) = &counts {
-            traffic::apply(counts, &side.shape, side.placed);
-            let mut card = Scorecard::default();
-            side.placed.score(&mut card);
-            (side.placed.metrics, weights[at]) = (Some(card.finish()), *weight);
+            traffic::apply(counts, side.placed);
+            weights[at] = *weight;
         }
     }
     weights
@@ -169,23 +185,11 @@ pub(super) fn add_counts(
 
 /// Gives blocks their counterparts and branch changes. Returns whether the code is the same.
 pub(super) fn pair_blocks(a: &mut Side<'_, '_>, b: &mut Side<'_, '_>, has_same_ids: bool) -> bool {
-    let (olds, news) = (&mut a.placed.blocks, &mut b.placed.blocks);
-    let counterparts = if has_same_ids {
-        let places: FxHashMap<_, _> = olds.iter().map(|block| block.id).zip(0..).collect();
-        let original = |block: &PlacedBlock| places.get(&block.id.block.into());
-        let find = |block: &PlacedBlock| places.get(&block.id).or(original(block)).copied();
-        news.iter().map(find).collect()
-    } else {
-        match_blocks(&a.shape, &b.shape)
+    let counterparts = match has_same_ids {
+        true => a.placed.places_of(b.placed),
+        false => match_blocks(&a.shape, &b.shape),
     };
-    for (at, counterpart) in counterparts.into_iter().enumerate() {
-        let Some(old) = counterpart else { continue };
-        news[at].counterpart = counterpart;
-        news[at].changes = news[at].ending.changes_since(olds[old].ending);
-        if olds[old].counterpart.is_none() || olds[old].id == news[at].id {
-            olds[old].counterpart = Some(at);
-        }
-    }
+    a.placed.pair_with(b.placed, counterparts);
     let all_found = |own: &Side<'_, '_>, other: &Shape| {
         (own.placed.blocks.iter().zip(&own.shape.nodes)).all(|(block, node)| {
             node.hash == 0

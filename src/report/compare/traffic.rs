@@ -7,8 +7,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
-use super::placed::{Placed, PlacedBlock};
+use super::placed::{Placed, PlacedBlock, Role};
 use crate::format::profile::{BlockId, CopyId, Counts, FunctionProfile};
+use crate::profiling::layout::Scorecard;
 use crate::profiling::measure::{Evidence, RepairedCounts, weight};
 use crate::profiling::stale::{self, Shape};
 use crate::recover::{Graph, Program};
@@ -43,9 +44,9 @@ struct Walk {
     entering: Vec<(usize, f64)>,
 }
 
-/// `entry` must use the ids of `shape`, which is that of `placed`.
-pub(super) fn apply(entry: &FunctionProfile, shape: &Shape, placed: &mut Placed) {
-    let walk = Walk::new(entry, shape, &placed.blocks);
+/// Counts and scores `placed`, whose ids `entry` must use.
+pub(super) fn apply(entry: &FunctionProfile, placed: &mut Placed) {
+    let walk = Walk::new(entry, &placed.blocks);
     let shares = walk.shares();
     let add = |total: &mut Option<u64>, flow: f64| {
         *total = Some(total.unwrap_or(0).saturating_add(flow.round() as u64));
@@ -73,15 +74,18 @@ pub(super) fn apply(entry: &FunctionProfile, shape: &Shape, placed: &mut Placed)
         }
     }
     placed.number_clones(&numbers);
+    let mut card = Scorecard::default();
+    placed.score(&mut card);
+    placed.metrics = Some(card.finish());
 }
 
 impl Walk {
-    fn new(entry: &FunctionProfile, shape: &Shape, blocks: &[PlacedBlock]) -> Self {
+    fn new(entry: &FunctionProfile, blocks: &[PlacedBlock]) -> Self {
         let originals: FxHashMap<BlockId, usize> = (blocks.iter().enumerate())
-            .filter(|(_, block)| block.id.copy == 0)
+            .filter(|(_, block)| block.id.copy == 0 && block.is_copy())
             .map(|(at, block)| (block.id.block, at))
             .collect();
-        let routes = routes(shape, blocks);
+        let routes = routes(blocks);
         let arriving = Counts::summed(entry.edge_counts.iter().map(|((_, to), n)| (to, n)));
         let unexplained = (entry.block_counts.iter())
             .map(|(copy, count)| (copy, count.saturating_sub(arriving.get(copy).unwrap_or(0))));
@@ -101,7 +105,7 @@ impl Walk {
             while let Some(&state) = walk.states.get(done) {
                 reached.insert(state.copy);
                 for &((_, next), count) in entry.edge_counts.leaving(state.copy) {
-                    let has_code = |&at: &usize| shape.nodes[at].hash != 0;
+                    let has_code = |&at: &usize| blocks[at].role == Role::Code;
                     let (to, route) = match routes.get(&(state.block, next.block)) {
                         Some((block, route)) => (walk.place(next, *block, false), route.clone()),
                         None if originals.get(&next.block).is_some_and(has_code) => continue,
@@ -162,19 +166,23 @@ impl Walk {
 }
 
 /// How each block gets to the block of each id: directly, or else through jump-only blocks.
-fn routes(shape: &Shape, blocks: &[PlacedBlock]) -> FxHashMap<(usize, BlockId), (usize, Route)> {
+fn routes(blocks: &[PlacedBlock]) -> FxHashMap<(usize, BlockId), (usize, Route)> {
     const LONGEST: usize = 8;
     let mut routes = FxHashMap::default();
     for (from, block) in blocks.iter().enumerate() {
         for (slot, edge) in block.edges.iter().enumerate() {
             let (mut to, mut route): (usize, Route) = (edge.to, smallvec![(from, slot)]);
-            routes.insert((from, blocks[to].id.block), (to, route.clone()));
-            while let (0, [onward], ..LONGEST) =
-                (shape.nodes[to].hash, &blocks[to].edges[..], route.len())
+            if blocks[to].is_copy() {
+                routes.insert((from, blocks[to].id.block), (to, route.clone()));
+            }
+            while let (Role::Jump | Role::Relay, [onward], ..LONGEST) =
+                (blocks[to].role, &blocks[to].edges[..], route.len())
             {
                 route.push((to, 0));
                 to = onward.to;
-                (routes.entry((from, blocks[to].id.block))).or_insert((to, route.clone()));
+                if blocks[to].is_copy() {
+                    (routes.entry((from, blocks[to].id.block))).or_insert((to, route.clone()));
+                }
             }
         }
     }

@@ -9,19 +9,20 @@ use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::json;
 
+use super::budget::{Share, drawn_edges};
 use super::heat::heat_maps;
 use super::{findings, profile_figures, readable, size_figures};
-use crate::report::compare::{Comparison, FunctionDiff, Placed, PlacedBlock};
-
-/// The page has the instructions of this many bytes of code, and this many blocks and edges.
-pub(crate) const LISTED_BYTES: u64 = 600_000;
-const DRAWN_ITEMS: usize = 300_000;
+use crate::report::compare::{Comparison, FunctionDiff, Placed};
 
 const MARKUP: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
 const SCRIPTS: [&str; 2] = [include_str!("page.js"), include_str!("blocks.js")];
 
-pub(crate) fn write(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write(
+    comparison: &Comparison,
+    shares: &[Share],
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let skipped = comparison.skipped.iter();
     let overview = json!({
         "paths": [comparison.a.path, comparison.b.path],
@@ -38,16 +39,8 @@ pub(crate) fn write(comparison: &Comparison, out: &mut dyn Write) -> io::Result<
     writeln!(out, "{}</script>", inert(&overview)?)?;
 
     write!(out, r#"<script id="blocks" type="text/plain">"#)?;
-    let mut budget = DRAWN_ITEMS;
-    for function in &comparison.functions {
-        let blocks = function
-            .sides()
-            .into_iter()
-            .flatten()
-            .flat_map(|it| &it.blocks);
-        let items: usize = blocks.map(|block| 1 + drawn_edges(block).count()).sum();
-        if let Some(left) = budget.checked_sub(items) {
-            budget = left;
+    for (function, &share) in comparison.functions.iter().zip(shares) {
+        if share != Share::Nothing {
             write!(out, "{}", inert(&function.sides().map(|it| it.map(side)))?)?;
         }
         writeln!(out)?;
@@ -79,15 +72,6 @@ fn row(function: &FunctionDiff) -> serde_json::Value {
     ])
 }
 
-/// Taken branches that ran or, without counts, all of them.
-fn drawn_edges(block: &PlacedBlock) -> impl Iterator<Item = (usize, Option<u64>)> {
-    let drawn = block
-        .edges
-        .iter()
-        .filter(|it| it.taken && it.count != Some(0));
-    drawn.map(|edge| (edge.to, edge.count))
-}
-
 fn side(placed: &Placed) -> impl Serialize {
     let names: Vec<&str> = placed.parts.iter().map(|part| &*part.name).collect();
     let blocks = placed.blocks.iter().map(|block| {
@@ -97,7 +81,7 @@ fn side(placed: &Placed) -> impl Serialize {
             block.size,
             block.count,
             block.counterpart,
-            Vec::from_iter(drawn_edges(block)),
+            Vec::from_iter(drawn_edges(block).map(|edge| (edge.to, edge.count))),
             Vec::from_iter(block.changes.iter().map(|change| change.words())),
             &block.instructions,
         )

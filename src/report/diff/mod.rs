@@ -1,5 +1,6 @@
 //! A [`Comparison`] as text: a summary and a ranking, or one function block by block.
 
+pub(crate) mod budget;
 mod heat;
 pub(crate) mod html;
 mod side_by_side;
@@ -9,12 +10,22 @@ use std::fmt;
 use indicatif::HumanCount;
 use serde::Serialize;
 
-use super::demangle;
+use super::markdown::{self, Markdown, Table};
+use super::{demangle, one_line};
 use crate::profiling::measure::weight;
 use crate::report::compare::{Comparison, FunctionDiff, Placed, Status, Totals};
 
 const RANKED: usize = 20;
 const SKIPPED: usize = 5;
+const COLUMNS: [&str; 7] = [
+    "taken in A",
+    "taken in B",
+    "moved",
+    "parts",
+    "clones",
+    "status",
+    "function",
+];
 
 #[derive(Serialize)]
 pub(crate) struct DiffReport<'a> {
@@ -75,12 +86,12 @@ fn size_figures(comparison: &Comparison) -> Vec<Figure> {
 
 /// Empty without a profile.
 fn profile_figures(comparison: &Comparison) -> Vec<Figure> {
-    let (Some(a), Some(b)) = (comparison.a.metrics, comparison.b.metrics) else {
+    let (Some(a), Some(b)) = (comparison.a.compared_metrics, comparison.b.compared_metrics) else {
         return Vec::new();
     };
     let fewer = |name, counts: [u64; 2]| figure(name, counts.map(weight), Some(false));
     let shares = [a, b].map(|it| 100.0 * it.fall_through_share);
-    vec![
+    let mut figures = vec![
         fewer("taken branches", [a.taken_branches, b.taken_branches]),
         Figure {
             texts: shares.map(|share| format!("{share:.1}%")),
@@ -98,7 +109,13 @@ fn profile_figures(comparison: &Comparison) -> Vec<Figure> {
         fewer("hot bytes", [a.hot_bytes, b.hot_bytes]),
         fewer("hot cache lines", [a.hot_cache_lines, b.hot_cache_lines]),
         fewer("hot pages", [a.hot_pages, b.hot_pages]),
-    ]
+    ];
+    if !comparison.can_be_judged() {
+        for figure in &mut figures {
+            (figure.change, figure.is_better) = (String::new(), None);
+        }
+    }
+    figures
 }
 
 /// What differs, in a few sentences.
@@ -132,24 +149,30 @@ fn findings(comparison: &Comparison) -> Vec<String> {
         let blocks = count(comparison.inlining_blocks);
         lines.push(format!("calls inlined on one side: in {blocks} blocks"));
     }
-    if let (Some(a), Some(b)) = (comparison.a.profile_percent, comparison.b.profile_percent)
-        && a.min(b) < 99.95
+    let (a, b) = (&comparison.a, &comparison.b);
+    if let (Some(a), Some(b), Some(both)) = (
+        a.profile_percent,
+        b.profile_percent,
+        comparison.compared_percent,
+    ) && both < 99.95
     {
         lines.push(format!(
-            "profile: {a:.1}% of its weight was found in A, and {b:.1}% in B"
+            "profile: {a:.1}% of its weight was found in A, and {b:.1}% in B; the figures cover \
+             the {both:.1}% that is on both sides"
         ));
     }
     lines
 }
 
 fn readable(name: &str) -> String {
-    demangle(name).unwrap_or_else(|| name.into())
+    one_line(&demangle(name).unwrap_or_else(|| name.into()))
 }
 
 impl fmt::Display for DiffReport<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let comparison = self.comparison;
-        writeln!(f, "A: {}\nB: {}\n", comparison.a.path, comparison.b.path)?;
+        let [a, b] = [&comparison.a, &comparison.b].map(|it| one_line(&it.path));
+        writeln!(f, "A: {a}\nB: {b}\n")?;
         if self.detail == Detail::Blocks {
             for function in &comparison.functions {
                 side_by_side::write(f, function)?;
@@ -180,7 +203,7 @@ impl fmt::Display for DiffReport<'_> {
                 skipped.reason
             )?;
         }
-        write_rest(f, comparison.skipped.len(), self.limit(SKIPPED))
+        f.write_str(&rest(comparison.skipped.len(), self.limit(SKIPPED)))
     }
 }
 
@@ -192,38 +215,86 @@ impl DiffReport<'_> {
         }
     }
 
-    fn write_ranking(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn differing(&self) -> &[FunctionDiff] {
         let functions = &self.comparison.functions;
-        let differing = &functions[..functions.partition_point(|it| it.status != Status::Same)];
-        if differing.is_empty() {
-            return Ok(());
-        }
-        let header = [
-            "taken in A",
-            "taken in B",
-            "moved",
-            "parts",
-            "clones",
-            "status",
-            "function",
-        ];
-        let mut rows = vec![header.map(String::from)];
-        rows.extend(differing.iter().take(self.limit(RANKED)).map(row));
-        let first = if self.comparison.a.metrics.is_some() {
+        &functions[..functions.partition_point(|it| it.status != Status::Same)]
+    }
+
+    /// The first of the `COLUMNS` that has anything to show.
+    fn first_column(&self) -> usize {
+        if self.comparison.a.metrics.is_some() {
             0
         } else {
             2
-        };
+        }
+    }
+
+    fn write_ranking(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let differing = self.differing();
+        if differing.is_empty() {
+            return Ok(());
+        }
+        let mut rows = vec![COLUMNS.map(String::from)];
+        rows.extend(differing.iter().take(self.limit(RANKED)).map(row));
         let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
         let widths: [usize; 6] = std::array::from_fn(width);
         writeln!(f)?;
         for row in &rows {
-            for (cell, width) in row[..5].iter().zip(widths).skip(first) {
+            for (cell, width) in row[..5].iter().zip(widths).skip(self.first_column()) {
                 write!(f, "{cell:>width$}  ")?;
             }
             writeln!(f, "{:<2$}  {}", row[5], row[6], widths[5])?;
         }
-        write_rest(f, differing.len(), self.limit(RANKED))
+        f.write_str(&rest(differing.len(), self.limit(RANKED)))
+    }
+}
+
+impl Markdown for DiffReport<'_> {
+    fn markdown(&self) -> Vec<String> {
+        let comparison = self.comparison;
+        let mut blocks = vec![markdown::heading(
+            "diff",
+            [&comparison.a.path, &comparison.b.path],
+        )];
+        if self.detail == Detail::Blocks {
+            blocks.push(markdown::verbatim(&self.to_string()));
+            return blocks;
+        }
+        let findings = findings(comparison).into_iter();
+        blocks.push(findings.map(|line| format!("- {line}\n")).collect());
+        let mut figures = Table::new(["figure", "A", "B", "change"], 1..4);
+        for it in profile_figures(comparison)
+            .into_iter()
+            .chain(size_figures(comparison))
+        {
+            let verdict = match it.is_better {
+                Some(true) => " (better)",
+                Some(false) => " (**worse**)",
+                None => "",
+            };
+            let [a, b] = it.texts;
+            figures.add([it.name.into(), a, b, it.change + verdict]);
+        }
+        blocks.push(figures.finish());
+
+        let (differing, first) = (self.differing(), self.first_column());
+        let mut ranking = Table::new(COLUMNS[first..].iter().copied(), 0..5 - first);
+        for mut cells in differing.iter().take(self.limit(RANKED)).map(row) {
+            cells[6] = markdown::cell(&cells[6]);
+            ranking.add(cells.into_iter().skip(first));
+        }
+        blocks.extend([ranking.finish(), rest(differing.len(), self.limit(RANKED))]);
+
+        let mut skipped = Table::new(["skipped", "reason", "weight"], 2..3);
+        for it in comparison.skipped.iter().take(self.limit(SKIPPED)) {
+            let name = markdown::cell(&readable(&it.function));
+            skipped.add([name, it.reason.clone(), HumanCount(it.weight).to_string()]);
+        }
+        blocks.extend([
+            skipped.finish(),
+            rest(comparison.skipped.len(), self.limit(SKIPPED)),
+        ]);
+        blocks
     }
 }
 
@@ -259,9 +330,9 @@ fn write_figures(f: &mut fmt::Formatter<'_>, figures: Vec<Figure>) -> fmt::Resul
     })
 }
 
-fn write_rest(f: &mut fmt::Formatter<'_>, all: usize, shown: usize) -> fmt::Result {
+fn rest(all: usize, shown: usize) -> String {
     match all.saturating_sub(shown) {
-        0 => Ok(()),
-        more => writeln!(f, "and {} more; -v lists them all", HumanCount(more as u64)),
+        0 => String::new(),
+        more => format!("and {} more; -v lists them all\n", HumanCount(more as u64)),
     }
 }

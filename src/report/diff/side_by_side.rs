@@ -6,6 +6,7 @@ use indicatif::HumanCount;
 
 use super::readable;
 use crate::report::compare::{FunctionDiff, PlacedBlock};
+use crate::report::one_line;
 
 /// A longer line in the left column pushes the right one along.
 const WIDEST_COLUMN: usize = 60;
@@ -21,7 +22,12 @@ pub(super) fn write(f: &mut Formatter<'_>, function: &FunctionDiff) -> Result {
         let Some(placed) = placed else { continue };
         for blocks in placed.blocks_by_part() {
             let part = &placed.parts[blocks[0].part];
-            write!(f, "  {label}  {} ({} bytes):", part.name, part.size)?;
+            write!(
+                f,
+                "  {label}  {} ({} bytes):",
+                one_line(&part.name),
+                part.size
+            )?;
             blocks.iter().try_for_each(|it| write!(f, " {}", it.id))?;
             writeln!(f)?;
         }
@@ -36,7 +42,7 @@ pub(super) fn write(f: &mut Formatter<'_>, function: &FunctionDiff) -> Result {
     let mut is_shown = vec![false; olds.len()];
     if let Some(b) = &function.b {
         for blocks in b.blocks_by_part() {
-            let title = format!("B: {}", b.parts[blocks[0].part].name);
+            let title = format!("B: {}", one_line(&b.parts[blocks[0].part].name));
             writeln!(f, "\n{:width$}   {title}", "A")?;
             for new in blocks {
                 new.counterpart.iter().for_each(|&old| is_shown[old] = true);
@@ -57,14 +63,14 @@ fn heading(block: &PlacedBlock) -> String {
         block
             .count
             .map(|count| format!("count {}", HumanCount(count))),
-        (block.id.copy > 0).then(|| "clone".into()),
+        (block.id.copy > 0 && !block.is_in_old_body).then(|| "clone".into()),
         (block.size == 0).then(|| "empty".into()),
     ];
     let changes = block.changes.iter().map(|change| change.words().into());
     let notes: Vec<String> = notes.into_iter().flatten().chain(changes).collect();
     match notes.is_empty() {
-        true => format!("block {}", block.id),
-        false => format!("block {} ({})", block.id, notes.join(", ")),
+        true => block.label(),
+        false => format!("{} ({})", block.label(), notes.join(", ")),
     }
 }
 
@@ -97,7 +103,10 @@ fn write_pair(
             _ if old != new => '|',
             _ => ' ',
         };
-        let [old, new] = [old, new].map(|it| it.map(|it| format!("  {it}")).unwrap_or_default());
+        let [old, new] = [old, new].map(|it| {
+            it.map(|it| format!("  {}", one_line(it)))
+                .unwrap_or_default()
+        });
         row(&old, mark, &new)?;
     }
     Ok(())
