@@ -4,7 +4,8 @@
 Each has a workload in testdata/shipped, which trains it and must then print the same with the output as with
 the input. No installed file is changed. The output must pass `restitch verify`, and at least 98% of the
 profile's weight must be moved. A function that cannot be instrumented has no weight, so there is a second
-measure: the share of the output's perf samples that fall in new code.
+measure: the share of the output's perf samples that fall in new code. `restitch diff` must find only
+another layout, and all of the weight.
 """
 
 import argparse
@@ -28,6 +29,7 @@ LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
 LEAST_MOVED_PERCENT = 98
 # Lower, because samples also fall on the jumps at old entries.
 LEAST_SAMPLED_PERCENT = 95
+LEAST_COMPARED_PERCENT = 99.9
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,15 @@ def samples_by_section(data: Path, file: Path) -> Counter[str]:
     return found
 
 
+def comparison_faults(restitch: Path, before: Path, after: Path, profile: Path) -> list[str]:
+    comparison = json.loads(run([restitch, "diff", before, after, "--profile", profile, "--fail-if-worse", "--json"]))
+    counts = {status: comparison["statuses"][status] for status in ("changed", "added", "removed")}
+    faults = [f"diff finds {count} functions {status}" for status, count in counts.items() if count]
+    if comparison["compared_percent"] < LEAST_COMPARED_PERCENT:
+        faults.append(f"diff finds only {comparison['compared_percent']:.2f}% of the weight")
+    return faults
+
+
 def check(name: str, restitch: Path, folder: Path) -> tuple[str, list[str]]:
     """A row of the table, and what is wrong."""
     subject = SUBJECTS[name]
@@ -109,7 +120,7 @@ def check(name: str, restitch: Path, folder: Path) -> tuple[str, list[str]]:
     total = new + samples[".text"]
     moved, sampled = summary["applied_percent"], 100 * new / max(total, 1)
 
-    faults = []
+    faults = comparison_faults(restitch, before, after, profile)
     if not expected or actual != expected:
         old, now = (output.decode(errors="replace").splitlines() for output in (expected, actual))
         faults.append("\n".join(["the output differs:", *list(difflib.unified_diff(old, now, lineterm=""))[:40]]))

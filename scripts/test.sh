@@ -20,6 +20,8 @@ packages=(
     csmith libcsmith-dev
     # Runs the page of `restitch diff --html`.
     chromium
+    # Render the Markdown that we print, and run the job that the manual gives for CI.
+    cmark-gfm curl
     # Programs as Debian ships them, and what scripts/corpus.sh and scripts/bench.py build from.
     python3.11 libpython3.11-testsuite libpython3.11-dev libsqlite3-dev openssl
     libclang-22-dev llvm-22-dev libxml2-dev libz3-dev zlib1g-dev time

@@ -7,6 +7,7 @@ use super::files::refuse_to_overwrite;
 use crate::base::error::Result;
 use crate::job::instrument::{InstrumentOptions, instrument_timed};
 use crate::report::Uncounted;
+use crate::report::one_line;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -51,6 +52,7 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
 
 pub(super) fn print_uncounted(prefix: &str, uncounted: &[Uncounted], console: &Console) {
     for Uncounted { function, reason } in uncounted.iter().filter(|_| console.verbose) {
+        let function = one_line(function);
         console.note(format_args!("{prefix}cannot count {function} as {reason}"));
     }
 }

@@ -13,6 +13,8 @@ pub fn trials() -> Vec<Trial> {
         trial("comparing::lua_with_clang", lua_with_clang),
         trial("comparing::exceptions", exceptions),
         trial("comparing::tiny_functions", tiny_functions),
+        trial("comparing::stripped_rewrites", stripped_rewrites),
+        trial("comparing::missing_weight", missing_weight),
         trial("comparing::blocks", blocks),
         trial("comparing::fail_if_worse", fail_if_worse),
         trial("comparing::rewrite_gates", rewrite_gates),
@@ -70,9 +72,8 @@ fn lua_with_clang(dir: &Path) {
         / uninlined.as_f64().unwrap();
     assert!((ratio - 1.0).abs() < 0.02, "{ratio}");
 
-    let comparison = diff(&program, &ours, Some(&input.path));
+    let comparison = diff_of_layouts(&program, &ours, Some(&input.path));
     assert_near(&comparison["a"], &input);
-    assert_eq!(comparison["statuses"]["changed"], 0);
     assert_eq!(comparison["functions"][0]["name"], "luaV_execute");
 }
 
@@ -82,10 +83,7 @@ fn exceptions(dir: &Path) {
         let input = compile(dir, "corpus/exceptions.cpp", compiler, link_flags);
         let counted = count(dir, name, &input, &[]);
         let output = shuffle(&input, seed_of(name), &dir.join("shuffled"));
-        let comparison = diff(&input, &output.path, Some(&counted.path));
-        for status in ["changed", "added", "removed"] {
-            assert_eq!(comparison["statuses"][status], 0, "{name}: {status}");
-        }
+        let comparison = diff_of_layouts(&input, &output.path, Some(&counted.path));
         assert_eq!(comparison["b"]["clones"], output.report.clones);
         assert_near(&comparison["a"], &counted);
         assert_eq!(comparison["b"]["profile_percent"], 100.0);
@@ -101,16 +99,101 @@ fn tiny_functions(dir: &Path) {
     let input = compile(dir, "inputs/tiny_functions.c", "clang-22 -O2", "");
     let is_tiny = |function: &Function| function.name.starts_with("tiny_");
     let once = shuffle_where(&input, seed_of("tiny"), &dir.join("once"), is_tiny);
-    let comparison = diff(&input, &once.path, None);
-    for status in ["changed", "added", "removed"] {
-        assert_eq!(comparison["statuses"][status], 0, "{status}");
-    }
+    diff_of_layouts(&input, &once.path, None);
 
     cmd!["strip", once.path].text();
     let twice = shuffle(&once.path, seed_of("stripped"), &dir.join("twice"));
     let reasons = twice.dump.functions.iter().flat_map(|it| &it.skipped);
     assert_eq!(reasons.filter(|it| it.contains("entries")).count(), 0);
     assert_same_run(&input, &twice.path, &[]);
+}
+
+/// What `diff` says of an output depends on its code alone.
+fn stripped_rewrites(dir: &Path) {
+    let input = compile(dir, "inputs/evolving.c", "gcc -O2", "-s");
+    let counted = count(dir, "input", &input, &[]);
+    let (output, stripped, profile) = (
+        dir.join("output"),
+        dir.join("stripped"),
+        Some(&*counted.path),
+    );
+    rewrite(&input, &counted.profile, &output, &[]);
+    cmd!["strip", output, "-o", stripped].text();
+    let with_symbols = diff_of_layouts(&input, &output, profile);
+    let taken = with_symbols["b"]["metrics"]["taken_branches"]
+        .as_f64()
+        .unwrap();
+    assert!(
+        (taken / counted.taken_after_layout - 1.0).abs() < 0.01,
+        "{taken}"
+    );
+    assert!(with_symbols["statuses"]["reordered"].as_u64() > Some(0));
+    let (without, backwards) = (
+        diff_of_layouts(&input, &stripped, profile),
+        diff_of_layouts(&stripped, &input, profile),
+    );
+    assert_eq!(without["b"]["metrics"], with_symbols["b"]["metrics"]);
+    assert_eq!(backwards["a"]["metrics"], with_symbols["b"]["metrics"]);
+
+    let shuffled = shuffle(&input, seed_of("stripped"), &dir.join("shuffled")).path;
+    let two = |b: &Path, input: &Path| {
+        restitch![
+            "diff",
+            stripped,
+            b,
+            "--input",
+            input,
+            "--profile",
+            counted.path,
+            "--json"
+        ]
+        .outcome()
+    };
+    let both: Value = two(&shuffled, &input).assert_exit(0).json();
+    assert_eq!(both["a"]["metrics"], with_symbols["b"]["metrics"]);
+    assert_eq!(
+        both["b"]["metrics"],
+        diff_of_layouts(&input, &shuffled, profile)["b"]["metrics"]
+    );
+    assert_eq!(both["same_layout"], false);
+    assert_eq!(two(&stripped, &input).json::<Value>()["same_layout"], true);
+    two(&shuffled, &output)
+        .assert_exit(2)
+        .assert_stderr_has("--input must name");
+
+    // An output that does something else is not taken for a rewrite.
+    let (sample, damaged) = (testdata("sample/sample"), dir.join("damaged"));
+    rewrite(&sample, "v1\nf chain_length\nc 0\n", &output, &[]);
+    let mut bytes = fs::read(&output).unwrap();
+    let lea_times_three = [0x48, 0x8d, 0x3c, 0x7f];
+    let at = bytes.windows(4).rposition(|it| it == lea_times_three);
+    bytes[at.unwrap() + 3] = 0xbf;
+    fs::write(&damaged, bytes).unwrap();
+    let comparison = diff(&sample, &damaged, None);
+    assert_eq!(comparison["verified"], false);
+    assert_eq!(comparison["statuses"]["changed"], 1);
+}
+
+fn missing_weight(dir: &Path) {
+    let input = compile(dir, "inputs/evolving.c", MAPPED_CLANG, "");
+    let (counted, unrelated) = (count(dir, "input", &input, &[]), testdata("sample/sample"));
+    let outcome = restitch![
+        "diff",
+        input,
+        unrelated,
+        "--profile",
+        counted.path,
+        "--fail-if-worse=100"
+    ]
+    .outcome();
+    outcome
+        .assert_exit(1)
+        .assert_stderr_has("0.0% of the profile's weight is on both sides");
+    let row = outcome
+        .stdout
+        .lines()
+        .find(|it| it.starts_with("taken branches"));
+    assert!(!row.unwrap().contains('%'), "{outcome}");
 }
 
 fn blocks(dir: &Path) {
@@ -182,7 +265,8 @@ fn fail_if_worse(dir: &Path) {
     failed
         .assert_exit(1)
         .assert_stderr_has("more taken branches");
-    assert_eq!(failed.json::<Value>()["schema"], 1);
+    let failure = failed.json::<Value>()["failure"].clone();
+    assert!(failure.as_str().unwrap().contains("more taken branches"));
     gate(&output, &input, "--fail-if-worse=5").assert_exit(1);
     gate(&output, &input, "--fail-if-worse=100000%").assert_exit(0);
 }
@@ -209,6 +293,16 @@ fn rewrite_gates(dir: &Path) {
     attempt(&["--max-growth", &(growth - 0.1).to_string()])
         .assert_exit(1)
         .assert_stderr_has("would grow");
+    let failed: Value = attempt(&["--skip", "print", "--min-applied", "95", "--json"])
+        .assert_exit(1)
+        .json();
+    assert_eq!(failed["applied_percent"], 90.0);
+    assert!(
+        failed["failure"]
+            .as_str()
+            .unwrap()
+            .contains("--min-applied")
+    );
     attempt(&["--max-growth", "much"]).assert_exit(2);
 }
 

@@ -28,6 +28,7 @@ mod programs;
 mod real_programs;
 mod refusals;
 mod releases;
+mod reporting;
 mod samples;
 mod shipped;
 mod stale_profiles;
@@ -60,6 +61,7 @@ fn main() -> std::process::ExitCode {
         alignment::trials(),
         command_line::trials(),
         architecture::trials(),
+        reporting::trials(),
         refusals::trials(),
         damage::trials(),
         limits::trials(),

@@ -64,6 +64,9 @@ fn sweep(dir: &Path, file: &Path, has_floor: bool) {
         };
         version(&output.path).assert_same_as(&version(file));
     }
+    if output.report.rewritten > 0 {
+        diff_of_layouts(file, &output.path, None);
+    }
     let functions = &output.dump.functions;
     let (moved, patched) = (output.report.rewritten, output.patched_entries());
     assert!(

@@ -42,3 +42,16 @@ pub fn diff(a: &Path, b: &Path, profile: Option<&Path>) -> Value {
     command.args(profile.iter().flat_map(|it| ["--profile".as_ref(), *it]));
     command.outcome().assert_exit(0).json()
 }
+
+/// `diff` of a program and its rewrite, in which it must find nothing but another layout.
+#[track_caller]
+pub fn diff_of_layouts(a: &Path, b: &Path, profile: Option<&Path>) -> Value {
+    let comparison = diff(a, b, profile);
+    assert_eq!(comparison["verified"], true);
+    for status in ["changed", "added", "removed"] {
+        assert_eq!(comparison["statuses"][status], 0, "{status}");
+    }
+    let compared = comparison["compared_percent"].as_f64();
+    assert!(profile.is_none() || compared >= Some(99.9), "{compared:?}");
+    comparison
+}
