@@ -92,7 +92,7 @@ impl Files {
             file: staging.finish()?,
             side_files: stage_side_files(request, &side_files, &debug.split_sources)?,
             size: assembled.end().0,
-            warnings: debug.warnings,
+            warnings: [debug.warnings, assembled.warnings.clone()].concat(),
             notes: notes.collect(),
         })
     }
@@ -146,10 +146,6 @@ fn describe_sections(contents: &Contents<'_, '_>) -> Vec<String> {
         notes.push(format!(
             "{parts} parts are merged into three sections; --sections cluster keeps one for each"
         ));
-    }
-    if contents.program.image.file.section(".sframe").is_some() {
-        let note = "moved code has no entries in .sframe; tracers that read only that stop there";
-        notes.push(note.into());
     }
     notes
 }

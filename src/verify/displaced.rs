@@ -30,7 +30,8 @@ pub(super) fn find(input: &Elf<'_>, output: &Elf<'_>) -> Vec<(Span, Addr)> {
         .map(|file| Vec::from_iter(file.sections.iter().filter(is_found_through_headers)));
     let mut take = |old: &Section, is_place: &dyn Fn(Addr) -> bool| {
         let is_copy = |new: &&Section| {
-            (new.name, new.kind, new.span.size()) == (old.name, old.kind, old.span.size())
+            (new.name, new.kind) == (old.name, old.kind)
+                && (new.span.size() == old.span.size() || has_grown(old, new))
                 && is_place(new.span.start)
         };
         Some(new.remove(new.iter().position(is_copy)?).span.start)
@@ -42,6 +43,15 @@ pub(super) fn find(input: &Elf<'_>, output: &Elf<'_>) -> Vec<(Span, Addr)> {
         Some((old.span, take(old, &is_aligned)?))
     };
     old.into_iter().filter_map(copy_of).collect()
+}
+
+/// By dynamic symbols that were added.
+fn has_grown(old: &Section<'_>, new: &Section<'_>) -> bool {
+    let is_per_symbol = matches!(
+        old.kind,
+        elf::SHT_DYNSYM | elf::SHT_GNU_VERSYM | elf::SHT_HASH | elf::SHT_GNU_HASH
+    );
+    is_per_symbol && new.span.size() > old.span.size()
 }
 
 pub(super) fn check_unused(input: &Elf<'_>, displaced: &[(Span, Addr)]) -> Check {

@@ -105,7 +105,11 @@ impl<'data> Files<'data> {
         let is_kept = |segment: &&Segment| {
             !matches!(
                 segment.kind,
-                elf::PT_LOAD | elf::PT_PHDR | elf::PT_GNU_EH_FRAME | elf::PT_NULL
+                elf::PT_LOAD
+                    | elf::PT_PHDR
+                    | elf::PT_GNU_EH_FRAME
+                    | elf::PT_GNU_SFRAME
+                    | elf::PT_NULL
             )
         };
         let mut kept = self.output.segments.iter().filter(is_kept);
@@ -201,7 +205,7 @@ fn check_file_header(input: &Elf<'_>, output: &Elf<'_>) -> Check {
 /// old code still has its FDEs is checked with the others.
 fn left_out(input: &Elf<'_>, output: &Elf<'_>) -> Span {
     let is_gone = |it: &&Section<'_>| {
-        matches!(it.name, b".eh_frame" | b".eh_frame_hdr")
+        matches!(it.name, b".eh_frame" | b".eh_frame_hdr" | b".sframe")
             && !stored_sections(output).any(|new| new.span.contains(it.span.start))
     };
     let gone = || stored_sections(input).filter(is_gone).map(|it| it.span);

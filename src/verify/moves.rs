@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::address_set::AddressSet;
 use super::changes::Changes;
+use super::lookups;
 use super::mismatch::{Check, Mismatch, Pair, in_order};
 use super::patches::Patches;
 use super::programs::Programs;
@@ -204,8 +205,11 @@ impl<'a> Moves<'a> {
             .filter(|_| symbol_locations(files.output).next() == table.map(|it| files.place_of(it)))
             .unwrap_or_default();
         let before = &programs.inventory.dynamic_symbols;
-        if table.is_some() && before.len() != after.len() {
+        if table.is_some() && before.len() > after.len() {
             return Err(Mismatch::general("the dynamic symbols cannot be compared"));
+        }
+        if before.len() < after.len() {
+            lookups::check(files, (before, &after), changes)?;
         }
         for ((old, new), at) in before.iter().zip(&after).zip(symbol_locations(files.input)) {
             if matches!((old.home, new.home), (Home::Section(_), Home::Section(_))) {

@@ -20,6 +20,7 @@ mod instrumentation;
 mod jobs;
 mod limits;
 mod mutants;
+mod names;
 mod oracle;
 mod output_shape;
 mod packaging;
@@ -57,6 +58,7 @@ fn main() -> std::process::ExitCode {
         output_shape::trials(),
         exception_tables::trials(),
         packaging::trials(),
+        names::trials(),
         headers::trials(),
         alignment::trials(),
         command_line::trials(),

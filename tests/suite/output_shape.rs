@@ -25,7 +25,6 @@ pub fn trials() -> Vec<Trial> {
             growth_with_a_large_bss,
         ),
         trial("output_shape::symbols_and_sections", symbols_and_sections),
-        trial("output_shape::sframe_is_mentioned", sframe_is_mentioned),
         trial(
             "output_shape::poison_catches_old_code",
             poison_catches_old_code,
@@ -457,27 +456,4 @@ fn calls_through_the_got(dir: &Path, link_flags: &str) {
     bytes[start + call.unwrap() + 2] ^= 8;
     fs::write(&output, bytes).unwrap();
     restitch!["verify", input, output].outcome().assert_exit(1);
-}
-
-fn sframe_is_mentioned(dir: &Path) {
-    let (profile, output) = (dir.join("profile"), dir.join("out"));
-    fs::write(&profile, "v1\nf busy\nc 0\n").unwrap();
-    for (compiler, has_sframe) in [("gcc -O1", false), ("gcc -O1 -Wa,--gsframe", true)] {
-        let input = compile(dir, "inputs/busy_beside_bss.c", compiler, "");
-        let mut command = restitch![
-            "rewrite",
-            input,
-            "--profile",
-            profile,
-            "--strict",
-            "--verify"
-        ];
-        let outcome = command.arg("-o").arg(&output).outcome();
-        outcome.assert_exit(0);
-        assert_eq!(
-            outcome.to_string().contains(".sframe;"),
-            has_sframe,
-            "{outcome}"
-        );
-    }
 }

@@ -19,6 +19,8 @@ pub fn trials() -> Vec<Trial> {
         trial("packaging::earlier_claims", earlier_claims),
         trial("packaging::debugedit_and_dwz", debugedit_and_dwz),
         trial("packaging::constant_pointer", constant_pointer),
+        trial("packaging::template_argument", template_argument),
+        trial("packaging::sframe", sframe),
         trial(
             "packaging::index_by_section_offset",
             index_by_section_offset,
@@ -154,16 +156,82 @@ fn constant_pointer(dir: &Path) {
     let source = "__attribute__((noipa)) int apply(int (*it)(int)) { return it(-1); }\n\
                   __attribute__((noipa)) static int visit(int x) { return x + 1; }\n\
                   int main(void) { int (*known)(int) = visit; return apply(known) * 2; }";
-    let input = from_units(dir, &[("only.c", source)], &["-fno-toplevel-reorder"]);
+    for flags in ["-g", "-gsplit-dwarf", "-gsplit-dwarf -gdwarf-4"] {
+        let flags = Vec::from_iter(flags.split(' ').chain(["-fno-toplevel-reorder"]));
+        assert_known_is_visit(&from_units(dir, &[("only.c", source)], &flags));
+    }
+}
+
+/// Clang gives it by `DW_OP_addrx`, and without split DWARF too.
+fn template_argument(dir: &Path) {
+    let source = "int first() { return 7; } extern \"C\" {\n\
+                  [[gnu::noinline]] int visit(int x) { return x + 1; }\n\
+                  [[gnu::noinline, gnu::weak]] int apply(int (*it)(int)) { return it(-1); } }\n\
+                  template <int (*known)(int)> [[gnu::noinline]] int run() { return apply(known) * 2; }\n\
+                  int main() { return run<visit>(); }";
+    fs::write(dir.join("only.cpp"), source).unwrap();
+    let mut compiler = cmd!["clang-22", "-O1", "-g", "only.cpp", "-o", "app"];
+    compiler.current_dir(dir).text();
     let output = dir.join("out");
-    rewrite(&input, "v1\nf visit\nc 0\n", &output, &[]);
-    for file in [&input, &output] {
+    rewrite(&dir.join("app"), "v1\nf visit\nc 0\n", &output, &[]);
+    let text = llvm!["llvm-dwarfdump", "--name=known", output].text();
+    let (_, slot) = text.split_once("DW_OP_addrx 0x").unwrap();
+    let slot = usize::from_str_radix(slot.split(',').next().unwrap(), 16).unwrap();
+    let table = llvm!["llvm-dwarfdump", "--debug-addr", output].text();
+    let address = format!("{:#018x}", symbols(&output)["visit"].0);
+    let mut slots = table.lines().skip_while(|it| *it != "Addrs: [").skip(1);
+    assert_eq!(slots.nth(slot), Some(address.as_str()), "{table}");
+}
+
+fn assert_known_is_visit(input: &Path) {
+    let output = input.with_file_name("out");
+    rewrite(input, "v1\nf visit\nc 0\n", &output, &[]);
+    for file in [input, &output] {
         let mut gdb = cmd!["gdb", "-nx", "-batch", "-ex", "break apply", "-ex", "run"];
         let text = gdb
             .args(["-ex", "up", "-ex", "print known"])
             .arg(file)
             .text();
         assert!(text.trim_end().ends_with(" <visit>"), "{text}");
+    }
+}
+
+/// A function that keeps its order gets the rows that the assembler gave it, and the old ones stay.
+fn sframe(dir: &Path) {
+    let rows = |file: &Path, name: &str| {
+        let (start, _) = symbols(file)[name];
+        let text = cmd!["readelf", "--sframe", file].text();
+        let (_, rest) = text.split_once(&format!("pc = {start:#x},")).expect(name);
+        let rows = rest.lines().skip(2).take_while(|it| !it.trim().is_empty());
+        Vec::from_iter(rows.map(|row| {
+            let (address, rules) = row.trim().split_once(' ').unwrap();
+            (
+                u64::from_str_radix(address, 16).unwrap() - start,
+                rules.to_owned(),
+            )
+        }))
+    };
+    let source = "int puts(const char *);\n\
+                  int main(void) { char text[40000]; text[0] = 0; return puts(text) < 0; }";
+    for level in ["-O0", "-O2"] {
+        let input = from_units(dir, &[("only.c", source)], &[level, "-Wa,--gsframe"]);
+        let (output, expected) = (dir.join("out"), rows(&input, "main"));
+        rewrite(&input, "v1\nf main\nc 0\n", &output, &[]);
+        assert!(expected.len() > 2);
+        assert_eq!(rows(&output, "main"), expected);
+        assert_eq!(rows(&output, "main.__old"), expected);
+
+        let mut bytes = fs::read(&output).unwrap();
+        let file = object::File::parse(&*bytes).unwrap();
+        let (start, size) = file
+            .section_by_name(".sframe")
+            .unwrap()
+            .file_range()
+            .unwrap();
+        bytes[(start + size - 1) as usize] ^= 8;
+        fs::write(&output, bytes).unwrap();
+        let outcome = restitch!["verify", input, output].outcome();
+        outcome.assert_exit(1).assert_stderr_has(".sframe");
     }
 }
 

@@ -28,6 +28,7 @@ mod link;
 mod lists;
 mod moves;
 mod package;
+mod pointers;
 mod rows;
 mod scopes;
 mod sections;
@@ -108,12 +109,11 @@ pub(crate) struct Paths<'a> {
 }
 
 /// Sections that name old addresses, or a file that does, and that cannot be updated.
-const STALE: [(&str, &str); 4] = [
+const STALE: [(&str, &str); 3] = [
     (
         ".gnu_debuglink",
         "names a debug file that describes the input; pass that file with --debug-file to get an updated one",
     ),
-    (".gnu_debugdata", "holds symbols for the input"),
     (
         ".stab",
         "describes the input in a format that cannot be updated",
@@ -200,7 +200,16 @@ impl Changes {
         self.warnings.extend(units::describe_missing(&updated));
         let pointers = redirects.moved_pointers.iter();
         let pointers = pointers.map(|&old| (old.0, maps.placed.entries[&old].0));
-        let linked = link::link(&sections, &units, updated, pointers.collect())?;
+        let (pointers, addresses) = (
+            pointers.collect(),
+            sections.get(SectionId::DebugAddr.name()),
+        );
+        let slots = pointers::changed_slots(&unit_refs, &package, addresses, &pointers)?;
+        let mut linked = link::link(&sections, &units, updated, pointers)?;
+        if !slots.is_empty() {
+            let table = linked.sections.entry(SectionId::DebugAddr);
+            pointers::change(table.or_insert_with(|| addresses.to_vec()), &slots);
+        }
         let mut new = indexes::update(&sections, &linked.layout, moves)?;
         new.extend(
             linked

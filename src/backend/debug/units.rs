@@ -30,7 +30,7 @@ pub(super) struct Updated {
 pub(super) fn update<'a>(
     unit: Unit<'a>,
     sections: &'a Sections<'_>,
-    package: &Package<'_>,
+    package: &Package<'a>,
     moves: &Moves,
     inlined: &InlinedLines,
 ) -> Result<Updated> {
@@ -97,13 +97,7 @@ pub(super) fn update<'a>(
             missing: (missing.transpose()?).map(|name| name.to_string_lossy().into_owned()),
         });
     };
-    let mut dwarf = member.dwarf();
-    dwarf.make_dwo(&sections.dwarf());
-    let mut split = dwarf.unit(dwarf.unit_header(gimli::DebugInfoOffset(0))?)?;
-    (split.low_pc, split.addr_base) = (unit.low_pc, unit.addr_base);
-    if unit.header.version() < 5 {
-        split.rnglists_base = unit.rnglists_base;
-    }
+    let (dwarf, split) = member.unit_for(unit)?;
     let split = split.unit_ref(&dwarf);
     let Lines {
         table: lines,

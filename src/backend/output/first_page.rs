@@ -145,6 +145,21 @@ pub(super) fn follows_its_sections(segment: &Segment) -> bool {
     )
 }
 
+/// Whether only dynamic tags lead to these sections, wherever they lie.
+pub(super) fn can_move_tables(program: &Program<'_>, tables: &[&Section<'_>]) -> bool {
+    let file = program.image.file;
+    let spans = tables.iter().map(|it| it.span);
+    let all = spans.reduce(|a, b| Span::new(a.start.min(b.start), a.end.max(b.end)));
+    let all = all.unwrap_or_default();
+    let (used, maybe_used) = (used_addresses(program, all), words_into(file, all));
+    tables.iter().all(|table| {
+        is_whole_table(table, file)
+            && !table.bytes.is_empty()
+            && table.span.select(&used, |&it| it).is_empty()
+            && maybe_used.binary_search(&table.span.start).is_err()
+    })
+}
+
 /// Whether sections tell what `span` holds, from its first byte to its last.
 fn parts_fill(file: &Elf<'_>, span: Span) -> bool {
     let spans = || (file.sections.iter().filter(|it| it.is_loaded())).map(|it| it.span);

@@ -11,7 +11,7 @@ use object::elf;
 use super::first_page::{Content, FirstPage, Occupant};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Addr, OutAddr, Span};
-use crate::format::elf::{Elf, FileHeader, PAGE, Segment};
+use crate::format::elf::{Elf, FileHeader, PAGE, Section, Segment};
 use crate::recover::Program;
 
 pub(super) const SEGMENT_HEADER_SIZE: u64 = 56;
@@ -33,6 +33,8 @@ pub(super) struct Headroom {
     pub(super) moves: Vec<(Span, OutAddr)>,
     /// Those that leave the first page and have no place yet.
     homeless: Vec<Occupant>,
+    /// The sections that grow, by old address, and their new sizes.
+    enlarged: Vec<(Addr, u64)>,
 }
 
 /// A way to need one header less, the least harmful first. A number is that of a loaded segment,
@@ -211,12 +213,31 @@ impl Headroom {
         (savings.filter(|it| matches!(it, Saving::JoinOldData(_)))).count()
     }
 
+    /// Has a table go to the new data, where it gets `size` bytes.
+    pub(super) fn enlarge(&mut self, table: &Section<'_>, size: u64) {
+        self.moves.retain(|it| it.0 != table.span);
+        self.homeless.retain(|it| it.span != table.span);
+        self.homeless.push(Occupant {
+            span: table.span,
+            alignment: table.alignment.clamp(1, PAGE),
+            can_move: true,
+            content: Content::Other,
+        });
+        self.enlarged.push((table.span.start, size));
+    }
+
+    /// The size in the output of something that moves.
+    pub(super) fn size_of(&self, old: Span) -> u64 {
+        let enlarged = self.enlarged.iter().find(|it| it.0 == old.start);
+        enlarged.map_or(old.size(), |it| it.1)
+    }
+
     /// Gives the sections that leave the first page places from `free` on, and returns their end.
     pub(super) fn settle(&mut self, mut free: OutAddr) -> OutAddr {
         for occupant in std::mem::take(&mut self.homeless) {
             let place = OutAddr(occupant.place_from(free.0));
             self.moves.push((occupant.span, place));
-            free = place + occupant.span.size();
+            free = place + self.size_of(occupant.span);
         }
         free
     }

@@ -13,8 +13,10 @@ mod address_map;
 mod first_page;
 mod header;
 mod headroom;
+mod mini_symbols;
 mod old_bytes;
 mod overlay;
+mod part_names;
 mod sections;
 mod segments;
 mod side_files;
@@ -41,12 +43,13 @@ use crate::backend::redirect::Redirects;
 use crate::backend::unwind::{self, Unwinding};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{FileOffset, OutAddr, Span};
-use crate::format::elf::{Elf, FileHeader, LE, PAGE, Segment, claims};
+use crate::format::elf::{Elf, FileHeader, LE, MINI_SYMBOLS, PAGE, Segment, claims, sframe};
 
 use crate::recover::Program;
 use headroom::Headroom;
 use old_bytes::OldBytes;
 use overlay::Overlay;
+use part_names::{Growth, PartNames};
 use sections::SectionTable;
 use segments::{Added, HUGE_PAGE, Loads};
 
@@ -102,6 +105,7 @@ pub(crate) struct Output<'a> {
     detached_symbols: Option<symbols::SymbolTable<'a>>,
     /// Things to tell the user, none of which calls for any action.
     pub(crate) notes: Vec<String>,
+    pub(crate) warnings: Vec<String>,
 }
 
 /// The first address above everything that the input loads.
@@ -151,6 +155,8 @@ pub(crate) struct Loaded<'a> {
 pub(crate) struct Generated<'a> {
     sections: Vec<header::Extended<'a>>,
     symbols: symbols::SymbolTable<'a>,
+    /// If so, it stands in for a symbol table that the input lacked.
+    has_mini_symbols: bool,
 }
 
 /// All the steps, for a file that gets no other sections.
@@ -169,6 +175,14 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
     } = contents;
     let file = program.image.file;
     let mut headroom = Headroom::make(program, contents.additions.is_some())?;
+    let names = match contents.additions {
+        Some(_) => Some(PartNames::default()),
+        None => PartNames::choose(contents),
+    };
+    let (lacks_names, names) = (names.is_none(), names.unwrap_or_default());
+    for (section, growth) in &names.tables {
+        headroom.enlarge(section, growth.size(section));
+    }
     let data_end = headroom.settle(unwinding.index.end());
     let zeros = contents.additions.map(|it| it.zeroed.1);
     let added = Added {
@@ -184,7 +198,21 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
     let mut old = OldBytes::patched(contents, &loads)?;
     let table = SectionTable::new(contents, &headroom, &loads)?;
     symbols::update_dynamic(contents, &table, &headroom, &mut old)?;
-    let displaced = old.displace(&headroom)?;
+    let mut displaced = old.displace(&headroom)?;
+    for (section, growth) in names.tables {
+        let place = headroom.moved(section.span.start);
+        let copy = displaced.iter_mut().find(|it| Some(it.address) == place);
+        match (copy, growth) {
+            (Some(copy), Growth::Replaced(bytes)) => copy.bytes = bytes,
+            (Some(copy), Growth::Symbols(_)) => (copy.bytes).extend(symbols::for_parts(
+                contents,
+                &table,
+                &headroom,
+                &names.names,
+            )),
+            (None, _) => {}
+        }
+    }
 
     let mut output = Output {
         overlay: old.overlay,
@@ -221,9 +249,18 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
                     the code's segment, as with -z noseparate-code";
         output.notes.push(note.into());
     }
-    let index = (unwinding.index.address, unwinding.index.bytes.len() as u64);
+    if lacks_names {
+        let note = "the dynamic symbols cannot grow, so dladdr will not name all parts of the \
+                    exported functions";
+        output.notes.push(note.into());
+    }
+    if file.section(sframe::SECTION_NAME).is_some() && unwinding.sframe.bytes.is_empty() {
+        let note =
+            ".sframe is of an unknown kind, so tracers that read only that stop at moved code";
+        output.notes.push(note.into());
+    }
     Ok(Loaded {
-        segments: loads.headers(file, &headroom, index),
+        segments: loads.headers(file, &headroom, unwinding),
         output,
         table,
         headroom,
@@ -241,8 +278,14 @@ impl<'a> Loaded<'a> {
             || symbols::updated(contents, &self.table, &self.headroom),
         );
         let has_map = !contents.is_stripped() || !contents.program.records.is_empty();
-        let sections = [claims].into_iter().chain(has_map.then_some(map));
+        let mini = mini_symbols::updated(contents, &self.table, &self.headroom, &self.segments);
+        let has_mini_symbols = mini.is_some();
+        let sections = [claims]
+            .into_iter()
+            .chain(has_map.then_some(map))
+            .chain(mini);
         Generated {
+            has_mini_symbols,
             sections: sections.map(|it| (&[][..], it)).collect(),
             symbols,
         }
@@ -255,6 +298,7 @@ impl<'a> Loaded<'a> {
         Generated {
             mut sections,
             symbols,
+            has_mini_symbols,
         }: Generated<'a>,
         non_loaded: &'a [NonLoaded],
     ) -> Output<'a> {
@@ -264,7 +308,11 @@ impl<'a> Loaded<'a> {
         match file.symbols_holder() {
             Some(_) => output.detached_symbols = Some(symbols),
             None if contents.is_stripped() => {}
+            None if has_mini_symbols && contents.program.image.symbols.is_empty() => {}
             None => sections.extend(symbols.sections),
+        }
+        if !has_mini_symbols && file.section(MINI_SYMBOLS).is_some() {
+            (output.warnings).push(format!("{MINI_SYMBOLS} is left out: it cannot be read"));
         }
         let section_headers =
             table.finish(contents, non_loaded, sections, first_global, &mut output);
@@ -293,7 +341,13 @@ impl<'a> Loaded<'a> {
 fn new_pieces<'a>(contents: &Contents<'a, '_>) -> impl Iterator<Item = (OutAddr, Cow<'a, [u8]>)> {
     let (Filled { text, tables }, unwinding) = (contents.filled, contents.unwinding);
     let frames = (!unwinding.extends_old_frames).then_some(&unwinding.frames);
-    let others = [text, tables, &unwinding.exception_tables, &unwinding.index];
+    let others = [
+        text,
+        tables,
+        &unwinding.exception_tables,
+        &unwinding.sframe,
+        &unwinding.index,
+    ];
     (others.into_iter().chain(frames)).map(|it| (it.address, it.bytes.as_slice().into()))
 }
 

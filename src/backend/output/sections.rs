@@ -10,7 +10,9 @@ use super::{Contents, Output};
 use crate::backend::emit::BytesAt;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{FileOffset, OutAddr};
-use crate::format::elf::{Elf, FileHeader, Section, addr_map, claims, relocations};
+use crate::format::elf::{
+    Elf, FileHeader, MINI_SYMBOLS, Section, addr_map, claims, relocations, sframe,
+};
 use crate::plan::{PartKind, PartRef};
 
 /// Above this many parts, tools that list sections become slow.
@@ -96,7 +98,8 @@ impl<'a> SectionTable<'a> {
                     header.alignment = 4;
                 }
                 b".eh_frame_hdr" if unwinding.extends_old_frames => continue,
-                b".eh_frame" | b".eh_frame_hdr" => {
+                b".sframe" if unwinding.sframe.bytes.is_empty() => {}
+                b".eh_frame" | b".eh_frame_hdr" | b".sframe" => {
                     header.name = [section.name, b".old"].concat().into();
                     header.kind = elf::SHT_PROGBITS;
                 }
@@ -110,7 +113,11 @@ impl<'a> SectionTable<'a> {
         table.headers.extend(behind);
         table.add_data(contents, offset_of);
         for (address, section) in moved {
-            table.keep(section, loaded_header(section, address, loads));
+            let header = Header {
+                size: headroom.size_of(section.span),
+                ..loaded_header(section, address, loads)
+            };
+            table.keep(section, header);
         }
         for section in file
             .sections
@@ -172,22 +179,30 @@ impl<'a> SectionTable<'a> {
                 ".eh_frame",
                 (!unwinding.extends_old_frames).then(|| extent(&unwinding.frames)),
             ),
+            (sframe::SECTION_NAME, Some(extent(&unwinding.sframe))),
             (".eh_frame_hdr", Some(extent(&unwinding.index))),
         ];
         for (name, extent) in sections {
             if let Some((address, size @ 1..)) = extent {
+                // Only newer linkers give it a type of its own.
+                let model = (contents.program.image.file.section(name))
+                    .filter(|_| name == sframe::SECTION_NAME);
                 self.headers.push(Header {
                     name: name.as_bytes().into(),
-                    kind: elf::SHT_PROGBITS,
+                    kind: model.map_or(elf::SHT_PROGBITS, |it| it.kind),
                     flags: elf::SHF_ALLOC,
                     address,
                     offset: offset_of(address),
                     size: size as u64,
-                    alignment: 4,
+                    alignment: model.map_or(4, |_| 8),
                     ..Header::default()
                 });
             }
         }
+    }
+
+    pub(super) fn headers(&self) -> &[Header<'a>] {
+        &self.headers
     }
 
     pub(super) fn renumber(&self, old: usize) -> Option<usize> {
@@ -384,6 +399,7 @@ fn is_carried_over(contents: &Contents<'_, '_>, section: &Section<'_>) -> bool {
     let is_remade = matches!(section.kind, elf::SHT_SYMTAB | elf::SHT_SYMTAB_SHNDX)
         || addr_map::is_map(section)
         || matches!(section.name, b".strtab" | b".shstrtab")
+        || section.is_named(MINI_SYMBOLS)
         || claims::is_section(section);
     !section.is_loaded()
         && !is_remade

@@ -4,6 +4,8 @@ use object::elf::{self, ProgramFlags};
 
 use super::first_page::follows_its_sections;
 use super::headroom::{Headroom, SEGMENT_HEADER_SIZE, Saving};
+use crate::backend::emit::BytesAt;
+use crate::backend::unwind::Unwinding;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Addr, FileOffset, OutAddr, Span};
 use crate::format::elf::{Elf, FileHeader, PAGE, Segment};
@@ -94,18 +96,19 @@ impl Loads {
         !span.is_empty() && span.end <= self.at(span.start.unmoved()).stored().end
     }
 
-    /// All the program headers. `unwind_index` is the place of `.eh_frame_hdr`.
+    /// All the program headers.
     pub(super) fn headers(
         &self,
         file: &Elf<'_>,
         headroom: &Headroom,
-        unwind_index: (OutAddr, u64),
+        unwinding: &Unwinding,
     ) -> Vec<Segment> {
-        let index = Segment {
-            offset: self.offset_of(unwind_index.0),
-            alignment: 4,
-            ..new_segment(elf::PT_GNU_EH_FRAME, unwind_index, elf::PF_R)
+        let leading_to = |kind, table: &BytesAt, alignment| Segment {
+            offset: self.offset_of(table.address),
+            alignment,
+            ..new_segment(kind, (table.address, table.bytes.len() as u64), elf::PF_R)
         };
+        let index = leading_to(elf::PT_GNU_EH_FRAME, &unwinding.index, 4);
         let (mut headers, mut loads) = (Vec::new(), self.0.as_slice());
         for &segment in &file.segments {
             match segment.kind {
@@ -113,6 +116,9 @@ impl Loads {
                 elf::PT_PHDR if headroom.savings.contains(&Saving::OwnHeader) => {}
                 elf::PT_LOAD => headers.extend(std::mem::take(&mut loads)),
                 elf::PT_GNU_EH_FRAME => headers.push(index),
+                elf::PT_GNU_SFRAME if !unwinding.sframe.bytes.is_empty() => {
+                    headers.push(leading_to(segment.kind, &unwinding.sframe, 8));
+                }
                 _ => headers.push(self.carried_over(segment, headroom)),
             }
         }

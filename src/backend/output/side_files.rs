@@ -8,10 +8,11 @@ use object::elf::{self, ProgramHeader64, SectionHeader64};
 use object::pod::{Pod, bytes_of, bytes_of_slice, slice_from_all_bytes};
 use object::{LittleEndian, U32, U64};
 
-use super::{NonLoaded, Output};
+use super::symbols::SymbolTable;
+use super::{NonLoaded, Output, header};
 use crate::base::error::{Error, Result};
 use crate::base::ids::FileOffset;
-use crate::format::elf::{DEBUG_LINK, Elf, FileHeader, LE, Section};
+use crate::format::elf::{DEBUG_LINK, Elf, FileHeader, LE, Section, Segment};
 
 type Header = SectionHeader64<LittleEndian>;
 
@@ -40,6 +41,38 @@ pub(crate) fn relocatable<'a>(input: &Elf<'_>, sections: &'a [NonLoaded]) -> Out
     file.finish(header, &[])
 }
 
+/// A file with the output's headers and these symbols, and no other contents.
+pub(super) fn symbols_only(
+    input: &Elf<'_>,
+    segments: &[Segment],
+    sections: &[header::Header<'_>],
+    symbols: SymbolTable<'_>,
+) -> Output<'static> {
+    let mut segments = Vec::from_iter(segments.iter().map(|it| it.to_raw()));
+    segments.iter_mut().for_each(empty_segment);
+    let mut file = SideFile::new(&segments);
+    file.add(b"", blank(), &[][..]);
+    for section in (sections[1..].iter()).take_while(|it| it.flags.contains(elf::SHF_ALLOC)) {
+        let emptied = header::Header {
+            name: Cow::default(),
+            kind: elf::SHT_NOBITS,
+            flags: elf::SectionFlags(section.flags.0 & !elf::SHF_INFO_LINK.0),
+            link: 0,
+            info: 0,
+            ..*section
+        };
+        file.add(&section.name, emptied.to_raw(0), &[][..]);
+    }
+    file.add_symbols(symbols);
+    file.finish(*input.header, &segments)
+}
+
+fn empty_segment(segment: &mut ProgramHeader64<LittleEndian>) {
+    let offset = segment.p_vaddr.get(LE) % segment.p_align.get(LE).max(1);
+    segment.p_offset.set(LE, offset);
+    segment.p_filesz.set(LE, 0);
+}
+
 impl<'a> Output<'a> {
     /// Makes what `objcopy --only-keep-debug` would of this file, had it `companion`'s debug
     /// sections with `updated` in their places, and points this file's debug link at the result.
@@ -51,12 +84,7 @@ impl<'a> Output<'a> {
         let header: FileHeader = self.records(0, 1)?[0];
         let mut segments: Vec<ProgramHeader64<LittleEndian>> =
             self.records(header.e_phoff.get(LE), header.e_phnum.get(LE).into())?;
-        for segment in &mut segments {
-            segment
-                .p_offset
-                .set(LE, segment.p_vaddr.get(LE) % segment.p_align.get(LE).max(1));
-            segment.p_filesz.set(LE, 0);
-        }
+        segments.iter_mut().for_each(empty_segment);
         let sections: Vec<Header> =
             self.records(header.e_shoff.get(LE), header.e_shnum.get(LE).into())?;
         let contents = |section: &Header| {
@@ -91,14 +119,7 @@ impl<'a> Output<'a> {
             file.add(name, section, bytes);
         }
         if let Some(symbols) = self.detached_symbols.take() {
-            let first = file.headers.len();
-            for (old, section) in symbols.sections {
-                file.add_new(&section, [old, &section.bytes].concat());
-            }
-            file.headers[first].sh_link.set(LE, first as u32 + 1);
-            file.headers[first]
-                .sh_info
-                .set(LE, symbols.first_global as u32);
+            file.add_symbols(symbols);
         }
         let stays = |old: &&Section<'_>| {
             old.is_debug_information() && !updated.iter().any(|new| new.name.as_bytes() == old.name)
@@ -196,6 +217,16 @@ impl<'a> SideFile<'a> {
             bytes.len(),
         );
         self.add(section.name.as_bytes(), header, bytes);
+    }
+
+    fn add_symbols(&mut self, symbols: SymbolTable<'_>) {
+        let first = self.headers.len();
+        for (old, section) in symbols.sections {
+            self.add_new(&section, [old, &section.bytes].concat());
+        }
+        let table = &mut self.headers[first];
+        table.sh_link.set(LE, first as u32 + 1);
+        table.sh_info.set(LE, symbols.first_global as u32);
     }
 
     fn finish(

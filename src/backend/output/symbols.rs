@@ -7,12 +7,13 @@ use rustc_hash::FxHashMap;
 
 use super::header::{Extended, NonLoaded};
 use super::headroom::Headroom;
+use super::part_names::{PartName, symbol_for_part};
 use super::sections::SectionTable;
 use super::{Contents, OldBytes};
 use crate::base::error::Result;
 use crate::base::ids::{Addr, OutAddr};
-use crate::format::elf::LE;
-use crate::format::elf::symbols::{Home, OLD_BODY_SUFFIX, Symbol};
+use crate::format::elf::symbols::{self, Home, OLD_BODY_SUFFIX, Symbol};
+use crate::format::elf::{Elf, LE};
 use crate::plan::PartRef;
 
 type RawSymbol = elf::Sym64<LittleEndian>;
@@ -76,6 +77,29 @@ pub(super) fn update_dynamic<'a>(
     Ok(())
 }
 
+/// The records that follow the input's dynamic symbols.
+pub(super) fn for_parts<'a>(
+    contents: &Contents<'a, 'a>,
+    table: &SectionTable<'a>,
+    headroom: &Headroom,
+    names: &[PartName],
+) -> Vec<u8> {
+    let places = Places::new(contents, table, headroom);
+    let record = |name: &PartName| {
+        let image = &contents.program.image;
+        let symbol = symbol_for_part(image.file, &image.dynamic_symbols[name.symbol]);
+        let mut record = match name.part {
+            Some(part) => places.at_part(&symbol, part),
+            None => places.in_place(&symbol).unwrap_or_default(),
+        };
+        if let Home::Special(section) = symbol.home {
+            record.st_shndx.set(LE, section);
+        }
+        record
+    };
+    bytes_of_slice(&Vec::from_iter(names.iter().map(record))).to_vec()
+}
+
 /// A stripped input gets a table too, with its dynamic symbols, which profilers would else ignore.
 pub(super) fn updated<'a>(
     contents: &Contents<'a, 'a>,
@@ -88,19 +112,46 @@ pub(super) fn updated<'a>(
         false => (elf::SHT_SYMTAB, &program.image.symbols),
     };
     let file = program.image.file;
-    let sections = &file.symbols_holder().unwrap_or(file).sections;
-    let old_names = sections
-        .iter()
-        .find(|section| section.kind == kind)
-        .and_then(|section| sections.get(section.link as usize));
-    let old_names = old_names.map_or(&[0][..], |section| section.bytes);
-    let placed = contents.placed;
+    let old_names = names_of(file.symbols_holder().unwrap_or(file), kind);
+    let places = Places::new(contents, table, headroom);
+    build(places, old, old_names, FxHashMap::default())
+}
+
+/// The symbol table of `holder`, a file whose names the program does not know.
+pub(super) fn of_other_file<'a, 'other>(
+    contents: &Contents<'a, 'a>,
+    table: &SectionTable<'a>,
+    headroom: &Headroom,
+    holder: &Elf<'other>,
+) -> Option<SymbolTable<'other>> {
+    let old = symbols::read_from(holder, contents.program.image.file).ok()?;
+    let functions = old.iter().filter(|it| it.is_defined() && it.is_function());
+    let names = functions.filter_map(|it| Some((it.address, str::from_utf8(it.name).ok()?)));
+    let places = Places::new(contents, table, headroom);
+    let old_names = names_of(holder, elf::SHT_SYMTAB);
+    Some(build(places, &old, old_names, names.collect()))
+}
+
+fn names_of<'a>(file: &Elf<'a>, kind: elf::SectionType) -> &'a [u8] {
+    let table = file.sections.iter().find(|section| section.kind == kind);
+    let names = table.and_then(|section| file.sections.get(section.link as usize));
+    names.map_or(&[0], |section| section.bytes)
+}
+
+fn build<'a, 'names>(
+    places: Places<'a, '_>,
+    old: &[Symbol<'_>],
+    old_names: &'names [u8],
+    other_names: FxHashMap<Addr, &'a str>,
+) -> SymbolTable<'names> {
+    let (program, placed) = (places.contents.program, places.contents.placed);
     let added = placed.functions.iter().map(|it| {
         let (function, parts) = (it.footprint.function, it.addresses.len());
         (parts + program.functions[function].ranges.len()) * (program.name(function).len() + 12)
     });
     let mut builder = Builder {
-        places: Places::new(contents, table, headroom),
+        places,
+        other_names,
         old_names_size: old_names.len(),
         names: Vec::with_capacity(added.sum()),
         locals: Vec::with_capacity(old.len() + placed.order.len() + program.ranges.len()),
@@ -141,6 +192,8 @@ pub(super) fn updated<'a>(
 
 struct Builder<'a, 'data> {
     places: Places<'a, 'data>,
+    /// By old address, those that go before the program's.
+    other_names: FxHashMap<Addr, &'a str>,
     old_names_size: usize,
     /// Those that follow the old ones.
     names: Vec<u8>,
@@ -194,7 +247,10 @@ impl Builder<'_, '_> {
             contents, table, ..
         } = self.places;
         let (program, placed) = (contents.program, &contents.placed.functions[function]);
-        let own_name = program.name(placed.footprint.function);
+        let own_name = match self.other_names.get(&placed.footprint.old.start) {
+            Some(&name) => name.into(),
+            None => program.name(placed.footprint.function),
+        };
         for part in usize::from(self.has_name[function])..placed.addresses.len() {
             let at = PartRef { function, part };
             let (address, part) = contents.placed.part(at);
@@ -216,7 +272,8 @@ impl Builder<'_, '_> {
                 .image
                 .code_section_at(range.span.start)
                 .and_then(|section| table.renumber(section.index));
-            let name: [&str; 3] = match range.names.first() {
+            let other = self.other_names.get(&range.span.start).copied();
+            let name: [&str; 3] = match other.or(range.names.first().map(|it| &**it)) {
                 Some(name) => [name, "", OLD_BODY_SUFFIX],
                 None => [
                     &own_name,

@@ -8,6 +8,7 @@ mod cfi;
 mod entries;
 mod lsda;
 mod old_frames;
+mod sframe;
 
 use rayon::prelude::*;
 
@@ -51,6 +52,8 @@ pub(crate) struct Unwinding {
     pub(crate) extends_old_frames: bool,
     /// The old index and entries, if the output does without them.
     pub(crate) left_out: Span,
+    /// The new `.sframe`, or empty.
+    pub(crate) sframe: BytesAt,
     /// The new `.eh_frame_hdr`, which comes last.
     pub(crate) index: BytesAt,
 }
@@ -102,17 +105,20 @@ impl Unwinding {
             frames.bytes.extend(END_MARK);
             free = frames.end();
         }
+        let new_fdes = table.iter().map(|it| it.1);
+        let sframe = sframe::updated(program.image.file, &frames, new_fdes, free)?;
         table.extend(
             old.fdes
                 .iter()
                 .map(|fde| (fde.code.start.unmoved(), fde.address.unmoved() + shift)),
         );
-        let index = write_index(free, frames.address, table)?;
+        let index = write_index(sframe.end().align_up(4), frames.address, table)?;
         Ok(Self {
             exception_tables,
             frames,
             extends_old_frames,
             left_out,
+            sframe,
             index,
         })
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::backend::emit::BytesAt;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Addr, OutAddr, Span};
-use crate::format::elf::{PAGE, Reader, reader};
+use crate::format::elf::{PAGE, Reader, reader, sframe};
 use crate::recover::Program;
 
 /// Offsets in the file change by whole pages, so less would gain nothing for sure.
@@ -22,6 +22,10 @@ pub(crate) fn spare_tail(program: &Program<'_>) -> Span {
         let (index, frames) = (file.section(".eh_frame_hdr")?, file.section(".eh_frame")?);
         let (index, frames) = (index.span, frames.span);
         let tail = Span::new(index.start.min(frames.start), index.end.max(frames.end));
+        // GNU ld puts this behind them, and it is made anew too.
+        let sframe = (file.section(sframe::SECTION_NAME).map(|it| it.span))
+            .filter(|it| tail.end <= it.start && sframe::Table::read(file).is_some());
+        let tail = Span::new(tail.start, sframe.unwrap_or(tail).end);
         let load = file.load_holding(tail)?;
         let sections = file.sections.iter();
         let inside = sections.filter(|it| it.is_loaded() && tail.contains(it.span.start));
@@ -31,7 +35,7 @@ pub(crate) fn spare_tail(program: &Program<'_>) -> Span {
             && load.address < tail.start
             // The first page may have to take in what gives way to program headers.
             && file.loads()[0].address + PAGE <= tail.start
-            && inside.count() == 2
+            && inside.count() == 2 + sframe.iter().count()
             && file.segment(elf::PT_GNU_EH_FRAME)?.address == index.start;
         let is_named = |at: Addr| tail.contains(at);
         let is_used = || {

@@ -52,7 +52,7 @@ impl<'data> Elf<'data> {
     }
 
     /// For a file whose segments will not be looked into.
-    pub(super) fn parse_sections(data: &'data [u8]) -> Result<Self> {
+    pub(crate) fn parse_sections(data: &'data [u8]) -> Result<Self> {
         let header = read_header(data)?;
         let segments: Vec<Segment> = header
             .program_headers(LE, data)
@@ -155,10 +155,13 @@ impl<'data> Elf<'data> {
 
     /// Whether it is only for loading into a program.
     pub(crate) fn is_library(&self) -> bool {
+        self.can_be_linked_to() && self.segment(elf::PT_INTERP).is_none()
+    }
+
+    /// Whether a linker takes it as a library, even if it can be run too.
+    pub(crate) fn can_be_linked_to(&self) -> bool {
         let flags = self.dynamic_value(elf::DT_FLAGS_1).unwrap_or(0);
-        !self.is_fixed_address()
-            && self.segment(elf::PT_INTERP).is_none()
-            && flags & elf::DF_1_PIE.0 == 0
+        !self.is_fixed_address() && flags & elf::DF_1_PIE.0 == 0
     }
 
     fn refuse_instrumented(&self) -> Result<()> {

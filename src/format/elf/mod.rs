@@ -6,10 +6,12 @@ mod companion;
 pub(crate) mod dwarf;
 pub(crate) mod eh_frame;
 mod file;
+pub(crate) mod hash_tables;
 mod headers;
 pub(crate) mod lsda;
 mod mapped;
 pub(crate) mod relocations;
+pub(crate) mod sframe;
 mod split_unit;
 pub(crate) mod symbols;
 pub(crate) mod trace_points;
@@ -22,6 +24,8 @@ pub(crate) use mapped::{MappedFile, Stamp};
 pub(crate) const LE: object::LittleEndian = object::LittleEndian;
 /// The section that only an instrumented file has.
 pub(crate) const COUNTERS_SECTION: &str = ".restitch.counters";
+/// The compressed symbols that Fedora leaves in a stripped file.
+pub(crate) const MINI_SYMBOLS: &str = ".gnu_debugdata";
 pub(crate) const PAGE: u64 = 0x1000;
 
 pub(crate) type FileHeader = object::elf::FileHeader64<object::LittleEndian>;

@@ -60,15 +60,7 @@ impl Symbol<'_> {
 /// Reads `SHT_SYMTAB` or `SHT_DYNSYM`, null symbol included. Empty if the table is absent.
 pub(crate) fn read<'data>(file: &Elf<'data>, table: SectionType) -> Result<Vec<Symbol<'data>>> {
     if let (Some(companion), elf::SHT_SYMTAB) = (file.symbols_holder(), table) {
-        let own_index = |section| file.counterpart(section).map_or(usize::MAX, |it| it.index);
-        let own_indices: Vec<usize> = companion.sections.iter().map(own_index).collect();
-        let mut symbols = read(companion, table)?;
-        for symbol in &mut symbols {
-            if let Home::Section(index) = &mut symbol.home {
-                *index = own_indices.get(*index).copied().unwrap_or(usize::MAX);
-            }
-        }
-        return Ok(symbols);
+        return read_from(companion, file);
     }
     let read_all = || -> object::Result<_> {
         let table = file.raw_sections.symbols(LE, file.data, table)?;
@@ -91,4 +83,17 @@ pub(crate) fn read<'data>(file: &Elf<'data>, table: SectionType) -> Result<Vec<S
         Ok(symbols)
     };
     read_all().map_err(Error::malformed("symbol table"))
+}
+
+/// The symbols that `holder` keeps for `file`, with the numbers that their sections have in `file`.
+pub(crate) fn read_from<'data>(holder: &Elf<'data>, file: &Elf<'_>) -> Result<Vec<Symbol<'data>>> {
+    let own_index = |section| file.counterpart(section).map_or(usize::MAX, |it| it.index);
+    let own_indices: Vec<usize> = holder.sections.iter().map(own_index).collect();
+    let mut symbols = read(holder, elf::SHT_SYMTAB)?;
+    for symbol in &mut symbols {
+        if let Home::Section(index) = &mut symbol.home {
+            *index = own_indices.get(*index).copied().unwrap_or(usize::MAX);
+        }
+    }
+    Ok(symbols)
 }

@@ -61,6 +61,21 @@ impl<'a> Member<'a> {
         dwarf
     }
 
+    /// Its compile unit, with what that takes from its skeleton.
+    pub(super) fn unit_for(
+        &self,
+        skeleton: super::Unit<'a>,
+    ) -> Result<(gimli::Dwarf<Reader<'a>>, gimli::Unit<Reader<'a>>)> {
+        let mut dwarf = self.dwarf();
+        dwarf.make_dwo(skeleton.dwarf);
+        let mut unit = dwarf.unit(dwarf.unit_header(gimli::DebugInfoOffset(0))?)?;
+        (unit.low_pc, unit.addr_base) = (skeleton.low_pc, skeleton.addr_base);
+        if skeleton.header.version() < 5 {
+            unit.rnglists_base = skeleton.rnglists_base;
+        }
+        Ok((dwarf, unit))
+    }
+
     fn headers(&self) -> Result<Vec<gimli::UnitHeader<Reader<'a>>>> {
         let dwarf = self.dwarf();
         Ok(dwarf
