@@ -33,7 +33,7 @@
   const count = (kind) => all(`#diagram .${kind}`).length;
   seen.score = { blocks: count("block"), clones: count("mark"), arcs: count("arc") };
   click(all("#diagram .block")[0]);
-  seen.code = texts("#code pre")[0];
+  seen.code = texts("#code [aria-selected=true] pre")[0];
 
   seen.skipped = texts("#skipped td");
   seen.heat_colours = all("canvas").map((canvas) => {

@@ -1,4 +1,4 @@
-//! The page of `restitch diff --html`, used in headless Chromium by `testdata/page/use.js`.
+//! The page of `restitch diff --html`, used in headless Chromium by the scripts of `testdata/page`.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -12,12 +12,15 @@ use crate::support::*;
 const MARKUP: &str = "</script><img/src=x/onerror=document.title=1><!--&amp;";
 
 pub fn trials() -> Vec<Trial> {
-    vec![trial("page::search_sort_and_open", search_sort_and_open)]
+    vec![
+        trial("page::search_sort_and_open", search_sort_and_open),
+        trial("page::work_in_a_narrow_window", work_in_a_narrow_window),
+    ]
 }
 
 /// What the script saw.
-fn browse(dir: &Path, page: &Path) -> Value {
-    let script = fs::read_to_string(testdata("page/use.js")).unwrap();
+fn browse(dir: &Path, page: &Path, script: &str, window: &str) -> Value {
+    let script = fs::read_to_string(testdata(script)).unwrap();
     let (text, used) = (fs::read_to_string(page).unwrap(), dir.join("used.html"));
     assert!(!text.contains("src=\"") && !text.contains("href=") && !text.contains("url("));
     fs::write(&used, format!("{text}<script>{script}</script>")).unwrap();
@@ -29,7 +32,8 @@ fn browse(dir: &Path, page: &Path) -> Value {
         "--disable-background-networking",
         "--disable-component-update",
         "--disable-sync",
-        "--window-size=1400,1000",
+        format!("--window-size={window}"),
+        "--virtual-time-budget=10000",
         format!("--user-data-dir={}", dir.join("browser").display()),
         "--dump-dom",
         used
@@ -63,7 +67,7 @@ fn search_sort_and_open(dir: &Path) {
     ]
     .text();
 
-    let seen = browse(dir, &page);
+    let seen = browse(dir, &page, "page/use.js", "1400,1000");
     let comparison = diff(&input, &output, Some(&counted.path));
     let functions = comparison["functions"].as_array().unwrap();
     let texts = |key: &str| -> Vec<String> { serde_json::from_value(seen[key].clone()).unwrap() };
@@ -129,4 +133,74 @@ fn search_sort_and_open(dir: &Path) {
             .iter()
             .all(|it| it.as_u64() > Some(4))
     );
+}
+
+fn work_in_a_narrow_window(dir: &Path) {
+    let (input, output, page) = (dir.join("input"), dir.join("output"), dir.join("page.html"));
+    cmd![
+        "gcc",
+        "-nostdlib",
+        "-static",
+        testdata("page/work.s"),
+        "-o",
+        input
+    ]
+    .text();
+    rewrite(
+        &input,
+        "v1\nf worse\nc 0 8 4\nf better\nc 0 8 4\n",
+        &output,
+        &[],
+    );
+    // No block of `spread` is as hot as that of `peak_more`, but together they are hotter.
+    let counts = "v1\nf worse\ng 0:5,4:5 4:5\nf better\ng 0:50,8:50 8:50\n\
+                  f spread\ng 0:10,5:10 5:10,13:10 13:10,21:10 21:10,29:10 29:10\n\
+                  f peak_more\ng 0:40\nf peak\ng 0:1\nf heavy\ng 0:700\n";
+    let profile = dir.join("counts.profile");
+    fs::write(&profile, counts).unwrap();
+    restitch!["diff", input, output, "--profile", profile, "--html", page].text();
+
+    let seen = browse(dir, &page, "page/work.js", "1024,768");
+    let has =
+        |value: &Value, text: &str| assert!(value.as_str().unwrap().contains(text), "{value}");
+    assert_eq!(
+        [&seen["code"]["worse"], &seen["code"]["heavy"]],
+        ["all", "none"]
+    );
+    assert_eq!(seen["cell_owner"], "spread");
+    has(&seen["verdict"], "better");
+    assert_eq!(
+        [&seen["changes"]["worse"], &seen["changes"]["better"]],
+        ["▲ +5", "−50"]
+    );
+    assert!(seen["name_width"].as_u64() > Some(300), "{seen}");
+    assert_eq!(seen["in_view"], true);
+
+    assert_eq!(
+        seen["moved"],
+        json!({"marks": 2, "column": "2", "legend": true})
+    );
+    has(
+        &seen["listings"][0],
+        "je <block 8>\nadd $1,%eax\nret\nadd $2,%eax\nret\n",
+    );
+    has(
+        &seen["listings"][1],
+        "jne <block 4>\nadd $2,%eax\nret\nadd $1,%eax\nret\n",
+    );
+    for (step, block) in [
+        ("followed", "block 4"),
+        ("back_to_block", "block 0"),
+        ("stepped", "block 8"),
+        ("entered", "block 4"),
+    ] {
+        assert_eq!(seen[step], json!([block, block]), "{step}");
+    }
+    assert_eq!(seen["tab_stops"], 3);
+    assert_eq!(seen["second_row"][0], seen["second_row"][1]);
+
+    assert_eq!([&seen["back"], &seen["exact"]], ["peak"; 2]);
+    assert_eq!(seen["unlisted"][0], Value::Null);
+    has(&seen["unlisted"][1], "No function named _start is listed");
+    has(&seen["no_match"], "functions that differ or ran");
 }

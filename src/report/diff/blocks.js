@@ -4,16 +4,21 @@
 const MOST_ARCS = 1500;
 const [ARC_HEIGHT, BLOCK_HEIGHT, LINK_HEIGHT, MARGIN, PART_GAP] = [92, 24, 70, 22, 14];
 const ROW_TOPS = [ARC_HEIGHT, ARC_HEIGHT + BLOCK_HEIGHT + LINK_HEIGHT];
+const MISSING = { nothing: "its blocks", blocks: "its instructions", hot_code: "the instructions that never ran" };
 const blockLines = $("#blocks").textContent.split("\n");
 // For A and B, the names of the parts and the blocks.
 let sides = [];
 
 function openFunction(item) {
   const line = blockLines[item.place];
-  sides = (line ? JSON.parse(line) : [null, null]).map((stored, side) => {
-    const [parts, blocks] = stored ?? [[], []];
-    const unpack = ([id, part, size, count, counterpart, arcs, changes, code], place) => ({
-      side, place, id, part, size, count, counterpart, arcs, changes, code, isClone: id.includes("."),
+  const [lines, stored] = line ? JSON.parse(line) : [[], [null, null]];
+  sides = stored.map((packed, side) => {
+    const [parts, blocks] = packed ?? [[], []];
+    // What is not one of the function's own blocks comes with a label in place of an id.
+    const unpack = ([id, part, size, count, counterpart, arcs, changes, isMoved, isClone, code], place) => ({
+      side, place, part, size, count, counterpart, arcs, changes, isMoved, isClone,
+      ...(id.includes(" ") ? { id: "", label: id } : { id, label: `block ${id}` }),
+      code: code.map((number) => lines[number]),
     });
     return { parts, blocks: blocks.map(unpack) };
   });
@@ -25,20 +30,23 @@ function openFunction(item) {
     item.status,
     both(item.sizes, "bytes"),
     line && !item.skipped && both(sides.map((it) => it.blocks.length || null), "blocks"),
+    item.moved && `${full(item.moved)} moved`,
     item.taken.some((count) => count !== null) && both(item.taken, "taken branches"),
     item.skipped && `its blocks cannot be recovered, as ${item.skipped}`,
-    !line && "its blocks did not fit on this page: see restitch diff --function",
+    !item.skipped && item.share !== "all_code" && `${MISSING[item.share]} did not fit on this page: see restitch diff --function`,
   ];
   $("#function-name").textContent = $("#function-name").title = item.name;
   $("#function-facts").textContent = facts.filter(Boolean).join(" \u00b7 ");
   $("#hot-label").hidden = !item.weight;
   $("#zoom").value = 0;
+  chosenBlocks = [];
   drawBlocks();
+  listBlocks();
 
   const blocks = [...sides[1].blocks, ...sides[0].blocks].filter((block) => block.size);
   const telling = blocks.filter((block) => block.changes.length);
   const hottest = (telling.length ? telling : blocks).toSorted((a, b) => b.count - a.count)[0];
-  showCode(hottest);
+  if (hottest) chooseBlock(hottest);
 }
 
 function shape(parent, tag, attributes, text = "") {
@@ -88,14 +96,20 @@ function drawBlocks() {
     for (const block of row) drawBlock(svg, block, greatest);
     drawPartNames(svg, row, width);
   });
+  outlineChosen();
   holder.scrollLeft = centre * width - holder.clientWidth / 2;
+}
+
+function outlineChosen() {
+  for (const box of document.querySelectorAll("#diagram .chosen")) box.classList.remove("chosen");
+  for (const block of chosenBlocks) block?.box?.classList.add("chosen");
 }
 
 function drawPartNames(svg, row, width) {
   const starts = row.filter((block) => block.startsPart);
   starts.forEach(({ side, part, x }, at) => {
     const { parts } = sides[side];
-    const suffix = parts[part].match(/\.(cold|eh|__part)(\.\d+)?$/)?.[0] ?? `part ${part}`;
+    const suffix = parts[part].match(/\.(cold|eh|__part|__old)(\.\d+)?$/)?.[0] ?? `part ${part}`;
     const y = side ? ROW_TOPS[1] - 8 : ROW_TOPS[0] + BLOCK_HEIGHT + 15;
     if (part && (starts[at + 1]?.x ?? width) - x > 6 * suffix.length) shape(svg, "text", { x, y }, suffix);
   });
@@ -151,10 +165,12 @@ function drawBlock(svg, block, greatest) {
   const box = shape(svg, "rect", { class: "block", x, y, width, height: BLOCK_HEIGHT, rx: width > 8 ? 2 : 0 });
   box.style.fill = fill;
   if (block.isClone) shape(svg, "rect", { class: "mark", x, y: y + (block.side ? -5 : BLOCK_HEIGHT + 1), width, height: 4 });
-  if (width > 6 * block.id.length + 2) {
+  if (block.isMoved) shape(svg, "rect", { class: "moved", x, y: y + BLOCK_HEIGHT + 1, width: Math.max(width, 1), height: 3 });
+  if (block.id && width > 6 * block.id.length + 2) {
     const tone = !block.count ? "cold" : share > 0.55 ? "light" : "";
     shape(svg, "text", { class: `id ${tone}`, x: x + width / 2, y: y + 16 }, block.id);
   }
+  block.box = box;
   block.drawn.push(box);
   const light = (isOn) => {
     svg.classList.toggle("focused", isOn);
@@ -168,30 +184,15 @@ function drawBlock(svg, block, greatest) {
     light(false);
     showTip(event, "");
   };
-  box.onclick = () => showCode(block);
+  box.onclick = () => chooseBlock(block);
 }
 
-function describeBlock({ id, size, count, isClone, changes }) {
-  const notes = [isClone && "clone", `${size} bytes`, count !== null && `count ${full(count)}`, ...changes];
-  return `block ${id}: ${notes.filter(Boolean).join(", ")}`;
+function describeBlock({ label, size, count, isMoved, isClone, changes }) {
+  const notes = [isMoved && "moved", isClone && "clone", `${size} bytes`, count !== null && `count ${full(count)}`, ...changes];
+  return `${label}: ${notes.filter(Boolean).join(", ")}`;
 }
 
 function takenFrom({ side, arcs }) {
   const likeliest = arcs.toSorted((a, b) => b[1] - a[1]).slice(0, 5);
-  return likeliest.map(([to, count]) => `jumps to ${sides[side].blocks[to].id}${count ? `: ${full(count)}` : ""}`);
-}
-
-function showCode(chosen) {
-  const pair = !chosen ? [] : chosen.side ? [counterpartOf(chosen), chosen] : [chosen, counterpartOf(chosen)];
-  const column = (block, side) => {
-    const label = [element("b", "side", "AB"[side]), " "];
-    if (!block) return element("div", "muted", ...label, "no such block");
-    const other = new Set(pair[1 - side]?.code ?? block.code);
-    const lines = block.code.map((line) => (other.has(line) ? `${line}\n` : element("mark", "", `${line}\n`)));
-    const absent = block.size ? "Not on this page: see restitch diff --function" : "No instructions";
-    return element("div", "", ...label, describeBlock(block), element("pre", "", ...(lines.length ? lines : [absent])));
-  };
-  $("#code").replaceChildren(...pair.map(column));
-  const firstChange = $("#code mark")?.offsetTop ?? 0;
-  for (const pre of document.querySelectorAll("#code pre")) pre.scrollTop = firstChange - 90;
+  return likeliest.map(([to, count]) => `jumps to ${sides[side].blocks[to].label}${count ? `: ${full(count)}` : ""}`);
 }

@@ -1,9 +1,9 @@
 //! A binary's code as a run of equal cells, each with how much of it is fetched.
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::base::ids::{Addr, Span};
-use crate::profiling::measure::weight;
 use crate::report::compare::{Comparison, Status, Totals};
 
 const MOST_CELLS: u64 = 4096;
@@ -35,7 +35,7 @@ pub(super) fn heat_maps(comparison: &Comparison) -> [HeatMap; 2] {
     let cell_bytes = (largest.div_ceil(MOST_CELLS).next_power_of_two()).max(SMALLEST_CELL);
     [0, 1].map(|side| {
         let mut map = HeatMap::empty(&stretches[side], cell_bytes);
-        let mut greatest = vec![0.0; map.heat.len()];
+        let mut greatest = vec![0; map.heat.len()];
         for (place, function) in comparison.functions.iter().enumerate() {
             let Some(placed) = function.sides()[side] else {
                 continue;
@@ -48,13 +48,17 @@ pub(super) fn heat_maps(comparison: &Comparison) -> [HeatMap; 2] {
                 let parts = placed.parts.iter();
                 spans.extend(parts.map(|it| (Span::sized(it.address, it.size), 1)));
             }
+            let mut own = FxHashMap::<usize, u64>::default();
             for (span, count) in spans {
                 for (cell, bytes) in map.cells(span) {
-                    map.heat[cell] = map.heat[cell].saturating_add(count.saturating_mul(bytes));
-                    let heat = weight(count) * weight(bytes);
-                    if heat > greatest[cell] {
-                        (greatest[cell], map.owners[cell]) = (heat, place as i64);
-                    }
+                    let heat = own.entry(cell).or_default();
+                    *heat = heat.saturating_add(count.saturating_mul(bytes));
+                }
+            }
+            for (cell, heat) in own {
+                map.heat[cell] = map.heat[cell].saturating_add(heat);
+                if heat > greatest[cell] {
+                    (greatest[cell], map.owners[cell]) = (heat, place as i64);
                 }
             }
         }

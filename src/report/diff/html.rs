@@ -6,17 +6,23 @@
 use std::io::{self, Write};
 
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::json;
 
 use super::budget::{Share, drawn_edges};
 use super::heat::heat_maps;
 use super::{findings, profile_figures, readable, size_figures};
-use crate::report::compare::{Comparison, FunctionDiff, Placed};
+use crate::report::compare::{Comparison, FunctionDiff, Placed, PlacedBlock};
 
 const MARKUP: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
-const SCRIPTS: [&str; 2] = [include_str!("page.js"), include_str!("blocks.js")];
+const SCRIPTS: [&str; 4] = [
+    include_str!("page.js"),
+    include_str!("table.js"),
+    include_str!("blocks.js"),
+    include_str!("listing.js"),
+];
 
 pub(crate) fn write(
     comparison: &Comparison,
@@ -31,7 +37,7 @@ pub(crate) fn write(
         "size_figures": size_figures(comparison),
         "profile_figures": profile_figures(comparison),
         "heat_maps": heat_maps(comparison),
-        "functions": comparison.functions.par_iter().map(row).collect::<Vec<_>>(),
+        "functions": comparison.functions.par_iter().zip(shares).map(row).collect::<Vec<_>>(),
         "skipped": Vec::from_iter(skipped.map(|it| (readable(&it.function), &it.reason, it.weight))),
     });
     out.write_all(MARKUP.replace("/* style */", STYLE).as_bytes())?;
@@ -41,7 +47,7 @@ pub(crate) fn write(
     write!(out, r#"<script id="blocks" type="text/plain">"#)?;
     for (function, &share) in comparison.functions.iter().zip(shares) {
         if share != Share::Nothing {
-            write!(out, "{}", inert(&function.sides().map(|it| it.map(side)))?)?;
+            write!(out, "{}", inert(&blocks(function))?)?;
         }
         writeln!(out)?;
     }
@@ -57,7 +63,7 @@ fn inert(value: &impl Serialize) -> io::Result<String> {
     Ok(serde_json::to_string(value)?.replace('<', "\\u003c"))
 }
 
-fn row(function: &FunctionDiff) -> serde_json::Value {
+fn row((function, share): (&FunctionDiff, &Share)) -> serde_json::Value {
     let of_both = |get: fn(&Placed) -> u64| function.sides().map(|side| side.map(get));
     json!([
         function.name,
@@ -66,25 +72,43 @@ fn row(function: &FunctionDiff) -> serde_json::Value {
         function.weight,
         function.moved_blocks,
         function.taken_branches(),
+        function.taken_change().map(|it| it as f64),
+        share,
         of_both(|it| it.size),
         of_both(|it| it.clones as u64),
         function.skipped.map(|reason| reason.to_string()),
     ])
 }
 
-fn side(placed: &Placed) -> impl Serialize {
-    let names: Vec<&str> = placed.parts.iter().map(|part| &*part.name).collect();
-    let blocks = placed.blocks.iter().map(|block| {
+/// The function's distinct lines, and each side's parts and blocks, which give lines by number.
+fn blocks<'a>(function: &'a FunctionDiff) -> impl Serialize + use<'a> {
+    let (mut lines, mut numbers) = (Vec::new(), FxHashMap::default());
+    let mut number = |line: &'a String| {
+        *numbers.entry(line).or_insert_with(|| {
+            lines.push(line);
+            lines.len() - 1
+        })
+    };
+    let mut pack = |block: &'a PlacedBlock| {
         (
-            block.id.to_string(),
+            match block.is_copy() {
+                true => block.id.to_string(),
+                false => block.label(),
+            },
             block.part,
             block.size,
             block.count,
             block.counterpart,
             Vec::from_iter(drawn_edges(block).map(|edge| (edge.to, edge.count))),
             Vec::from_iter(block.changes.iter().map(|change| change.words())),
-            &block.instructions,
+            u8::from(block.has_moved),
+            u8::from(block.id.copy > 0 && !block.is_in_old_body),
+            Vec::from_iter(block.instructions.iter().map(&mut number)),
         )
+    };
+    let sides = function.sides().map(|placed| {
+        let names = Vec::from_iter(placed?.parts.iter().map(|part| &*part.name));
+        Some((names, Vec::from_iter(placed?.blocks.iter().map(&mut pack))))
     });
-    (names, Vec::from_iter(blocks))
+    (lines, sides)
 }

@@ -1,11 +1,11 @@
 "use strict";
-// The overview: figures, heat maps and tables. Names reach the page only as text nodes.
+// The overview: figures, heat maps and the history. Names reach the page only as text nodes.
 
 const $ = (selector) => document.querySelector(selector);
 const data = JSON.parse($("#overview").textContent);
 const functions = data.functions.map(
-  ([symbol, demangled, status, weight, moved, taken, sizes, clones, skipped], place) => ({
-    place, symbol, name: demangled ?? symbol, status, weight, moved, taken, sizes, clones, skipped,
+  ([symbol, demangled, status, weight, moved, taken, change, share, sizes, clones, skipped], place) => ({
+    place, symbol, name: demangled ?? symbol, status, weight, moved, taken, change, share, sizes, clones, skipped,
   }),
 );
 const full = new Intl.NumberFormat("en").format;
@@ -46,7 +46,8 @@ function showFigures() {
   for (const figure of data.has_profile ? data.profile_figures : data.size_figures) {
     const verdict = { true: "better", false: "worse" }[figure.is_better];
     const headline = figure.change.replace("-", "\u2212") || figure.texts[1];
-    const parts = [element("span", "muted", figure.name), element("b", verdict, headline), range(figure)];
+    const word = verdict ? [" ", element("small", "", verdict)] : [];
+    const parts = [element("span", "muted", figure.name), element("b", verdict, headline, ...word), range(figure)];
     $("#figures").append(element("div", "figure", ...parts));
   }
   const sizes = data.has_profile ? data.size_figures.filter((it) => it.texts[0] !== it.texts[1]) : [];
@@ -78,6 +79,7 @@ function drawHeatMaps() {
     canvas.onmouseleave = (event) => showTip(event, "");
     canvas.onclick = (event) => {
       const owner = functions[map.owners[cellAt(event)]];
+      showTip(event, "");
       if (owner) choose(owner);
     };
   });
@@ -97,107 +99,6 @@ function describeCell(map, cell) {
   return `${owner.name}\n${place}: ${full(map.heat[cell])} bytes ${data.has_profile ? "executed" : "differ"}`;
 }
 
-const change = ({ taken: [a, b] }) => (a === null || b === null ? null : b - a);
-const columns = [
-  { title: "function", value: (it) => it.name, isText: true },
-  { title: "status", value: (it) => it.status, isText: true },
-  ...(data.has_profile
-    ? [
-        { title: "weight", hint: "the sum of its block counts", value: (it) => it.weight },
-        { title: "taken A", hint: "taken branches in A", value: (it) => it.taken[0] },
-        { title: "\u0394 taken", hint: "taken branches in B, less those in A", value: change, isChange: true },
-      ]
-    : [
-        { title: "bytes A", value: (it) => it.sizes[0] },
-        { title: "bytes B", value: (it) => it.sizes[1] },
-        { title: "moved", hint: "blocks that follow another block than in A", value: (it) => it.moved },
-      ]),
-  { title: "clones", hint: "cloned blocks in B", value: (it) => it.clones[1] },
-];
-
-// Rows are made as the table is scrolled, so that its length costs nothing.
-const ROWS_AT_A_TIME = 200;
-const table = { sorted: functions, shown: [], chosen: null };
-
-function cell(column, item) {
-  const value = column.value(item);
-  if (column.isText) return Object.assign(element("td", "", value), { title: value });
-  if (value === null) return element("td", "number muted", "\u2013");
-  const [verdict, sign] = !column.isChange || !value ? ["", ""] : value < 0 ? ["better", "\u2212"] : ["worse", "+"];
-  const made = element("td", `number ${verdict}`, sign + short(Math.abs(value)));
-  return Object.assign(made, { title: full(value) });
-}
-
-function addRows() {
-  const body = $("#functions tbody");
-  for (const item of table.shown.slice(body.rows.length, body.rows.length + ROWS_AT_A_TIME)) {
-    const row = element("tr", "", ...columns.map((column) => cell(column, item)));
-    Object.assign(row, { item, tabIndex: 0, ariaSelected: item === table.chosen });
-    row.onclick = () => choose(item);
-    body.append(row);
-  }
-}
-
-function filterRows() {
-  const words = $("#search").value.toLowerCase().split(/\s+/).filter(Boolean);
-  table.shown = table.sorted.filter((item) => {
-    if (words.length) item.text ??= `${item.name} ${item.symbol}`.toLowerCase();
-    return words.every((word) => item.status === word || item.text.includes(word));
-  });
-  $("#matches").textContent = `${full(table.shown.length)} of ${full(functions.length)}`;
-  $("#functions tbody").replaceChildren();
-  $("#scroller").scrollTop = 0;
-  addRows();
-}
-
-function sortRows(column, heading) {
-  const ascends = heading.ariaSort ? heading.ariaSort === "descending" : column.isText || column.isChange;
-  for (const other of heading.parentNode.children) other.ariaSort = null;
-  heading.ariaSort = ascends ? "ascending" : "descending";
-  table.sorted = functions.toSorted((first, second) => {
-    const [a, b] = [column.value(first), column.value(second)];
-    if (a === null || b === null) return (a === null) - (b === null);
-    return ((a > b) - (a < b)) * (ascends ? 1 : -1);
-  });
-  filterRows();
-}
-
-function choose(item) {
-  history.replaceState(null, "", `#${encodeURIComponent(item.symbol)}`);
-  show(item);
-}
-
-function show(item) {
-  table.chosen = item;
-  for (const row of $("#functions tbody").rows) row.ariaSelected = row.item === item;
-  openFunction(item);
-}
-
-function showTable() {
-  for (const column of columns) {
-    const heading = element("th", column.isText ? "" : "number", element("button", "", column.title));
-    heading.title = column.hint ?? "";
-    heading.onclick = () => sortRows(column, heading);
-    $("#functions thead tr").append(heading);
-  }
-  $("#search").oninput = filterRows;
-  $("#search").onkeydown = ({ key }) => {
-    if (key === "Enter" && table.shown.length) choose(table.shown[0]);
-  };
-  $("#scroller").onscroll = ({ target }) => {
-    if (target.scrollTop + 2 * target.clientHeight > target.scrollHeight) addRows();
-  };
-  $("#functions tbody").onkeydown = (event) => {
-    const row = event.target;
-    const next = { Enter: row, ArrowDown: row.nextSibling, ArrowUp: row.previousSibling }[event.key];
-    if (!next) return;
-    event.preventDefault();
-    next.focus();
-    next.click();
-  };
-  filterRows();
-}
-
 function showSkipped() {
   const LISTED = 1000;
   for (const [name, reason, weight] of data.skipped.slice(0, LISTED)) {
@@ -210,24 +111,61 @@ function showSkipped() {
   $("#skipped-note").textContent = count > LISTED ? `the first ${full(LISTED)} of ${full(count)}` : count || "none";
 }
 
+// A history entry has the function's place, as several may share a symbol, and perhaps a block.
+// Steps with the arrow keys share one entry.
+function choose(item, { isStep = false } = {}) {
+  const [state, link] = [{ place: item.place, isStep }, `#${encodeURIComponent(item.symbol)}`];
+  const replaces = history.state?.place === item.place || (isStep && history.state?.isStep);
+  history[replaces ? "replaceState" : "pushState"](state, "", link);
+  show(item);
+  if (!isStep) revealDetail();
+}
+
+function revealDetail() {
+  const panel = $("#detail").hidden ? $("#absent") : $("#detail");
+  const { top, height } = panel.getBoundingClientRect();
+  if (top < 0 || top + Math.min(height, innerHeight / 2) > innerHeight) panel.scrollIntoView();
+}
+
+function show(item) {
+  $("#absent").hidden = Boolean(item);
+  $("#detail").hidden = !item;
+  markRow(item);
+  if (item) openFunction(item);
+}
+
+function linkedName() {
+  try {
+    return decodeURIComponent(location.hash.slice(1));
+  } catch {
+    return location.hash.slice(1);
+  }
+}
+
+function openLinked() {
+  const [name, remembered] = [linkedName(), functions[history.state?.place]];
+  const item = !name ? functions[0] : remembered?.symbol === name ? remembered : named(name, functions);
+  $("#absent").textContent = `${name ? `No function named ${name} is listed` : "No function is listed"}. ${LISTED_ONLY}`;
+  if (!item || item !== table.chosen) show(item);
+  const [side, place] = history.state?.block ?? [];
+  if (item && sides[side]?.blocks[place]) chooseBlock(sides[side].blocks[place]);
+  if (name) revealDetail();
+}
+
 function start() {
   showFigures();
   drawHeatMaps();
   showTable();
   showSkipped();
-  const openLinked = () => {
-    const isLinked = (item) => `#${encodeURIComponent(item.symbol)}` === location.hash;
-    show((location.hash && functions.find(isLinked)) || functions[0]);
-  };
-  $("#browser").hidden = !functions.length;
   const redraw = () => {
     drawHeatMaps();
     if (table.chosen) drawBlocks();
   };
   addEventListener("resize", redraw);
   matchMedia("(prefers-color-scheme: dark)").onchange = redraw;
-  if (!functions.length) return;
-  addEventListener("hashchange", openLinked);
+  history.scrollRestoration = "manual";
+  addEventListener("popstate", openLinked);
+  listenToListings();
   $("#zoom").oninput = $("#hot-only").onchange = drawBlocks;
   openLinked();
 }
