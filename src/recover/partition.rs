@@ -1,9 +1,11 @@
 //! Cutting a function's instructions into blocks: by the address map, or else by disassembly.
 
+use rustc_hash::FxHashMap;
+
 use super::Block;
 use super::body::{Body, Step};
 use super::indirect::Indirect;
-use crate::base::ids::Span;
+use crate::base::ids::{Addr, Span};
 use crate::format::elf::addr_map::{Record, flag};
 use crate::format::profile::BlockId;
 use crate::x86::Flow;
@@ -11,12 +13,10 @@ use crate::x86::Flow;
 /// The record's blocks, with its ids.
 pub(super) fn from_record(body: &Body<'_>, record: &Record, ranges: &[Span]) -> Vec<Block> {
     let mut blocks = Vec::with_capacity(record.ranges.iter().map(|range| range.blocks.len()).sum());
+    let places: FxHashMap<Addr, usize> = ranges.iter().map(|it| it.start).zip(0..).collect();
     for mapped in &record.ranges {
         // An empty range holds only empty blocks, which can be counted to any other.
-        let range = ranges
-            .iter()
-            .position(|range| range.start == mapped.address)
-            .unwrap_or(0);
+        let range = places.get(&mapped.address).copied().unwrap_or(0);
         for block in &mapped.blocks {
             let is_landing_pad = block.flags & flag::LANDING_PAD != 0;
             let mut span = block.span;

@@ -15,6 +15,7 @@ pub fn trials() -> Vec<Trial> {
         trial("comparing::tiny_functions", tiny_functions),
         trial("comparing::stripped_rewrites", stripped_rewrites),
         trial("comparing::missing_weight", missing_weight),
+        trial("comparing::only_a_jump", only_a_jump),
         trial("comparing::blocks", blocks),
         trial("comparing::fail_if_worse", fail_if_worse),
         trial("comparing::rewrite_gates", rewrite_gates),
@@ -172,6 +173,27 @@ fn stripped_rewrites(dir: &Path) {
     let comparison = diff(&sample, &damaged, None);
     assert_eq!(comparison["verified"], false);
     assert_eq!(comparison["statuses"]["changed"], 1);
+}
+
+/// A function that stays is the same, though its one jump now leads to new code.
+fn only_a_jump(dir: &Path) {
+    let (source, input, output) = (dir.join("jump.c"), dir.join("input"), dir.join("output"));
+    let text = "__attribute__((noipa)) int work(int n) { return n < 2 ? 0 : work(n - 1) * work(n - 2); }\n\
+                __attribute__((noipa)) int alias(int n) { return work(n); }\n\
+                int main(int count) { return alias(count) + 1; }\n";
+    fs::write(&source, text).unwrap();
+    cmd!["gcc", "-O2", "-fcf-protection=none", source, "-o", input].text();
+    for moved in ["work", "alias"] {
+        rewrite(&input, format!("v1\nf {moved}\nc 0\n"), &output, &[]);
+        let mut command = restitch!["diff", input, output, "--function=alias", "--json"];
+        let comparison: Value = command.outcome().json();
+        let alias = &comparison["functions"][0];
+        assert_eq!(alias["status"], "same");
+        assert_eq!(
+            alias["a"]["address"] != alias["b"]["address"],
+            moved == "alias"
+        );
+    }
 }
 
 fn missing_weight(dir: &Path) {

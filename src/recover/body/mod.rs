@@ -155,10 +155,9 @@ impl<'data> Body<'data> {
             .iter()
             .filter(|range| !range.span().is_empty())
             .all(|mapped| {
-                let Some(range) = self
-                    .ranges
-                    .iter()
-                    .find(|range| range.start == mapped.address)
+                let Some(range) = Span::sized(mapped.address, 1)
+                    .select(&self.ranges, |it| it.start)
+                    .first()
                 else {
                     return false;
                 };

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::base::ids::{Addr, Span};
 use crate::recover::{FunctionIndex, Program};
@@ -50,20 +50,33 @@ impl<'a, 'data> Rewrite<'a, 'data> {
             }
             start = end;
         }
-        let (mut entries, mut seen) = (FxHashMap::default(), FxHashSet::default());
-        for &(old, new) in &pairing.landings {
-            if let Some(function) = input.function_with_entry(old).filter(|_| seen.insert(old)) {
-                stretches.entry(function).or_default();
-                entries.insert(new, old);
-            }
-        }
-        Self {
+        let mut rewrite = Self {
             input,
             output,
             pairing,
             stretches,
-            entries,
+            entries: FxHashMap::default(),
+        };
+        for function in input.function_indices() {
+            let old = input.functions[function].entry;
+            if let Some(new) = rewrite
+                .landing(old)
+                .filter(|&new| !rewrite.only_follows(old, new))
+            {
+                rewrite.stretches.entry(function).or_default();
+                rewrite.entries.insert(new, old);
+            }
         }
+        rewrite
+    }
+
+    /// Whether the function at `old` has stayed, and is only a jump to another that is now at `new`.
+    fn only_follows(&self, old: Addr, new: Addr) -> bool {
+        let first = instruction(self.input, old).map(|it| it.flow);
+        matches!(first, Some(Flow::Branch(None, target))
+            if self.input.function_at(target) != self.input.function_at(old)
+                && (self.landing(target) == Some(new)
+                    || self.origin(new).is_some_and(|it| it.old == target)))
     }
 
     pub(super) fn has_moved(&self, function: FunctionIndex) -> bool {

@@ -229,7 +229,25 @@ impl Tracer<'_, '_> {
     }
 
     /// What runs at `address`, unless that is outside the function.
-    fn arrive(&mut self, mut address: Addr, from: usize) -> Option<usize> {
+    fn arrive(&mut self, address: Addr, from: usize) -> Option<usize> {
+        let mut hint = None;
+        let at = self.arrive_noting(address, from, &mut hint)?;
+        // Hints before a block's first instruction are part of it.
+        let block = &mut self.found[at].0;
+        if let Some(start) = hint.filter(|&it| it < block.address && !block.is_in_old_body) {
+            self.by_start.remove(&block.address);
+            self.by_start.insert(start, at);
+            (block.address, block.size) = (start, block.span().end - start);
+        }
+        Some(at)
+    }
+
+    fn arrive_noting(
+        &mut self,
+        mut address: Addr,
+        from: usize,
+        hint: &mut Option<Addr>,
+    ) -> Option<usize> {
         for _ in 0..MAX_SILENT {
             let holder = self.holder(address);
             if holder.is_some_and(|it| self.found[it].0.address == address) {
@@ -238,8 +256,8 @@ impl Tracer<'_, '_> {
             let code = self.decode(address)?;
             let entry = self.rewrite.old_entry(address);
             address = match (holder, jump_target(&code)) {
-                (Some(_), Some(target)) => target,
-                (Some(_), None) => return holder,
+                (Some(_), Some(target)) if hint.is_none() => target,
+                (Some(_), _) => return holder,
                 _ if !self.rewrite.is_new(address) => match self.graph.block_at(address) {
                     Some(block) => return Some(self.add_old(block.index(), &code)),
                     None if self.graph.target_at(address) == Target::Outside(address) => break,
@@ -255,7 +273,13 @@ impl Tracer<'_, '_> {
                     let role = own.map_or(Role::Relay, |_| Role::Jump);
                     return Some(self.add(own.unwrap_or(way), code.span(), role));
                 }
-                _ => Some(self.past_padding(address)?.address).filter(|&it| it != address)?,
+                _ if self.rewrite.origin(address).is_some() => break,
+                _ if code.flow == Flow::Nop => code.end(),
+                _ if code.flow == Flow::Next => {
+                    hint.get_or_insert(address);
+                    code.end()
+                }
+                _ => break,
             };
         }
         None
