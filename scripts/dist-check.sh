@@ -27,6 +27,7 @@ optimises() {
     echo "ok: $what"
 }
 
+ls "$packages"/*.{tar.gz,whl,deb} >/dev/null
 bare=$work/bare
 mkdir "$bare"
 tar -xzf "$packages"/*.tar.gz --strip-components=1 -C "$bare"

@@ -35,8 +35,9 @@ build() {
 
 # Its own code is the one large program that every builder has.
 optimise_if_faster() {
+    cp "$work/plain" "$work/subject"
     cat >"$work/workload" <<'SCRIPT'
-cd "$(dirname "$0")" && exec "$1" optimize --quiet plain -o scratch -- {} dump plain >/dev/null
+cd "$(dirname "$0")" && exec "$1" optimize --quiet subject -o scratch -- {} dump subject >/dev/null
 SCRIPT
     "$work/plain" optimize "$work/plain" -o "$work/fast" -- sh "$work/workload" {} >&2
     "$work/plain" bench "$work/plain" "$work/fast" -- sh "$work/workload" {} | tee "$work/verdict" >&2
