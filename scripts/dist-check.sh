@@ -24,6 +24,7 @@ optimises() {
     rm -f "$top/app.fast"
     inside "$top" "$restitch" optimize --quiet /app -o /app.fast -- {} >"$work/expected"
     inside "$top" /app.fast | cmp - "$work/expected"
+    ls "$top${restitch%/bin/*}/share/man/man1/restitch.1.gz" >/dev/null
     echo "ok: $what"
 }
 
