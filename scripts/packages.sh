@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Packages an optimised program by the recipes in docs/projects.md, and checks what comes out.
 #
-#   scripts/packages.sh      with restitch, dpkg-buildpackage, dh, rpmbuild, patchelf, wheel and auditwheel on PATH
+#   scripts/packages.sh      with restitch, dpkg-buildpackage, dh, rpmbuild, wheel and auditwheel on PATH
+#
+# auditwheel needs a newer patchelf than Debian 12's: pip install wheel auditwheel patchelf
 set -euo pipefail
 
 programs=$(cd "$(dirname "${BASH_SOURCE[0]}")/../testdata/programs" && pwd)

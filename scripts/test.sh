@@ -10,7 +10,7 @@ packages=(
     # Compilers and linkers. The older clangs write older address maps.
     clang-14 clang-16 clang-19 clang-22 libclang-rt-22-dev gcc g++ binutils lld-22 mold musl-tools
     # Tools that read our output.
-    llvm-22 elfutils gdb debugedit dwz patchelf
+    llvm-22 elfutils gdb debugedit dwz patchelf python3-bpfcc xz-utils
     # Sources of samples and traces.
     linux-perf valgrind bolt-22 libbolt-22-dev
     # Interrupts a command in the middle of a write.

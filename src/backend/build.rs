@@ -45,7 +45,15 @@ pub(crate) fn build<'data>(
     let targets = Targets::new(placed, &redirects.operands);
     let (unwinding, filled) = timings.beside(
         "unwind",
-        || Unwinding::build(program, &maps, frames, &redirects.hops),
+        || {
+            Unwinding::build(
+                program,
+                &maps,
+                frames,
+                &redirects.hops,
+                output::left_out(program),
+            )
+        },
         |timings| timings.phase("emit", || emit::fill(drafts, placed, &targets)),
     );
     let trace_points = output::moved_trace_points(program, &maps, &redirects.unpatched);

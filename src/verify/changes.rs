@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::address_set::AddressSet;
-use super::layout::{Files, stored_sections};
+use super::layout::{Files, kept_loads, stored_sections};
 use super::mismatch::{Check, Pair};
 use crate::base::ids::{Addr, Span, find_containing};
 use crate::format::elf::{Elf, Segment};
@@ -16,11 +16,11 @@ pub(super) struct Changes(AddressSet);
 impl Changes {
     pub(super) fn find(files: &Files<'_>) -> Self {
         let loads = files.input.loads().iter().map(Segment::stored);
-        let changes = Self(AddressSet::new(loads.clone()));
-        for mut span in loads {
-            if !files.left_out.is_empty() && span.contains(files.left_out.start) {
-                span.end = files.left_out.start;
-            }
+        let changes = Self(AddressSet::new(loads));
+        for span in kept_loads(files.input, files.left_out)
+            .iter()
+            .map(Segment::stored)
+        {
             changes.compare(files.input, span, files.output.bytes(span));
         }
         // `Files::check` has seen to these.

@@ -201,33 +201,64 @@ fn check_file_header(input: &Elf<'_>, output: &Elf<'_>) -> Check {
     Ok(())
 }
 
-/// The unwind data that ends one of the input's segments, if the output has no section there. Whether
-/// old code still has its FDEs is checked with the others.
+/// The input's unwind data, up to the next section or the end of its segment, if the output has no
+/// section there. Whether old code still has its FDEs is checked with the others.
 fn left_out(input: &Elf<'_>, output: &Elf<'_>) -> Span {
     let is_gone = |it: &&Section<'_>| {
         matches!(it.name, b".eh_frame" | b".eh_frame_hdr" | b".sframe")
             && !stored_sections(output).any(|new| new.span.contains(it.span.start))
     };
-    let gone = || stored_sections(input).filter(is_gone).map(|it| it.span);
-    let span = gone().reduce(|a, b| Span::new(a.start.min(b.start), a.end.max(b.end)));
-    let is_tail = |span: &Span| {
-        let inside = stored_sections(input).filter(|it| span.contains(it.span.start));
-        let load = input.load_holding(*span);
-        load.is_some_and(|it| it.in_memory().end == span.end) && inside.count() == gone().count()
+    let room = || {
+        input.section(".eh_frame").filter(is_gone)?;
+        let gone = stored_sections(input).filter(is_gone).map(|it| it.span);
+        let span = gone.reduce(|a, b| Span::new(a.start.min(b.start), a.end.max(b.end)))?;
+        let load = (input.load_holding(span)).filter(|it| it.file_size == it.memory_size)?;
+        let others = (input.sections.iter()).filter(|it| it.is_loaded() && !is_gone(it));
+        // `strip` ends a segment with its last section, without the padding behind that.
+        let before = others
+            .clone()
+            .map(|it| it.span.end)
+            .filter(|&it| it <= span.start);
+        let padding = before.fold(load.address, Addr::max)..=span.start;
+        let mut ends = output.loads().iter().map(|it| it.stored().end);
+        let start = ends.find(|it| padding.contains(it)).unwrap_or(span.start);
+        let behind = others
+            .map(|it| it.span.start)
+            .filter(|&it| it >= span.start);
+        let end = behind.fold(load.stored().end, Addr::min);
+        (span.end <= end).then(|| Span::new(start, end))
     };
-    span.filter(is_tail).unwrap_or_default()
+    room().unwrap_or_default()
+}
+
+/// The input's segments without `left_out`, which may divide one in two.
+pub(super) fn kept_loads(input: &Elf<'_>, left_out: Span) -> Vec<Segment> {
+    let pieces = |load: &Segment| {
+        let piece = |span: Span| Segment {
+            address: span.start,
+            offset: load.offset + (span.start - load.address),
+            file_size: span.size(),
+            memory_size: span.size(),
+            ..*load
+        };
+        let Span { start, end } = load.stored();
+        match !left_out.is_empty() && load.stored().contains(left_out.start) {
+            true => Vec::from(
+                [
+                    Span::new(start, left_out.start),
+                    Span::new(left_out.end, end),
+                ]
+                .map(piece),
+            ),
+            false => vec![*load],
+        }
+    };
+    input.loads().iter().flat_map(pieces).collect()
 }
 
 /// Returns the output's further segments.
 fn check_kept_loads(input: &Elf<'_>, output: &Elf<'_>, left_out: Span) -> Check<Vec<Segment>> {
-    let mut loads = input.loads().to_vec();
-    for load in loads
-        .iter_mut()
-        .filter(|it| !left_out.is_empty() && it.stored().contains(left_out.start))
-    {
-        load.file_size = left_out.start - load.address;
-        load.memory_size = load.file_size;
-    }
+    let loads = kept_loads(input, left_out);
     let old: Vec<_> = loads.iter().filter(|it| it.memory_size > 0).collect();
     let (mut old, mut new) = (old.as_slice(), output.loads().iter());
     while let Some(first) = old.first() {

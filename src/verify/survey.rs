@@ -221,7 +221,13 @@ impl Task<'_> {
         if is_clean {
             self.note_taker(instruction, field);
         }
-        if is_clean && self.programs.files.is_overwritten_by_headers(field.target) {
+        let files = &self.programs.files;
+        let is_number = || {
+            field.usage != Usage::Access
+                && field.kind != FieldKind::Relative
+                && files.input.is_number_in_table(field.target)
+        };
+        if is_clean && files.is_overwritten_by_headers(field.target) && !is_number() {
             let what = format!("the data at {} gave way to program headers", field.target);
             return Err(Pair::same(instruction.address).mismatch(what));
         }

@@ -1,5 +1,6 @@
 //! A program, and the tools that watch it, give moved code the names that it had.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +15,9 @@ pub fn trials() -> Vec<Trial> {
         trial("names::dladdr::library", library),
         trial("names::dladdr::findable", findable),
         trial("names::mini_symbols", mini_symbols),
+        trial("names::gprof", gprof),
+        trial("names::sanitizer", sanitizer),
+        trial("names::bcc", bcc),
     ];
     for (name, compiler, flags) in [
         ("bfd", "gcc", "-pie"),
@@ -129,4 +133,69 @@ fn mini_symbols(dir: &Path) {
     cmd!["objcopy", damage, input].text();
     let warnings = rewrite(&input, &profile, &output, &[]).warnings;
     assert_eq!(warnings, [".gnu_debugdata is left out: it cannot be read"]);
+}
+
+fn gprof(dir: &Path) {
+    let input = compile(dir, SOURCE, "gcc -O2 -pg", "-pg");
+    let calls = |file: &Path| {
+        cmd![file].current_dir(dir).text();
+        let text = cmd!["gprof", "-bp", file].current_dir(dir).text();
+        let rows = text.lines().map(|it| Vec::from_iter(it.split_whitespace()));
+        let counts = rows.filter(|it| it.len() == 7 && it[3].parse::<u32>().is_ok());
+        BTreeSet::from_iter(counts.map(|it| format!("{} {}", it[6], it[3])))
+    };
+    let (expected, output) = (calls(&input), dir.join("out"));
+    assert!(expected.contains("name_caller 24"), "{expected:?}");
+    rewrite(
+        &input,
+        "v1\nf follows\nc 0\nf name_caller\nc 0\n",
+        &output,
+        &[],
+    );
+    assert_eq!(calls(&output), expected);
+}
+
+/// The fault lies in a block that no training reached.
+fn sanitizer(dir: &Path) {
+    let source = "#include <stdlib.h>\n\
+                  __attribute__((noipa)) int look(int *all, int at) {\n\
+                  if (at > 0)\n\
+                  return all[at];\n\
+                  return 0; }\n\
+                  int main(int n, char **v) { int *all = malloc(4), it = 0;\n\
+                  for (int i = 0; i < 500000; i++) it += look(all, n - 1);\n\
+                  free(all); return it; }";
+    fs::write(dir.join("only.c"), source).unwrap();
+    let input = compile(
+        dir,
+        dir.join("only.c"),
+        "gcc -O1 -g -fsanitize=address",
+        "-fsanitize=address",
+    );
+    let output = dir.join("out");
+    restitch!["optimize", input, "-o", output, "--", "{}"].text();
+    assert_ne!(symbols(&output)["look"], symbols(&input)["look"]);
+    let frames = |file: &Path| {
+        let report = cmd![file, "fault"].outcome().stderr;
+        let frames = report
+            .lines()
+            .filter(|it| it.contains("only.c:") && it.contains('#'));
+        Vec::from_iter(frames.map(|it| it.split_once(" in ").unwrap().1.to_owned()))
+    };
+    let expected = frames(&input);
+    assert!(expected[0].starts_with("look ") && expected[0].ends_with("only.c:4"));
+    assert_eq!(frames(&output), expected);
+}
+
+/// bcc finds the name of an address by the distance that `.text` has from its place in the file.
+fn bcc(dir: &Path) {
+    let script = "import bcc, ctypes, os, sys\n\
+                  it = ctypes.cast(ctypes.CDLL(sys.argv[1]).follows, ctypes.c_void_p).value\n\
+                  print(bcc.SymbolCache(os.getpid()).resolve(it + 1, False)[:2])";
+    for linker in ["bfd", "lld"] {
+        let flags = format!("-shared {}", linker_option(linker));
+        let output = divided(&compile(dir, SOURCE, "gcc -O2 -fPIC", &flags));
+        let text = cmd!["/usr/bin/python3", "-c", script, output].text();
+        assert_eq!(text, "(b'follows', 1)\n", "{linker}");
+    }
 }

@@ -109,7 +109,10 @@ fn other_tools(dir: &Path, linker: &str, mode: &str, for_huge_pages: bool) {
         let size = || fs::metadata(&output).unwrap().len();
         let plain_size = size();
         rewrite(&input, profile + "@align.1 huge-pages\n", &output, &[]);
-        assert!(size() <= plain_size + (48 << 10));
+        let bytes = fs::read(&input).unwrap();
+        let file = object::File::parse(&*bytes).unwrap();
+        let left_out = file.section_by_name(".eh_frame").unwrap().size();
+        assert!(size() <= plain_size + (48 << 10) + left_out);
         assert_code_suits_huge_pages(&output);
     }
     assert_no_less_safe(&input, &output);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ObjectSegment};
 
 use crate::support::*;
 
@@ -31,9 +31,17 @@ pub fn trials() -> Vec<Trial> {
             format!("packaging::patchelf::{linker}"),
             move |dir| patchelf(dir, linker),
         ));
+    }
+    for (name, linker, flags) in [
+        ("bfd", "bfd", "-pie"),
+        ("lld", "lld", "-pie"),
+        // GNU ld puts exception tables behind the entries.
+        ("divided", "bfd", "-fexceptions"),
+        ("fixed", "bfd", "-fexceptions -no-pie -rdynamic"),
+    ] {
         trials.push(trial(
-            format!("packaging::one_eh_frame::{linker}"),
-            move |dir| one_eh_frame(dir, linker),
+            format!("packaging::one_eh_frame::{name}"),
+            move |dir| one_eh_frame(dir, linker, flags),
         ));
     }
     trials
@@ -285,16 +293,31 @@ fn patchelf(dir: &Path, linker: &str) {
     }
 }
 
-fn one_eh_frame(dir: &Path, linker: &str) {
+fn one_eh_frame(dir: &Path, linker: &str, flags: &str) {
     let function = |it| format!("int f{it}(int x) {{ return x + {it}; }}\n");
-    let source = "#include <execinfo.h>\n#include <stdio.h>\nconst char page[4096] = {1};\n\
+    let source = "#include <execinfo.h>\n#include <pthread.h>\n#include <stdio.h>\n\
+                  const char page[4096] = {1};\n\
                   int depth(void) { void *all[9]; return backtrace(all, 9); }\n\
-                  int main(void) { printf(\"%d\", depth()); }\n"
+                  void say(int *it) { printf(\"%d %x\", *it, NUMBER); }\n\
+                  int main(void) { int it __attribute__((cleanup(say))) = depth(); say(&it); pthread_exit(0); }\n"
         .to_owned()
-        + &String::from_iter((0..1000).map(function));
-    let linker = linker_option(linker);
-    let flags = Vec::from_iter(linker.split(' ').chain(["-O0", "-g0"]));
-    let input = from_units(dir, &[("many.c", &source)], &flags);
+        + &String::from_iter((0..500).map(function));
+    let build = |number: u64| {
+        let flags = format!(
+            "{} {flags} -O0 -g0 -DNUMBER={number}",
+            linker_option(linker)
+        );
+        from_units(
+            dir,
+            &[("many.c", &source)],
+            &Vec::from_iter(flags.split(' ')),
+        )
+    };
+    // A constant that looks like an address among the entries does not keep them.
+    let bytes = fs::read(build(1)).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let among_entries = file.section_by_name(".eh_frame").unwrap().address() + 4000;
+    let input = build(among_entries);
     let output = shuffle_where(&input, 1, &dir.join("out"), |it| it.name != "depth").path;
     assert_same_run(&input, &output, &[]);
     assert_same_run(&input, &stripped(&output), &[]);
@@ -305,6 +328,13 @@ fn one_eh_frame(dir: &Path, linker: &str) {
             .map(|it| it.1);
         sizes.sum::<u64>()
     };
+    let bytes = fs::read(&output).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let old_place = file
+        .segments()
+        .filter(|it| (it.address()..it.address() + it.size()).contains(&among_entries));
+    assert_eq!(old_place.count(), 0);
+    restitch!["verify", input, stripped(&output)].text();
     // Each function has an entry for its old body and one for its new, but not a third.
     assert!(unwinding(&output) < unwinding(&input) * 5 / 2);
 }

@@ -109,14 +109,16 @@ impl Placed {
     ) -> Self {
         let entries = functions.iter();
         let entries = entries.map(|it| (it.footprint.old.start, it.entry()));
+        // On a page of its own, but right behind the text in the file.
+        let tables_start = text_end.align_up(PAGE) + text_end.align_up(16).0 % PAGE;
         Self {
             entries: entries.collect(),
             functions,
             order,
             text_start,
             text_end,
-            tables_start: text_end.align_up(PAGE),
-            tables_end: text_end.align_up(PAGE),
+            tables_start,
+            tables_end: tables_start,
         }
     }
 

@@ -152,10 +152,13 @@ pub(super) fn can_move_tables(program: &Program<'_>, tables: &[&Section<'_>]) ->
     let all = spans.reduce(|a, b| Span::new(a.start.min(b.start), a.end.max(b.end)));
     let all = all.unwrap_or_default();
     let (used, maybe_used) = (used_addresses(program, all), words_into(file, all));
+    let is_number = |value: Addr| {
+        file.is_number_in_table(value) && program.survey.data_starts.binary_search(&value).is_ok()
+    };
     tables.iter().all(|table| {
         is_whole_table(table, file)
             && !table.bytes.is_empty()
-            && table.span.select(&used, |&it| it).is_empty()
+            && (table.span.select(&used, |&it| it).iter()).all(|&it| is_number(it))
             && maybe_used.binary_search(&table.span.start).is_err()
     })
 }

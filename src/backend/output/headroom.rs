@@ -29,6 +29,7 @@ pub(super) struct Headroom {
     /// Where the table and the sections that moved within the first page end.
     pub(super) end: Addr,
     pub(super) savings: Vec<Saving>,
+    pub(super) harm: Harm,
     /// The sections that move, and where to.
     pub(super) moves: Vec<(Span, OutAddr)>,
     /// Those that leave the first page and have no place yet.
@@ -48,14 +49,20 @@ pub(super) enum Saving {
     JoinOldData(usize),
 }
 
-/// What a way costs, the worst first.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Loss {
+/// What a way does to a program or its tools, the worst first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Harm {
     keeps_old_headers: bool,
     executable_old_segments: usize,
     build_id_leaves: bool,
     is_new_data_executable: bool,
     notes_leave: bool,
+}
+
+/// All that a way costs, the worst first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Loss {
+    harm: Harm,
     shift: u64,
     /// `objcopy --only-keep-debug` may warn about a note behind a table.
     notes_trail: bool,
@@ -73,8 +80,9 @@ impl Saving {
 }
 
 impl Headroom {
-    /// Finds room for the headers of new code and data, and of zeros before them if `has_zeros`.
-    pub(super) fn make(program: &Program<'_>, has_zeros: bool) -> Result<Self> {
+    /// Finds room for the headers of new code and data, and of zeros before them if `has_zeros`,
+    /// and for one more if one of the input's segments `is_divided`.
+    pub(super) fn make(program: &Program<'_>, has_zeros: bool, is_divided: bool) -> Result<Self> {
         let file = program.image.file;
         let no_room = |why: &str| {
             Error::Unsupported(format!("there is no room for more program headers: {why}"))
@@ -86,6 +94,7 @@ impl Headroom {
         let count = kept.count()
             + 2
             + usize::from(has_zeros)
+            + usize::from(is_divided)
             + usize::from(file.segment(elf::PT_GNU_EH_FRAME).is_none());
         let can_shift = file.is_fixed_address()
             && first.address.0 >= LOWEST_ADDRESS + PAGE
@@ -108,6 +117,10 @@ impl Headroom {
             }
         }
         let best = ways.into_iter().min_by_key(|way| way.loss(file, &page));
+        let best = best.map(|way| Self {
+            harm: way.loss(file, &page).0.harm,
+            ..way
+        });
         best.ok_or_else(|| {
             no_room(
                 "what lies behind them cannot move, and no two segments can be joined; \
@@ -192,13 +205,16 @@ impl Headroom {
             });
             here.map(|it| self.moved(it.span.start).unwrap_or(it.span.start.unmoved()))
         };
-        let loss = Loss {
+        let harm = Harm {
             keeps_old_headers: self.keeps_old_headers,
             executable_old_segments: self.executable_old_segments(),
             build_id_leaves: worst == Content::BuildId,
             is_new_data_executable: (self.savings.iter())
                 .any(|it| matches!(it, Saving::JoinNewData(_))),
             notes_leave: worst > Content::Other,
+        };
+        let loss = Loss {
+            harm,
             shift: self.shift,
             notes_trail: places(true).max() > places(false).min().or(Some(OutAddr(u64::MAX))),
             pages: joints.chain(copies).sum::<u64>() / PAGE,

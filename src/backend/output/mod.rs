@@ -118,15 +118,28 @@ pub(crate) fn first_free_address(file: &Elf<'_>) -> OutAddr {
 pub(crate) fn first_address_for_huge_pages(program: &Program<'_>) -> Result<OutAddr> {
     let file = program.image.file;
     let free = first_free_address(file);
+    let left_out = left_out(program);
     let added = Added {
         code: (free, 1),
         data: (free + PAGE, 1),
         suits_huge_pages: true,
-        left_out: unwind::spare_tail(program),
+        left_out,
         ..Added::default()
     };
-    let offset = Loads::arrange(file, &Headroom::make(program, false)?, &added)?.offset_of(free);
+    let headroom = Headroom::make(program, false, segments::divides(file, left_out))?;
+    let offset = Loads::arrange(file, &headroom, &added)?.offset_of(free);
     Ok(OutAddr(segments::next_alike(free.0, offset.0, HUGE_PAGE)))
+}
+
+/// The input's unwind data if the output can do without it, or else empty. Where that divides a
+/// segment, the further program header must do no harm.
+pub(crate) fn left_out(program: &Program<'_>) -> Span {
+    let room = unwind::spare_room(program);
+    let harm = |is_divided| Some(Headroom::make(program, false, is_divided).ok()?.harm);
+    match segments::divides(program.image.file, room) && harm(true) != harm(false) {
+        true => Span::default(),
+        false => room,
+    }
 }
 
 /// Installers and bundlers append data that no header mentions, and may find it in any way.
@@ -174,7 +187,8 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
         ..
     } = contents;
     let file = program.image.file;
-    let mut headroom = Headroom::make(program, contents.additions.is_some())?;
+    let is_divided = segments::divides(file, unwinding.left_out);
+    let mut headroom = Headroom::make(program, contents.additions.is_some(), is_divided)?;
     let names = match contents.additions {
         Some(_) => Some(PartNames::default()),
         None => PartNames::choose(contents),
@@ -226,10 +240,8 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
         (first.end, growth),
     ];
     let blanks = blanks.map(|(at, size)| (at.unmoved(), vec![0; size as usize].into()));
-    let kept = file.loads().iter().filter_map(|load| {
-        let bytes = file.bytes(segments::kept(load, unwinding.left_out).stored())?;
-        Some((load.address.unmoved(), bytes.into()))
-    });
+    let kept = (file.loads().iter()).flat_map(|load| segments::around(load, unwinding.left_out));
+    let kept = kept.filter_map(|it| Some((it.address.unmoved(), file.bytes(it.stored())?.into())));
     let displaced = displaced
         .into_iter()
         .map(|it| (it.address, it.bytes.into()));

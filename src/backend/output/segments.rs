@@ -12,8 +12,11 @@ use crate::format::elf::{Elf, FileHeader, PAGE, Segment};
 
 /// The kernel can map code with these only where address and file offset agree modulo this size.
 pub(super) const HUGE_PAGE: u64 = 2 << 20;
-/// LLVM's linkers leave old code a page or two short of that, and zeros make up for it.
+/// LLVM's linkers leave old code a page or two short of that, and zeros make up for it, as
+/// they do for unwind data that is left out.
 const MOST_ZEROS_FOR_HUGE_PAGES: u64 = 4 * PAGE;
+/// A large file may have more, up to a 64th of what it loads.
+const MOST_ZEROS_FOR_BCC: u64 = 4 * PAGE;
 const MOST_ZEROS_FOR_BSS: u64 = 4 << 20;
 
 /// How the segments differ from the input's. New ones are given by their addresses and sizes.
@@ -23,7 +26,7 @@ pub(super) struct Added {
     pub(super) are_zeros_writable: bool,
     pub(super) code: (OutAddr, u64),
     pub(super) data: (OutAddr, u64),
-    /// The end of one of the input's, or empty.
+    /// Part of one of the input's, or empty.
     pub(super) left_out: Span,
     pub(super) suits_huge_pages: bool,
     /// [`HUGE_PAGE`] once the code's address suits that.
@@ -35,7 +38,12 @@ pub(super) struct Loads(Vec<Segment>);
 
 impl Loads {
     pub(super) fn arrange(file: &Elf<'_>, headroom: &Headroom, added: &Added) -> Result<Self> {
-        let mut parts = Vec::from_iter(file.loads().iter().map(|it| kept(it, added.left_out)));
+        // A hole is made once segments have been joined, so that those keep their numbers.
+        let (tail, hole) = match divides(file, added.left_out) {
+            true => (Span::default(), added.left_out),
+            false => (added.left_out, Span::default()),
+        };
+        let mut parts = Vec::from_iter(file.loads().iter().map(|it| around(it, tail)[0]));
         for part in &mut parts {
             // In a fixed-address file an alignment only makes zeros, once the offsets have changed.
             if headroom.shift > 0 || !is_aligned(part) {
@@ -70,8 +78,9 @@ impl Loads {
                 None => loads.push(part),
             }
         }
+        let mut loads = Vec::from_iter(loads.iter().flat_map(|it| around(it, hole)));
         loads.retain(|load| load.memory_size > 0);
-        assign_offsets(file, &mut loads, added.suits_huge_pages)?;
+        assign_offsets(file, &mut loads, added)?;
         Ok(Self(loads))
     }
 
@@ -149,17 +158,28 @@ impl Loads {
     }
 }
 
-/// One of the input's segments, without `left_out` if that is its end.
-pub(super) fn kept(load: &Segment, left_out: Span) -> Segment {
-    let cut = match load.stored().contains(left_out.start) {
-        true => left_out.size(),
-        false => 0,
-    };
-    Segment {
-        file_size: load.file_size - cut,
-        memory_size: load.memory_size - cut,
+/// Whether its segment goes on behind `left_out`.
+pub(super) fn divides(file: &Elf<'_>, left_out: Span) -> bool {
+    let load = file.load_holding(left_out).filter(|_| !left_out.is_empty());
+    load.is_some_and(|it| left_out.end < it.stored().end)
+}
+
+/// What a segment has before `left_out` and behind it. The second may be empty.
+pub(super) fn around(load: &Segment, left_out: Span) -> [Segment; 2] {
+    let is_cut = !left_out.is_empty() && load.stored().contains(left_out.start);
+    let piece = |start: u64, file_size, memory_size| Segment {
+        address: load.address + start,
+        physical_address: load.physical_address.wrapping_add(start),
+        file_size,
+        memory_size,
         ..*load
+    };
+    if !is_cut {
+        return [*load, piece(0, 0, 0)];
     }
+    let (start, end) = (left_out.start - load.address, left_out.end - load.address);
+    let behind = piece(end, load.file_size - end, load.memory_size - end);
+    [piece(0, start, start), behind]
 }
 
 fn new_segment(
@@ -201,7 +221,8 @@ pub(super) fn next_alike(least: u64, model: u64, modulus: u64) -> u64 {
 /// `perf` finds symbols by their place in the file, and puts those of `.bss` behind the stored
 /// bytes. Code that lay there would go by their names. So it is stored before the writable
 /// segments, or where that costs more, behind as many zeros as `.bss` has.
-fn assign_offsets(file: &Elf<'_>, loads: &mut [Segment], suits_huge_pages: bool) -> Result<()> {
+fn assign_offsets(file: &Elf<'_>, loads: &mut [Segment], added: &Added) -> Result<()> {
+    let suits_huge_pages = added.suits_huge_pages;
     let is_code = |load: &Segment| load.flags.contains(elf::PF_X);
     let is_writable = |load: &&Segment| load.flags.contains(elf::PF_W);
     let mut order: Vec<usize> = (0..loads.len()).collect();
@@ -220,6 +241,11 @@ fn assign_offsets(file: &Elf<'_>, loads: &mut [Segment], suits_huge_pages: bool)
     let largest_code = largest_code.max_by_key(|it| it.file_size);
     let appended = (file.appended()).map(|(start, bytes)| start.0..start.0 + bytes.len() as u64);
     let (mut free, mut free_for_code) = (0, 0);
+    let text = file.section(".text").filter(|_| !suits_huge_pages);
+    let text = text.filter(|_| !file.is_fixed_address() && has_symbols(file));
+    let most_zeros =
+        MOST_ZEROS_FOR_BCC.max(file.loads().iter().map(|it| it.file_size).sum::<u64>() / 64);
+    let mut text_shift = None;
     for number in order {
         let load = &mut loads[number];
         let (address, alignment) = (load.address, load.alignment.max(PAGE));
@@ -229,11 +255,18 @@ fn assign_offsets(file: &Elf<'_>, loads: &mut [Segment], suits_huge_pages: bool)
             true => from(free.max(free_for_code)),
             false => from(free),
         };
+        // bcc takes all code to be as far from its place in the file as `.text` is.
+        if let Some(alike) = text_shift.and_then(|it| address.0.checked_sub(it))
+            && is_code(load)
+            && (offset..=from(free) + most_zeros).contains(&alike)
+        {
+            offset = from(alike);
+        }
         let huge = next_alike(offset, address.0, HUGE_PAGE);
         if suits_huge_pages
             && number > 0
             && largest_code.is_some_and(|it| load.stored().contains(it.address))
-            && huge - offset <= MOST_ZEROS_FOR_HUGE_PAGES
+            && huge - offset <= MOST_ZEROS_FOR_HUGE_PAGES + added.left_out.size()
         {
             offset = huge;
         }
@@ -251,10 +284,17 @@ fn assign_offsets(file: &Elf<'_>, loads: &mut [Segment], suits_huge_pages: bool)
             offset = from(taken.end);
         }
         load.offset = FileOffset(offset);
+        if text.is_some_and(|it| load.stored().contains(it.span.start)) {
+            text_shift = address.0.checked_sub(offset);
+        }
         free_for_code = free_for_code.max(offset + load.memory_size);
         if load.file_size > 0 {
             free = offset + load.file_size;
         }
     }
     Ok(())
+}
+
+fn has_symbols(file: &Elf<'_>) -> bool {
+    file.companion.is_some() || file.sections.iter().any(|it| it.kind == elf::SHT_SYMTAB)
 }

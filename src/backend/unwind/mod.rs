@@ -21,7 +21,7 @@ use entries::EntryWriter;
 
 pub(crate) use cfi::{CIE_PROGRAM, DATA_ALIGNMENT, program_for};
 pub(crate) use entries::NewFde;
-pub(crate) use old_frames::spare_tail;
+pub(crate) use old_frames::spare_room;
 
 const END_MARK: [u8; 4] = [0; 4];
 const RELATIVE: u8 = gimli::DW_EH_PE_pcrel.0 | gimli::DW_EH_PE_sdata4.0;
@@ -65,11 +65,12 @@ impl Unwinding {
         maps: &CodeMaps<'_, '_>,
         frames: Vec<Option<NewFrame>>,
         hops: &[Span],
+        left_out: Span,
     ) -> Result<Self> {
         let mut exception_tables = BytesAt::empty(maps.placed.tables_end.align_up(4));
         let tables = write_exception_tables(maps, &mut exception_tables)?;
         let fdes = describe(maps.placed, frames, tables);
-        Self::index(program, fdes, hops, exception_tables)
+        Self::index(program, fdes, hops, exception_tables, left_out)
     }
 
     /// Writes the entries and their index behind `exception_tables`.
@@ -78,6 +79,7 @@ impl Unwinding {
         mut fdes: Vec<NewFde>,
         hops: &[Span],
         exception_tables: BytesAt,
+        left_out: Span,
     ) -> Result<Self> {
         // A hop runs before its function has touched the stack, which is what a CIE starts from.
         fdes.extend(
@@ -91,7 +93,6 @@ impl Unwinding {
             .0
             .bytes
             .len() as u64;
-        let left_out = spare_tail(program);
         let extends_old_frames = left_out.is_empty() && room_before_frames(program) >= needed;
         let (frames, shift) = match extends_old_frames {
             true => (BytesAt::empty(old.span.start.unmoved() - needed), 0),

@@ -8,50 +8,50 @@ use rustc_hash::FxHashMap;
 use crate::backend::emit::BytesAt;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Addr, OutAddr, Span};
-use crate::format::elf::{PAGE, Reader, reader, sframe};
+use crate::format::elf::{PAGE, Reader, Section, reader, sframe};
 use crate::recover::Program;
 
 /// Offsets in the file change by whole pages, so less would gain nothing for sure.
-const LEAST_TAIL: u64 = 2 * PAGE;
+const LEAST_ROOM: u64 = 2 * PAGE;
 
-/// The old index and entries, if they end a read-only segment and only `PT_GNU_EH_FRAME` leads to
-/// them; else empty. A static program that registers its entries refers to them.
-pub(crate) fn spare_tail(program: &Program<'_>) -> Span {
+/// The old index and entries, up to the next section or the end of their segment, if only program
+/// headers lead to them; else empty. A static program that registers its entries refers to them.
+pub(crate) fn spare_room(program: &Program<'_>) -> Span {
     let (image, file) = (&program.image, program.image.file);
-    let tail = || {
+    let room = || {
         let (index, frames) = (file.section(".eh_frame_hdr")?, file.section(".eh_frame")?);
         let (index, frames) = (index.span, frames.span);
-        let tail = Span::new(index.start.min(frames.start), index.end.max(frames.end));
-        // GNU ld puts this behind them, and it is made anew too.
-        let sframe = (file.section(sframe::SECTION_NAME).map(|it| it.span))
-            .filter(|it| tail.end <= it.start && sframe::Table::read(file).is_some());
-        let tail = Span::new(tail.start, sframe.unwrap_or(tail).end);
-        let load = file.load_holding(tail)?;
-        let sections = file.sections.iter();
-        let inside = sections.filter(|it| it.is_loaded() && tail.contains(it.span.start));
-        let is_tail = tail.size() >= LEAST_TAIL
+        let start = index.start.min(frames.start);
+        let load = file.load_holding(Span::new(start, index.end.max(frames.end)))?;
+        // GNU ld puts `.sframe` behind them, and that is made anew too.
+        let is_remade = |it: &Section<'_>| {
+            [index, frames].contains(&it.span)
+                || it.is_named(sframe::SECTION_NAME) && sframe::Table::read(file).is_some()
+        };
+        let others = (file.sections.iter()).filter(|it| it.is_loaded() && !is_remade(it));
+        let behind = others.map(|it| it.span.start).filter(|&it| it >= start);
+        let room = Span::new(start, behind.fold(load.stored().end, Addr::min));
+        let is_spare = room.size() >= LEAST_ROOM
+            && index.end.max(frames.end) <= room.end
             && !load.flags.contains(elf::PF_W)
-            && load.in_memory().end == tail.end
-            && load.address < tail.start
+            && load.file_size == load.memory_size
+            && load.address < start
             // The first page may have to take in what gives way to program headers.
-            && file.loads()[0].address + PAGE <= tail.start
-            && inside.count() == 2 + sframe.iter().count()
+            && file.loads()[0].address + PAGE <= start
             && file.segment(elf::PT_GNU_EH_FRAME)?.address == index.start;
-        let is_named = |at: Addr| tail.contains(at);
         let is_used = || {
             let data = file.sections.iter().filter(|it| it.is_program_data());
             let mut data = data.filter(|_| file.is_fixed_address());
             let starts = [index.start, frames.start].map(|it| it.0.to_le_bytes());
-            !tail
-                .select(&program.survey.data_starts, |&it| it)
-                .is_empty()
-                || (image.relocations.iter()).any(|it| is_named(Addr(it.addend as u64)))
-                || (image.dynamic_symbols.iter()).any(|it| is_named(it.address))
+            let operands = room.select(&program.survey.data_starts, |&it| it);
+            !operands.iter().all(|&it| file.is_number_in_table(it))
+                || (image.relocations.iter()).any(|it| room.contains(Addr(it.addend as u64)))
+                || (image.dynamic_symbols.iter()).any(|it| room.contains(it.address))
                 || data.any(|it| it.bytes.as_chunks().0.iter().any(|it| starts.contains(it)))
         };
-        (is_tail && !is_used() && copy_is_possible(program)).then_some(tail)
+        (is_spare && !is_used() && copy_is_possible(program)).then_some(room)
     };
-    tail().unwrap_or_default()
+    room().unwrap_or_default()
 }
 
 fn copy_is_possible(program: &Program<'_>) -> bool {

@@ -153,6 +153,19 @@ impl<'data> Elf<'data> {
         self.header.e_type.get(LE) == elf::ET_EXEC
     }
 
+    /// Whether an operand with this value, which lies in one of the linker's tables, is only a number.
+    /// Linkers and start-up code put symbols at a table's start or close behind it, and nowhere else.
+    pub(crate) fn is_number_in_table(&self, value: Addr) -> bool {
+        const NEAR_START: u64 = 1024;
+        let is_deep_inside = |it: &Section<'_>| {
+            it.is_loaded()
+                && it.kind != elf::SHT_NOTE
+                && it.span.contains(value)
+                && value - it.span.start >= NEAR_START
+        };
+        self.is_fixed_address() && self.sections.iter().any(is_deep_inside)
+    }
+
     /// Whether it is only for loading into a program.
     pub(crate) fn is_library(&self) -> bool {
         self.can_be_linked_to() && self.segment(elf::PT_INTERP).is_none()

@@ -26,6 +26,7 @@ use crate::backend::redirect::Patch;
 use crate::backend::unwind::Unwinding;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Addr;
+use crate::base::ids::Span;
 use crate::base::timings::Timings;
 use crate::format::elf::{COUNTERS_SECTION, Elf, MappedFile, trace_points};
 use crate::job::input::Input;
@@ -140,7 +141,13 @@ impl Job<'_> {
         redirects.claims.clear();
         let no_tables = || BytesAt::empty(placed.tables_start);
         let unwinding = timings.phase("unwind", || {
-            Unwinding::index(program, emitted.fdes, &redirects.hops, no_tables())
+            Unwinding::index(
+                program,
+                emitted.fdes,
+                &redirects.hops,
+                no_tables(),
+                Span::default(),
+            )
         })?;
         let contents = Contents {
             program,
