@@ -92,6 +92,13 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
         )
     });
 
+    let is_by_content = !std::ptr::eq(builds[0].program(), builds[1].program());
+    if is_by_content && builds.iter().any(Build::needs_its_input) {
+        let message = "functions that still run in their old bodies cannot be compared block by \
+                       block; for two rewrites of one file, name that file with --input";
+        console.warn(&[message.into()]);
+    }
+
     let chosen =
         (args.function.as_deref()).map(|name| choose(builds.each_ref().map(Build::program), name));
     let chosen = chosen.transpose()?;

@@ -39,7 +39,9 @@ fn lua_with_clang(dir: &Path) {
         count(dir, "input", &program, &[&training]),
         dir.join("ours"),
     );
-    assert!(rewrite(&program, &input.profile, &ours, &[]).clones > 100);
+    // Clang moves the cold blocks too.
+    let all_moving = |profile: &str| profile.replace("@cold.1 stays\n", "");
+    assert!(rewrite(&program, all_moving(&input.profile), &ours, &[]).clones > 100);
     let mut relink = limited(1800, repository("scripts/corpus.sh"));
     relink
         .arg("lua-relink")
@@ -59,7 +61,12 @@ fn lua_with_clang(dir: &Path) {
 
     let (counts, inlining) = (dir.join("input.counts"), dir.join("inlining.profile"));
     restitch!["profile", program, counts, "--inline", "-o", inlining].text();
-    rewrite(&program, std::fs::read(inlining).unwrap(), &ours, &[]);
+    rewrite(
+        &program,
+        all_moving(&fs::read_to_string(inlining).unwrap()),
+        &ours,
+        &[],
+    );
     let comparison = diff(&ours, &theirs, Some(&input.path));
     assert_eq!(
         comparison["same_layout"], true,
@@ -282,7 +289,7 @@ fn fail_if_worse(dir: &Path) {
         restitch!["diff", a, b, "--profile", counted.path, flag, "--json"].outcome()
     };
     gate(&input, &output, "--fail-if-worse").assert_exit(0);
-    gate(&output, &output, "--fail-if-worse").assert_exit(0);
+    gate(&input, &input, "--fail-if-worse").assert_exit(0);
     let failed = gate(&output, &input, "--fail-if-worse");
     failed
         .assert_exit(1)
