@@ -50,9 +50,13 @@ fn program(input: &Path) {
     let output = divided(input);
     assert_eq!(cmd![output].text(), expected);
     assert_sound_tables(&output);
+    let symbols = cmd!["nm", "-D", output].text();
     cmd!["strip", output].text();
+    assert_eq!(cmd!["nm", "-D", output].text(), symbols);
     assert_eq!(cmd![output].text(), expected);
     restitch!["verify", input, output].text();
+    cmd!["patchelf", "--set-rpath", "/long".repeat(40), output].text();
+    assert_eq!(cmd![output].text(), expected);
 }
 
 fn assert_sound_tables(file: &Path) {

@@ -76,15 +76,30 @@ impl<'a> SectionTable<'a> {
         let mut moved: Vec<_> = (loaded.clone())
             .filter_map(|section| Some((headroom.moved(section.span.start)?, section)))
             .collect();
+        // GNU strip renumbers sections unless `.dynsym` comes before its names, and its symbols then
+        // lie in the wrong ones. So it is listed no later than those, wherever it is.
+        let place = |it: &Section<'_>| {
+            headroom
+                .moved(it.span.start)
+                .unwrap_or(it.span.start.unmoved())
+        };
+        for (address, symbols) in moved.iter_mut().filter(|it| it.1.kind == elf::SHT_DYNSYM) {
+            let names = file.sections.get(symbols.link as usize).map(place);
+            *address = names.map_or(*address, |it| OutAddr(it.0.saturating_sub(1)).min(*address));
+        }
         moved.sort_by_key(|(address, _)| *address);
+        let moved_header = |section: &Section<'a>| Header {
+            size: headroom.size_of(section.span),
+            ..loaded_header(section, place(section), loads)
+        };
         let mut moved = moved.into_iter().peekable();
         let unwinding = contents.unwinding;
         let stays = |it: &&Section<'_>| {
             headroom.moved(it.span.start).is_none() && !unwinding.left_out.contains(it.span.start)
         };
         for section in loaded.filter(stays) {
-            while let Some((at, moved)) = moved.next_if(|it| it.0 < section.span.start.unmoved()) {
-                table.keep(moved, loaded_header(moved, at, loads));
+            while let Some((_, moved)) = moved.next_if(|it| it.0 < section.span.start.unmoved()) {
+                table.keep(moved, moved_header(moved));
             }
             let mut header = loaded_header(section, section.span.start.unmoved(), loads);
             match section.name {
@@ -112,12 +127,8 @@ impl<'a> SectionTable<'a> {
         table.add_code(contents, offset_of);
         table.headers.extend(behind);
         table.add_data(contents, offset_of);
-        for (address, section) in moved {
-            let header = Header {
-                size: headroom.size_of(section.span),
-                ..loaded_header(section, address, loads)
-            };
-            table.keep(section, header);
+        for (_, section) in moved {
+            table.keep(section, moved_header(section));
         }
         for section in file
             .sections
