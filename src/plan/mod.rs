@@ -10,6 +10,7 @@ mod inlining;
 mod limits;
 mod lines;
 mod matching;
+mod old_body;
 mod order;
 mod placement;
 mod planner;
@@ -25,6 +26,7 @@ use smallvec::SmallVec;
 pub(crate) use edits::{Edit, Edits};
 pub(crate) use lines::{LINE, falling_on};
 pub(crate) use matching::match_functions;
+pub(crate) use old_body::OldBody;
 pub(crate) use planner::{Planned, Planner};
 pub(crate) use stubs::Stubs;
 pub(crate) use warnings::Warnings;
@@ -86,6 +88,7 @@ pub(crate) struct FunctionPlan<'data> {
     pub(crate) parts: Vec<Part>,
     pub(crate) edits: Edits,
     pub(crate) stubs: Stubs,
+    pub(crate) old_body: OldBody,
     /// The copies from this place on are inlined code, and the rest of the blocks that called it.
     pub(crate) first_inlined: usize,
     /// The copies with code that no edge or exception leads to, as when all that led to a block

@@ -8,8 +8,8 @@ use super::inlining::{self, Inliner, Leaves};
 use super::order::{self, Parts};
 use super::warnings::{self, Warning, Warnings};
 use super::{
-    Declined, Edits, FunctionPlan, Outcome, PartRef, Refusal, Stubs, alignment, bypass, cloning,
-    limits, lines, match_functions, placement, prune, windows,
+    Declined, Edits, FunctionPlan, OldBody, Outcome, PartRef, Refusal, Stubs, alignment, bypass,
+    cloning, limits, lines, match_functions, old_body, placement, prune, windows,
 };
 use crate::base::error::{Error, Result};
 use crate::format::profile::{BlockId, FunctionProfile, Profile};
@@ -147,8 +147,13 @@ impl<'data> Planner<'_, 'data> {
         if requests.cache_lines {
             lines::fit(&graph, &mut copies, &parts, context.price);
         }
+        let old_body = match requests.cold_stays {
+            true => old_body::leave_cold(program, &graph, first_inlined, &copies, &mut parts),
+            false => OldBody::default(),
+        };
         let mut plan = FunctionPlan {
-            unreached: prune::unreached(&graph.blocks, &copies),
+            unreached: prune::unreached(&graph.blocks, &copies, &old_body),
+            old_body,
             graph,
             copies,
             parts,

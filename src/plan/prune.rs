@@ -1,6 +1,6 @@
 //! Bypassing the blocks that are empty or only a jump.
 
-use super::{BlockCopy, CopyIndex, Part};
+use super::{BlockCopy, CopyIndex, OldBody, Part};
 use crate::recover::{Block, Graph};
 
 /// Turns every edge into such a block to where it leads. The copy there takes the highest count
@@ -59,8 +59,12 @@ pub(super) fn prune(blocks: &[Block], copies: &mut [BlockCopy], parts: &[Part]) 
     }
 }
 
-/// The copies with code that are left with no way to them.
-pub(super) fn unreached(blocks: &[Block], copies: &[BlockCopy]) -> Vec<CopyIndex> {
+/// The copies with code that are left with no way to them from new code.
+pub(super) fn unreached(
+    blocks: &[Block],
+    copies: &[BlockCopy],
+    old_body: &OldBody,
+) -> Vec<CopyIndex> {
     let mut is_reached = vec![false; copies.len()];
     is_reached[0] = true;
     let mut pending = vec![CopyIndex::new(0)];
@@ -72,7 +76,7 @@ pub(super) fn unreached(blocks: &[Block], copies: &[BlockCopy]) -> Vec<CopyIndex
             .map(|&pad| CopyIndex::original(pad));
         pads.chain(copy.edges.iter().map(|edge| edge.to))
             .for_each(|next| {
-                if !std::mem::replace(&mut is_reached[next], true) {
+                if !old_body.holds(next) && !std::mem::replace(&mut is_reached[next], true) {
                     pending.push(next);
                 }
             });
@@ -82,6 +86,7 @@ pub(super) fn unreached(blocks: &[Block], copies: &[BlockCopy]) -> Vec<CopyIndex
         let block = &blocks[copy.block.index()];
         // Inlined code is reached through the block that called it.
         !is_reached[index]
+            && !old_body.holds(index)
             && copy.pruned_to.is_none()
             && !block.span.is_empty()
             && block.inlined_at.is_none()

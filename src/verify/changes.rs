@@ -61,6 +61,11 @@ impl Changes {
         self.0.remove(span);
     }
 
+    /// Sorted.
+    pub(super) fn unexplained(&self) -> Vec<Span> {
+        self.0.present()
+    }
+
     pub(super) fn check_all_explained(&self, files: &Files<'_>) -> Check {
         let mut sections: Vec<_> = stored_sections(files.input).collect();
         sections.sort_by_key(|section| section.span);

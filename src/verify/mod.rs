@@ -205,13 +205,14 @@ fn compare(
         || dependence::check(facts, &copied),
         || mentions::check(facts, &copied),
     );
-    let walked = walked.map(|found| {
+    let walked = walked.and_then(|found| {
         instructions = found.instructions;
         if let Some(pairing) = pairing {
             pairing.origins.extend(walk.meanings().chain(found.inlined));
             let moved = roots.iter().filter(|it| files.new_code.contains(it.to.new));
             (pairing.landings).extend(moved.map(|it| (it.to.old, it.to.new)));
         }
+        facts.copies.check_shared(programs, patches, found.exits)
     });
     mismatch::all([moved, walked, uses, mentions])?;
     changes.check_all_explained(files)?;

@@ -1,10 +1,12 @@
-//! The jumps written over old entries, and the bytes that they make unusable.
+//! The jumps written over old code, and the bytes that they make unusable.
 //!
-//! A patch is a jump at a function's start, or behind its `endbr64`. A short one leads to a *hop*:
+//! A patch is a jump at a function's start or behind its `endbr64`, or a near one further on, which
+//! is a *way back* from cold code. A short one leads to a *hop*:
 //! a near jump in padding. The rest of what a patch cuts into, and the padding that runs into a
 //! hop, is *dead*: every other check refuses to land there.
 
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 use super::address_set::AddressSet;
 use super::changes::Changes;
@@ -31,6 +33,7 @@ pub(super) struct Patch {
     pub(super) jump: Written,
     pub(super) hop: Option<Written>,
     pub(super) edge: Edge,
+    pub(super) is_way_back: bool,
 }
 
 pub(super) struct Written {
@@ -49,6 +52,12 @@ impl Patches {
         let found = entries.par_iter();
         let found = found.filter_map(|&entry| Patch::at(programs, entry).transpose());
         let mut all = in_order(found.collect())?;
+        let sites = way_back_sites(programs, changes, &all);
+        let ways_back = sites
+            .par_iter()
+            .filter_map(|&site| Patch::way_back(programs, site).transpose());
+        all.extend(in_order(ways_back.collect())?);
+        all.par_sort_by_key(|patch| patch.jump.instruction);
         all.dedup_by_key(|patch| patch.jump.instruction);
 
         let patches = Self {
@@ -73,8 +82,13 @@ impl Patches {
         for &entry in entries {
             patches.check_landing(entry, None, "a function starts")?;
         }
-        let checked = patches.all.par_iter();
-        let checked = checked.map(|patch| patches.check_unwinding(programs, patch));
+        let fde_of = |patch: &Patch| {
+            (programs.old_frames.covering(patch.jump.instruction.start)).map(|it| it.address)
+        };
+        let checked = patches
+            .all
+            .par_chunk_by(|a, b| fde_of(a).is_some() && fde_of(a) == fde_of(b));
+        let checked = checked.map(|own| patches.check_unwinding(programs, own));
         in_order(checked.collect())?;
         Ok(patches)
     }
@@ -104,8 +118,9 @@ impl Patches {
         hops
     }
 
-    fn check_unwinding(&self, programs: &Programs<'_>, patch: &Patch) -> Check {
-        let (site, frames) = (patch.jump.instruction.start, programs.old_frames);
+    /// For the patches in one FDE.
+    fn check_unwinding(&self, programs: &Programs<'_>, patches: &[Patch]) -> Check {
+        let (site, frames) = (patches[0].jump.instruction.start, programs.old_frames);
         let lsda =
             (frames.covering(site)).and_then(|fde| frames.section.lsda(frames.file, fde).ok());
         for call_site in lsda.flatten().iter().flat_map(|lsda| &lsda.call_sites) {
@@ -113,14 +128,14 @@ impl Patches {
                 self.check_landing(pad, Some(call_site.span.start), "a landing pad lies")?;
             }
         }
-        let Some(hop) = &patch.hop else {
-            return Ok(());
-        };
-        let at = Pair::new(site, hop.instruction.start);
-        let old = Unwinder::new(frames, Span::default()).state(at.old)?;
-        let new = Unwinder::new(&programs.new_frames, Span::default()).state(at.new)?;
-        if old.row() != new.row() && (old.row(), new.row()) != (None, Some(&Row::at_entry())) {
-            return Err(Unlike::Row.mismatch(at, &old, &new));
+        for Patch { jump, hop, .. } in patches {
+            let Some(hop) = hop else { continue };
+            let at = Pair::new(jump.instruction.start, hop.instruction.start);
+            let old = Unwinder::new(frames, Span::default()).state(at.old)?;
+            let new = Unwinder::new(&programs.new_frames, Span::default()).state(at.new)?;
+            if old.row() != new.row() && (old.row(), new.row()) != (None, Some(&Row::at_entry())) {
+                return Err(Unlike::Row.mismatch(at, &old, &new));
+            }
         }
         Ok(())
     }
@@ -134,7 +149,7 @@ impl Patch {
         let Some((instruction, mut target)) = written_jump(programs, site) else {
             return Ok(None);
         };
-        let jump = Written::over_entry(programs, instruction)?;
+        let jump = Written::over_code(programs, instruction)?;
         let mut hop = None;
         if old_code.contains(target)
             && !programs.inventory.is_start(target)
@@ -148,8 +163,74 @@ impl Patch {
         let repeats_marker = markers(new_code, target) > markers(old_code, site);
         let old = if repeats_marker { entry } else { site };
         let edge = Edge::direct(Pair::new(old, target), Pair::same(site));
-        Ok(Some(Self { jump, hop, edge }))
+        Ok(Some(Self {
+            jump,
+            hop,
+            edge,
+            is_way_back: false,
+        }))
     }
+
+    fn way_back(programs: &Programs<'_>, site: Addr) -> Check<Option<Self>> {
+        let Some((instruction, target)) = written_jump(programs, site) else {
+            return Ok(None);
+        };
+        check_progress(programs, site)?;
+        Ok(Some(Self {
+            jump: Written::over_code(programs, instruction)?,
+            hop: None,
+            edge: Edge::direct(Pair::new(site, target), Pair::same(site)),
+            is_way_back: true,
+        }))
+    }
+}
+
+/// The input's instructions, other than those `at_entries`, whose first byte has become a near jump's
+/// to new code. A changed displacement may look like one, so the functions in question are decoded.
+fn way_back_sites(programs: &Programs<'_>, changes: &Changes, at_entries: &[Patch]) -> Vec<Addr> {
+    const NEAR_JUMP: u8 = 0xe9;
+    let leads_to_new_code = |&at: &Addr| match programs.new_code.bytes_from(at).first_chunk() {
+        Some(&[NEAR_JUMP, a, b, c, d]) => {
+            let target = (at + 5).offset(i32::from_le_bytes([a, b, c, d]).into());
+            programs.files.new_code.contains(target)
+        }
+        _ => false,
+    };
+    let runs = changes.unexplained().into_par_iter();
+    let changed = runs.flat_map_iter(|run| (run.start.0..run.end.0).map(Addr));
+    let mut sites: Vec<_> = changed.filter(leads_to_new_code).collect();
+    let known = at_entries
+        .iter()
+        .flat_map(|it| std::iter::chain([&it.jump], &it.hop));
+    let known =
+        FxHashSet::from_iter(known.flat_map(|it| it.instruction.start.0..it.instruction.end.0));
+    sites.retain(|site| !known.contains(&site.0));
+
+    let extent = |site: &Addr| programs.inventory.extent(*site);
+    let in_function = |sites: &[Addr]| {
+        let start = extent(&sites[0]).map_or(sites[sites.len() - 1] + 1, |it| it.start);
+        let mut code = programs.old_code.decode_from(start);
+        let (mut at, mut found) = (start, Vec::<Addr>::new());
+        for &site in sites {
+            while at < site {
+                at = match code.next_plain() {
+                    Some((address, bytes)) => address + bytes.len() as u64,
+                    None => match code.next().filter(|it| it.flow != Flow::Invalid) {
+                        Some(instruction) => instruction.end(),
+                        None => return found,
+                    },
+                };
+            }
+            found.extend(
+                (at == site && found.last().is_none_or(|&last| site - last >= 5)).then_some(site),
+            );
+        }
+        found
+    };
+    (sites
+        .par_chunk_by(|a, b| extent(a) == extent(b))
+        .flat_map_iter(in_function))
+    .collect()
 }
 
 /// How many times `endbr64` runs from `address` on before anything else does.
@@ -183,7 +264,7 @@ fn written_jump(programs: &Programs<'_>, address: Addr) -> Option<(Span, Addr)> 
 }
 
 impl Written {
-    fn over_entry(programs: &Programs<'_>, instruction: Span) -> Check<Self> {
+    fn over_code(programs: &Programs<'_>, instruction: Span) -> Check<Self> {
         let function = programs.inventory.extent(instruction.start);
         let mut spoilt = Span::sized(instruction.start, 0);
         while spoilt.end < instruction.end {

@@ -10,14 +10,14 @@ use super::code::Code;
 use super::dispatch::feeds_jump;
 use super::edge::Edge;
 use super::layout::stored_sections;
-use super::mismatch::{Check, Pair};
+use super::mismatch::{Check, Pair, in_order};
 use super::patches::Patches;
 use super::programs::Programs;
 use super::survey::{Reference, Survey};
 use crate::base::ids::{Addr, Span, find_containing};
 use crate::format::elf::Elf;
 use crate::format::elf::claims::{Claim, ClaimKind};
-use crate::x86::{Field, Usage};
+use crate::x86::{Field, Instruction, Usage};
 
 const ENTRY_SIZE: u64 = 4;
 
@@ -153,6 +153,8 @@ pub(super) struct Copies<'a> {
     by_new: Vec<(Span, Addr)>,
     /// Those of the input's tables that have a copy, sorted.
     originals: Vec<&'a Table>,
+    /// The extents that their entries lead into, sorted.
+    users: Vec<Span>,
 }
 
 impl<'a> Copies<'a> {
@@ -187,7 +189,14 @@ impl<'a> Copies<'a> {
         if let Some([_, (copy, old)]) = by_new.windows(2).find(|it| it[1].0.start < it[0].0.end) {
             return Err(Pair::new(*old, copy.start).mismatch("two copies of jump tables overlap"));
         }
-        Ok(Self { by_new, originals })
+        let mut users = Vec::from_iter(originals.iter().flat_map(|it| it.targets.iter().copied()));
+        users.sort_unstable();
+        users.dedup();
+        Ok(Self {
+            by_new,
+            originals,
+            users,
+        })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -223,6 +232,45 @@ impl<'a> Copies<'a> {
                 && entry.is_some_and(|(_, target)| survey.instruction_starts.contains(target))
         };
         field.target == base + offset && (offset == 0 || field.usage != Usage::Value && is_entry())
+    }
+
+    pub(super) fn may_be_used_at(&self, address: Addr) -> bool {
+        find_containing(&self.users, address, |&it| it).is_some()
+    }
+
+    /// Where control passes between a function's old and new code, they share registers. Then no old
+    /// instruction that can still run may name a table that has a copy.
+    pub(super) fn check_shared(
+        &self,
+        programs: &Programs<'_>,
+        patches: &Patches,
+        mut crossings: Vec<Addr>,
+    ) -> Check {
+        let ways_back = patches.all.iter().filter(|it| it.is_way_back);
+        crossings.extend(ways_back.map(|it| it.jump.instruction.start));
+        crossings.sort_unstable();
+        let is_crossed = |extent: &Span| !extent.select(&crossings, |&it| it).is_empty();
+        let shared = self
+            .originals
+            .iter()
+            .filter(|it| it.targets.iter().any(is_crossed));
+        let mut extents = Vec::from_iter(shared.flat_map(|it| it.targets.iter().copied()));
+        extents.sort_unstable();
+        extents.dedup();
+        let code = programs.old_code;
+        let check = |&extent: &Span| {
+            let mut live = code
+                .decode(extent)
+                .filter(|it| !patches.replace(it.address));
+            let names_table = |it: &Instruction| {
+                it.operands()
+                    .any(|field| self.must_follow(code, it.address, field))
+            };
+            live.find(names_table).map_or(Ok(()), |user| {
+                Err(Pair::same(user.address).mismatch("old code uses a jump table beside its copy"))
+            })
+        };
+        in_order(extents.par_iter().map(check).collect()).map(drop)
     }
 
     /// Whether the instruction at `user` may not go on naming `target`. An entry of the old

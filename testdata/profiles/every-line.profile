@@ -2,6 +2,7 @@ v1
 @build-id.1 5f0c9a7e
 @code.1 7d0e41c6b2a9f358
 @bypass.1 plt
+@cold.1 stays
 @align.1 cache-lines
 @align.1 branches
 @align.1 huge-pages

@@ -50,11 +50,7 @@ impl Moves {
             .map_init(Collector::default, |found, &function| {
                 let plan = function.plan;
                 found.function(function);
-                if unpatched.contains(&plan.graph.ranges[0].start) {
-                    for &span in &plan.graph.ranges {
-                        found.add(Fragment::in_place(range_of(span), Role::Extra), None);
-                    }
-                }
+                found.old_body(plan, unpatched.contains(&plan.graph.ranges[0].start));
                 (
                     Packed::all(found.by_origin.drain(..), base),
                     Packed::all(found.by_state.drain(..), base),
@@ -72,7 +68,18 @@ impl Moves {
         let old_ranges = described.iter().flat_map(|it| &it.plan.graph.ranges);
         let patched = described
             .iter()
-            .map(|it| it.plan.graph.ranges[0])
+            .map(|it| {
+                let (entry, body) = (it.plan.graph.ranges[0], &it.plan.old_body);
+                let in_use = body
+                    .runs
+                    .iter()
+                    .map(|it| it.0)
+                    .chain(body.ways_back.iter().map(|it| it.0));
+                let ends = in_use
+                    .map(|it| it.start)
+                    .filter(|&start| start > entry.start);
+                Span::new(entry.start, ends.fold(entry.end, Addr::min))
+            })
             .filter(|it| !unpatched.contains(&it.start));
         let as_entry = |span: Span| Fragment {
             old: byte_at(span.start.0),
@@ -213,6 +220,27 @@ impl Collector {
         }
     }
 
+    fn old_body(&mut self, plan: &FunctionPlan<'_>, is_entry_unpatched: bool) {
+        let running = plan.running_old_code(is_entry_unpatched).into_iter();
+        let role = |is_alone| if is_alone { Role::Primary } else { Role::Extra };
+        let running =
+            running.map(|(span, is_alone)| Fragment::in_place(range_of(span), role(is_alone)));
+        let entry = plan.graph.ranges[0].start;
+        let jumps = plan
+            .old_body
+            .ways_back
+            .iter()
+            .filter(|it| is_entry_unpatched || it.0.start != entry);
+        let jumps = jumps.map(|&(span, _)| Fragment {
+            old: byte_at(span.start.0),
+            new: range_of(span),
+            role: Role::Filler,
+        });
+        let mut fragments = Vec::from_iter(running.chain(jumps));
+        fragments.sort_by_key(|it| it.new.begin);
+        fragments.into_iter().for_each(|it| self.add(it, None));
+    }
+
     fn copy(&mut self, function: Moved<'_, '_>, index: CopyIndex) {
         let (graph, copy) = (&function.plan.graph, &function.plan.copies[index]);
         let (block, (part, pieces)) = (&graph.blocks[copy.block], function.pieces_of(index));
@@ -261,7 +289,7 @@ impl Collector {
                 Some(last) => new_range(part, last).end,
                 None => {
                     function
-                        .address_of(Label::Start(copy.pruned_to.unwrap_or(index)))
+                        .address_of(Label::of(function.plan, copy.pruned_to.unwrap_or(index)))
                         .0
                 }
             };

@@ -253,7 +253,7 @@ impl Lowering<'_, '_> {
         let (target, count) = match target {
             Target::Block(block) => {
                 let edge = self.plan.edge(copy, block);
-                (Label::Start(edge.to), edge.count)
+                (Label::of(self.plan, edge.to), edge.count)
             }
             Target::Inside(block, old) if block == self.plan.copies[copy].block => {
                 (Label::Inside(copy, old), None)

@@ -84,6 +84,14 @@ pub(super) enum Spot {
 }
 
 impl Label {
+    /// A copy's start, which is its block's old one if the copy stays in the old body.
+    pub(crate) fn of(plan: &FunctionPlan<'_>, copy: CopyIndex) -> Self {
+        match plan.old_body.holds(copy) {
+            true => Self::Outside(plan.graph.blocks[plan.copies[copy].block].span.start),
+            false => Self::Start(copy),
+        }
+    }
+
     /// What runs when something goes to an old address by value, as a table or label does.
     pub(crate) fn by_address(plan: &FunctionPlan<'_>, old: Addr) -> Self {
         Self::through_table(plan, None, old)
@@ -92,11 +100,14 @@ impl Label {
     /// The same, for an entry of the relative table at `table` if there is one.
     pub(super) fn through_table(plan: &FunctionPlan<'_>, table: Option<Addr>, old: Addr) -> Self {
         match plan.graph.target_at(old) {
-            Target::Block(block) => Self::Start(
-                plan.stubs
-                    .target_stub(table, block)
-                    .unwrap_or(plan.primary(block)),
-            ),
+            Target::Block(block) => {
+                let stub = plan.stubs.target_stub(table, block);
+                match Self::of(plan, stub.unwrap_or(plan.primary(block))) {
+                    // As a value it must not change at all.
+                    Self::Outside(_) => Self::Outside(old),
+                    start => start,
+                }
+            }
             Target::Inside(block, _)
                 if (plan.graph.blocks[block].inner_targets.binary_search(&old)).is_ok() =>
             {
@@ -131,6 +142,30 @@ impl FunctionCode {
             (Some(place), _) => own(place, 0),
             (None, Label::Outside(old)) => Spot::Old(old),
             (None, _) => unreachable!("only an outside label has no place"),
+        }
+    }
+
+    /// Where a copy goes on as the old code does from `old`, which is not at one of its branches.
+    pub(super) fn spot_in(&self, copy: CopyIndex, old: Addr) -> Spot {
+        let pieces = self.pieces_of(copy);
+        let holds = |it: &&Piece| match it.kind {
+            PieceKind::Copied => Span::sized(it.origin, it.size.into()).contains(old),
+            _ => it.origin == old,
+        };
+        let offset = pieces
+            .iter()
+            .find(holds)
+            .map(|it| it.offset + (old - it.origin) as u32);
+        let behind = || {
+            pieces
+                .iter()
+                .take_while(|it| it.origin < old)
+                .map(|it| it.size)
+                .sum::<u32>()
+        };
+        Spot::Own {
+            part: self.places[copy].part,
+            offset: offset.unwrap_or_else(|| self.offset_of(copy) + behind()),
         }
     }
 

@@ -17,6 +17,10 @@ pub(crate) struct Footprint {
     pub(crate) old: Span,
     /// The lowest address past the old entry that its own code can lead to.
     pub(crate) first_landing: Option<Addr>,
+    /// Whether cold blocks still run in the old body.
+    pub(crate) uses_old_body: bool,
+    /// The old instructions to overwrite with a jump, each with its target.
+    ways_back: Vec<(Span, Spot)>,
     pub(crate) parts: SmallVec<[PartSize; 2]>,
     /// The old address of each table that has a copy, and how many entries that has.
     tables: Vec<(Addr, u64)>,
@@ -63,7 +67,12 @@ impl Footprint {
         });
         let tables = plan.graph.tables.iter();
         let tables = tables.map(|it| (it.address, copied_entries(it).count() as u64));
+        let ways_back = plan.old_body.ways_back.iter();
         Self {
+            uses_old_body: !plan.old_body.runs.is_empty(),
+            ways_back: ways_back
+                .map(|&(span, copy)| (span, code.spot_in(copy, span.start)))
+                .collect(),
             function: plan.graph.function,
             old: plan.graph.ranges[0],
             first_landing: plan.graph.first_landing,
@@ -136,6 +145,10 @@ impl Placed {
 impl PlacedFunction {
     pub(crate) fn entry(&self) -> OutAddr {
         self.addresses[0]
+    }
+
+    pub(crate) fn ways_back(&self) -> impl Iterator<Item = (Span, OutAddr)> {
+        (self.footprint.ways_back.iter()).map(|&(span, spot)| (span, self.address_at(spot)))
     }
 
     /// The old address, new address and number of entries of each table that has a copy.

@@ -1,4 +1,4 @@
-//! Jumps at the end of a part that lead to the landing pads in another.
+//! Jumps at the end of a part that lead to the landing pads in another, or in the old body.
 //!
 //! An exception table can name a base for its pads, but compilers write none unless asked, and
 //! some personality routines cannot read one. So each table names only places in its own part.
@@ -12,7 +12,7 @@ use crate::x86::ENDBR64;
 
 pub(super) fn add(image: &Image<'_>, plan: &FunctionPlan<'_>, code: &mut FunctionCode) {
     let frame = plan.graph.frame.as_ref();
-    let Some(frame) = frame.filter(|it| it.lsda.is_some() && code.parts.len() > 1) else {
+    let Some(frame) = frame.filter(|it| it.lsda.is_some()) else {
         return;
     };
     for (number, part) in code.parts.iter_mut().enumerate() {
@@ -25,7 +25,8 @@ pub(super) fn add(image: &Image<'_>, plan: &FunctionPlan<'_>, code: &mut Functio
                     continue;
                 };
                 let pad = CopyIndex::original(block);
-                if code.places[pad].part as usize == number || !has_relay.insert(pad) {
+                let stays = plan.old_body.holds(pad);
+                if !stays && code.places[pad].part as usize == number || !has_relay.insert(pad) {
                     continue;
                 }
                 part.relays.push((pad, part.pieces.len()));
@@ -45,7 +46,10 @@ pub(super) fn add(image: &Image<'_>, plan: &FunctionPlan<'_>, code: &mut Functio
                 (part.pieces).extend((mark > 0).then(|| piece(PieceKind::Copied, old.start, mark)));
                 let jump = PieceKind::Branch {
                     condition: None,
-                    target: Label::Past(pad, mark),
+                    target: match stays {
+                        true => Label::Outside(old.start + mark.into()),
+                        false => Label::Past(pad, mark),
+                    },
                     near: true,
                 };
                 part.pieces.push(piece(jump, old.start + mark.into(), 0));

@@ -257,5 +257,5 @@ fn cheapest(choices: impl Iterator<Item = usize>, cost: impl Fn(usize) -> f32) -
 
 fn count_to(plan: &FunctionPlan<'_>, copy: CopyIndex, target: Label) -> Option<u64> {
     let mut edges = plan.copies[copy].edges.iter();
-    edges.find(|edge| Label::Start(edge.to) == target)?.count
+    edges.find(|edge| Label::of(plan, edge.to) == target)?.count
 }

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::NonLoaded;
 use crate::backend::emit::{CodeMaps, PieceKind};
-use crate::base::ids::{Addr, OutAddr, Span};
+use crate::base::ids::{Addr, OutAddr, Span, find_containing};
 use crate::format::elf::{Note, trace_points};
 
 use crate::recover::Program;
@@ -47,10 +47,11 @@ fn new_places(
     let mut places = FxHashMap::<_, Vec<_>>::default();
     for function in maps.iter().filter(|it| it.plan.graph.has_trace_points) {
         let plan = function.plan;
-        // Elsewhere the old site may lie within the entry's jump, which a tracer would then break.
-        let old_body_runs = unpatched.contains(&plan.graph.ranges[0].start);
+        // Elsewhere the old site may lie within a jump to the new code, which a tracer would then break.
+        let running = plan.running_old_code(unpatched.contains(&plan.graph.ranges[0].start));
         for &site in (plan.graph.ranges.iter()).flat_map(|&it| program.trace_points_in(it)) {
-            places.insert(site, Vec::from_iter(old_body_runs.then(|| site.unmoved())));
+            let runs = find_containing(&running, site, |it| it.0).is_some();
+            places.insert(site, Vec::from_iter(runs.then(|| site.unmoved())));
         }
         for (address, part) in function.parts() {
             for piece in part.pieces.iter().filter(|it| it.kind == PieceKind::Copied) {

@@ -1,4 +1,4 @@
-//! The jump from a function's old entry to its new one.
+//! The jumps from a function's old body to its new code: at the entry, and on the ways back.
 //!
 //! Nothing may land inside a patch. Where five bytes are too many, two lead to a jump in padding
 //! nearby; where even that fails, the old entry stays and runs the old body.
@@ -31,6 +31,10 @@ pub(super) fn patch_entries(
     };
     let mut cramped = Vec::new();
     for function in &placed.functions {
+        // One that the entry's jump touches is wholly replaced by it.
+        for (span, target) in function.ways_back() {
+            patcher.write_jump(span, NEAR_JUMP_SIZE, target)?;
+        }
         if !patcher.jump(&function.footprint, NEAR_JUMP_SIZE, function.entry())? {
             cramped.push((&function.footprint, function.entry()));
         }
@@ -97,6 +101,9 @@ impl Patcher<'_, '_> {
     }
 
     fn hop(&mut self, function: &Footprint, target: OutAddr) -> Result<bool> {
+        if !self.permits.to_hop_from(self.site(function)) {
+            return Ok(false);
+        }
         let from = self.site(function) + SHORT_JUMP_SIZE;
         let own = self.program.functions[function.function].ranges[0].index();
         let nearby =

@@ -107,13 +107,24 @@ impl Redirects {
         for function in maps.iter() {
             let plan = function.plan;
             let moved = |label| function.address_of(Label::by_address(plan, label));
-            for word in &plan.graph.label_words {
+            let has_moved = |&label: &Addr| moved(label) != label.unmoved();
+            for word in plan
+                .graph
+                .label_words
+                .iter()
+                .filter(|it| has_moved(&it.target))
+            {
                 self.move_word(image, word, moved(word.target));
             }
-            for operand in &plan.graph.label_operands {
+            for operand in plan
+                .graph
+                .label_operands
+                .iter()
+                .filter(|it| has_moved(&it.target))
+            {
                 self.move_operand(image, operand, moved(operand.target))?;
             }
-            for &label in &plan.graph.labels {
+            for &label in plan.graph.labels.iter().filter(|it| has_moved(it)) {
                 self.claim(ClaimKind::Label, label, moved(label), 0);
             }
         }
@@ -177,11 +188,10 @@ fn retargeted_calls(
     placed: &Placed,
     permits: &Permits<'_>,
 ) -> Result<Vec<Vec<CallPatch>>> {
-    let is_unmoved = |range: usize| {
-        !placed
-            .entries
-            .contains_key(&program.functions[program.owners[range]].entry)
-    };
+    let mut still_runs = vec![true; program.functions.len()];
+    for function in &placed.functions {
+        still_runs[function.footprint.function] = function.footprint.uses_old_body;
+    }
     let patch = |call: &Reference| {
         let (field, _) = call.field.filter(|_| call.is_transfer())?;
         let end = call.instruction.unmoved() + call.length.into();
@@ -191,7 +201,7 @@ fn retargeted_calls(
     let patch_all = |(task, scans): (usize, &[Scan])| {
         (scans.iter().zip(task * RANGES_PER_TASK..))
             .filter(|&(_, range)| {
-                permits.to_patch_calls(RangeIndex::new(range)) && is_unmoved(range)
+                permits.to_patch_calls(RangeIndex::new(range)) && still_runs[program.owners[range]]
             })
             .flat_map(|(scan, _)| scan.references.iter().filter_map(patch))
             .collect()

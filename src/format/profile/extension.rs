@@ -43,6 +43,17 @@ pub(super) const FILE_KINDS: &[Kind<Profile>] = &[
         write: |profile| Vec::from_iter(profile.requests.bypasses_plt.then(|| "plt".into())),
     },
     Kind {
+        tag: "@cold.1",
+        read: |profile, line, text| {
+            match line.fields(text, "`stays`")? {
+                ["stays"] => profile.requests.cold_stays = true,
+                [other] => return Err(line.expected(other, "`stays`")),
+            }
+            Ok(())
+        },
+        write: |profile| Vec::from_iter(profile.requests.cold_stays.then(|| "stays".into())),
+    },
+    Kind {
         tag: "@align.1",
         read: read_align,
         write: write_align,

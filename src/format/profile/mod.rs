@@ -124,6 +124,8 @@ pub(crate) struct HashedBlock {
 pub(crate) struct Requests {
     /// Calls are to go through the GOT rather than through PLT stubs.
     pub(crate) bypasses_plt: bool,
+    /// Blocks that no cluster lists are to stay in the old body.
+    pub(crate) cold_stays: bool,
     /// Hot branch targets are to be fitted into cache lines.
     pub(crate) cache_lines: bool,
     /// Hot branches are to be kept inside 32-byte windows.

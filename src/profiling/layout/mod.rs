@@ -164,6 +164,7 @@ pub(crate) fn lay_out(
             build_id: (program.image.file.build_id_text()).filter(|id| !id.is_empty()),
             requests: Requests {
                 bypasses_plt: true,
+                cold_stays: true,
                 cache_lines: true,
                 branches: options.align_branches,
                 huge_pages: options.huge_pages && can_fill_a_huge_page(program),

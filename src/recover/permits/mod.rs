@@ -31,6 +31,7 @@ pub(crate) use self::pointers::Pointers;
 use super::{FunctionIndex, Program, RangeIndex, Reference, Skip, Surveyed};
 use crate::base::error::Result;
 use crate::base::ids::{Addr, Span};
+use crate::format::elf::eh_frame::{FdeRef, Row};
 use crate::x86::Flow;
 
 /// Also gives the functions that may not move. Of several reasons for one, the plainest comes first.
@@ -90,6 +91,16 @@ impl Evidence {
     }
 }
 
+impl Program<'_> {
+    /// Whether a jump may be written over these instructions of a moved function, as far as anything
+    /// but its own branches and tables goes.
+    pub(crate) fn may_overwrite(&self, span: Span) -> bool {
+        let inside = Span::new(span.start + 1, span.end);
+        !self.evidence.frozen.touch(span)
+            && inside.select(&self.evidence.landings, |&it| it).is_empty()
+    }
+}
+
 /// What a rewrite may change in the old program.
 pub(crate) struct Permits<'a> {
     program: &'a Program<'a>,
@@ -141,8 +152,17 @@ impl<'a> Permits<'a> {
 
     /// Whether a jump may be written over a moved function's bytes from `entry` to `end`.
     pub(crate) fn to_patch_entry(&self, entry: Addr, end: Addr) -> bool {
-        !self.program.evidence.frozen.touch(Span::new(entry, end))
-            && !self.has_landing_in(Span::new(entry + 1, end))
+        self.program.may_overwrite(Span::new(entry, end))
+    }
+
+    /// Whether the jump at `site` may lead through padding, which then unwinds as a plain entry does.
+    pub(crate) fn to_hop_from(&self, site: Addr) -> bool {
+        let frames = &self.program.image.frames;
+        let is_plain = |fde: &FdeRef| {
+            let rows = frames.rows(&frames.fde_at(fde.address).ok()?).ok()?;
+            Some(rows.iter().rfind(|it| it.0 <= site)?.1 == Row::at_entry())
+        };
+        (frames.covering(site)).is_none_or(|fde| is_plain(fde) == Some(true))
     }
 
     /// The padding behind a range, if nothing can run or use it.

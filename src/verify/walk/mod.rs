@@ -43,6 +43,8 @@ pub(super) struct Findings {
     pub(super) guesses: Vec<Pair>,
     /// The instructions of inlined calls, with their callees'.
     pub(super) inlined: Vec<Origin>,
+    /// The old addresses, other than those of traps and padding, that new code goes to.
+    pub(super) exits: Vec<Addr>,
     undecided: Vec<Undecided>,
 }
 
@@ -83,6 +85,7 @@ impl<'a> Walk<'a> {
                 total.instructions += found.instructions;
                 total.guesses.extend(found.guesses);
                 total.inlined.extend(found.inlined);
+                total.exits.extend(found.exits);
                 for pad in &found.undecided {
                     pads.extend(self.decide(pad)?);
                 }
@@ -319,13 +322,20 @@ impl<'a> Walker<'a> {
     }
 
     /// Old code does in the output what it does in the input, unless it is dead.
-    fn check_exit(&self, at: Pair) -> Check {
+    fn check_exit(&mut self, at: Pair) -> Check {
         let code = self.facts.programs.old_code;
         if at.old != at.new && code.settle(at.old)? != code.settle(at.new)? {
             return Err(at.mismatch("control goes to places that do not correspond"));
         }
         if self.facts.patches.is_dead(at.new) {
             return Err(at.mismatch("control lands inside a patch"));
+        }
+        if self.facts.copies.may_be_used_at(at.new)
+            && code
+                .at(at.new)
+                .is_some_and(|it| !it.is_trap() && !it.is_padding())
+        {
+            self.findings.exits.push(at.new);
         }
         Ok(())
     }

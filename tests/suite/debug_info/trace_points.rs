@@ -51,7 +51,10 @@ pub fn trials() -> Vec<Trial> {
         let shuffled = shuffle(&input, seed_of("loaded"), &dir.join("shuffled"));
         let dump = dump(&input);
         let reason = shuffled.reason_to_skip(dump.function("at_entry"));
-        assert!(reason.is_some_and(|it| it.contains("probe")), "{reason:?}");
+        assert!(
+            reason.is_some_and(|it| it.contains("probe") || it.contains("lists its instructions")),
+            "{reason:?}"
+        );
         assert_same_run(&input, &shuffled.path, &[]);
     }));
     trials

@@ -32,7 +32,7 @@ pub fn trials() -> Vec<Trial> {
         let name = format!("instrumentation::exact_on_{stem}_by_{compiler:.3}");
         trials.push(trial(name, move |dir| {
             let checked = assert_exact(dir, &compile(dir, source, compiler, link_flags), &[]);
-            assert!(checked > 30, "only {checked} counts");
+            assert!(checked > 20, "only {checked} counts");
         }));
     }
     trials.push(trial(

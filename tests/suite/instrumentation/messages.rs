@@ -172,11 +172,16 @@ fn skipped_functions(dir: &Path) {
     fs::write(&source, text).unwrap();
     let input = compile(dir, source, "gcc -O2", "");
     restitch!["instrument", input, "-o", output].text();
-    assert_ne!(cmd![output].text(), cmd![input].text());
+    assert_same_run(&input, &output, &[]);
 
     fs::remove_file(output.with_added_extension("counts")).unwrap();
     let mut command = restitch!["instrument", input, "-o", output];
-    let outcome = command.args(["--skip=read_*", "--skip=absent"]).outcome();
+    let outcome = command.args(["--skip=mai*", "--skip=absent"]).outcome();
     (outcome.assert_exit(0)).assert_stderr_has("absent matches no function");
     assert_same_run(&input, &output, &[]);
+    let symbols = cmd!["nm", output].text();
+    assert!(
+        symbols.contains("_start.__old") && !symbols.contains("main.__old"),
+        "{symbols}"
+    );
 }

@@ -36,6 +36,8 @@ pub fn random_extended_profile(
     generate(dump, seed, wanted, true)
 }
 
+pub const COLD_STAYS: &str = "@cold.1 stays";
+
 fn generate(
     dump: &Dump,
     seed: u64,
@@ -54,7 +56,12 @@ fn generate(
     rng.shuffle(&mut functions);
 
     let mut lines = vec!["v1".to_owned()];
-    for request in ["@align.1 cache-lines", "@align.1 branches", "@bypass.1 plt"] {
+    for request in [
+        "@align.1 cache-lines",
+        "@align.1 branches",
+        "@bypass.1 plt",
+        COLD_STAYS,
+    ] {
         if is_extended && rng.bool() {
             lines.push(request.to_owned());
         }
