@@ -14,6 +14,7 @@ mod old_body;
 mod order;
 mod placement;
 mod planner;
+mod prefetch;
 mod prune;
 mod stubs;
 #[cfg(test)]
@@ -28,6 +29,7 @@ pub(crate) use lines::{LINE, falling_on};
 pub(crate) use matching::match_functions;
 pub(crate) use old_body::OldBody;
 pub(crate) use planner::{Planned, Planner};
+pub(crate) use prefetch::{Mark, MarkKey};
 pub(crate) use stubs::Stubs;
 pub(crate) use warnings::Warnings;
 
@@ -89,6 +91,7 @@ pub(crate) struct FunctionPlan<'data> {
     pub(crate) edits: Edits,
     pub(crate) stubs: Stubs,
     pub(crate) old_body: OldBody,
+    pub(crate) marks: Vec<Mark>,
     /// The copies from this place on are inlined code, and the rest of the blocks that called it.
     pub(crate) first_inlined: usize,
     /// The copies with code that no edge or exception leads to, as when all that led to a block

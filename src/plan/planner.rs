@@ -9,7 +9,7 @@ use super::order::{self, Parts};
 use super::warnings::{self, Warning, Warnings};
 use super::{
     Declined, Edits, FunctionPlan, OldBody, Outcome, PartRef, Refusal, Stubs, alignment, bypass,
-    cloning, limits, lines, match_functions, old_body, placement, prune, windows,
+    cloning, limits, lines, match_functions, old_body, placement, prefetch, prune, windows,
 };
 use crate::base::error::{Error, Result};
 use crate::format::profile::{BlockId, FunctionProfile, Profile};
@@ -36,6 +36,7 @@ pub(crate) struct Planned<T> {
 /// What the passes over one function know of the others.
 struct Context<'data> {
     leaves: Leaves<'data>,
+    targets: prefetch::Targets,
     /// What a byte of padding must save.
     price: u64,
     growth: limits::Growth,
@@ -60,11 +61,12 @@ impl<'data> Planner<'_, 'data> {
         (profile.functions.iter()).try_for_each(limits::refuse_too_many_clones)?;
         let mut outcome = Outcome::default();
         let mut matches = match_functions(program, profile, &mut outcome.warnings)?;
-        matches.retain(|(entry, _)| !entry.clusters.is_empty() || !entry.paths.is_empty());
+        matches.retain(|(entry, _)| entry.asks_for_a_change());
         let weight = FunctionProfile::weigher(matches.iter().map(|it| it.0));
         let weights = matches.iter().map(|(entry, _)| weight(entry));
         let context = Context {
             leaves: inlining::find_leaves(program, &matches, self.is_excluded),
+            targets: prefetch::Targets::number(&matches),
             price: lines::byte_price(weights.fold(0, u64::saturating_add)),
             growth: limits::Growth::default(),
         };
@@ -160,10 +162,12 @@ impl<'data> Planner<'_, 'data> {
             first_inlined,
             edits: Edits::default(),
             stubs: Stubs::default(),
+            marks: Vec::new(),
         };
         if requests.bypasses_plt {
             plan.edits.add(bypass::bypass_plt(program, &plan));
         }
+        prefetch::apply(program, &mut plan, (entry, &context.targets), warnings);
         plan
     }
 

@@ -18,6 +18,8 @@ pub(super) enum Warning {
     RejectedPath,
     UnknownBlock,
     NotInlined,
+    NoSuchSite,
+    NoSuchTarget,
     UnknownSymbol,
 }
 
@@ -61,6 +63,8 @@ impl Warnings {
                 Warning::RejectedPath => ("path not cloned", ""),
                 Warning::UnknownBlock => ("unknown block id ignored", ""),
                 Warning::NotInlined => ("not inlined, as it is no small leaf function", ""),
+                Warning::NoSuchSite => ("no such block or call for a prefetch or its target", ""),
+                Warning::NoSuchTarget => ("no prefetch, as no `t` line makes its target", ""),
                 Warning::UnknownSymbol => ("the symbol order names no moved part", ""),
             };
             let mut message = format!("{what}: {}", cases.join("; "));

@@ -86,6 +86,8 @@ pub(crate) struct Program<'data> {
     evidence: Evidence,
     /// Those that can move, sorted.
     trace_points: Vec<Addr>,
+    /// What prefetches of code aim at, and what symbols say that they may. Sorted.
+    prefetch_targets: Vec<Addr>,
     dead_ends: FxHashSet<Addr>,
     /// The hash of each name with its function and its place among that one's names, sorted.
     by_name: Vec<(u64, FunctionIndex, u32)>,
@@ -211,7 +213,17 @@ impl<'data> Program<'data> {
                 functions[function].record.get_or_insert(index);
             }
         }
+        let prefetches = survey.ranges.iter().flat_map(|scan| &scan.prefetches);
+        let named = image.symbols.iter().filter(|it| it.is_prefetch_target());
+        let mut prefetch_targets = Vec::from_iter(
+            prefetches
+                .map(|it| it.target)
+                .chain(named.map(|it| it.address)),
+        );
+        prefetch_targets.sort_unstable();
+        prefetch_targets.dedup();
         Self {
+            prefetch_targets,
             plt_slots: callees::plt_slots(&image),
             splits_inlined_code: image.file.is_rewritten(),
             trace_points: trace_points::sites(image.file).0,
@@ -351,6 +363,10 @@ impl<'data> Program<'data> {
             }
         }
         Ok(names)
+    }
+
+    pub(crate) fn prefetch_targets_in(&self, span: Span) -> &[Addr] {
+        span.select(&self.prefetch_targets, |&it| it)
     }
 
     pub(crate) fn trace_points_in(&self, span: Span) -> &[Addr] {

@@ -1,12 +1,13 @@
 //! One quick pass over all the code, to learn who refers to what.
 
 use rayon::prelude::*;
+use thin_vec::ThinVec;
 
 use super::image::Image;
 use super::ranges::{self, CodeRange};
 use crate::base::ids::{Addr, Span};
 use crate::x86::return_slot::may_touch_return_address;
-use crate::x86::{Field, FieldKind, Flow, Instruction, Listing, Usage};
+use crate::x86::{Field, FieldKind, Flow, Instruction, Listing, Usage, encode};
 
 /// An instruction's mention of an address.
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +86,8 @@ impl Reference {
 pub(crate) struct Scan {
     /// Its references to code, except for branches within itself.
     pub(crate) references: Vec<Reference>,
+    /// Its prefetches of code, which neither read nor take an address.
+    pub(crate) prefetches: ThinVec<Reference>,
     /// Its operands that name data, by address.
     data: Vec<DataUse>,
     /// Whether it is code throughout: all of it decodes, and branches reach every piece.
@@ -264,8 +267,11 @@ impl<'data> Scanner<'data> {
             }
             for field in instruction.operands() {
                 if image.is_code(field.target) {
-                    self.references
-                        .push(Reference::operand(&instruction, field));
+                    let reference = Reference::operand(&instruction, field);
+                    match encode::is_code_prefetch(image.bytes(instruction.span())) {
+                        true => scan.prefetches.push(reference),
+                        false => self.references.push(reference),
+                    }
                 } else {
                     self.data.push(DataUse {
                         target: field.target,

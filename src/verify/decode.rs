@@ -130,6 +130,7 @@ impl<'code> Full<'code> {
         match raw.flow_control() {
             _ if raw.memory_base() == Register::EIP => Flow::Invalid,
             FlowControl::Next if raw.mnemonic() == Mnemonic::Nop => Flow::Nop,
+            FlowControl::Next if prefetch_aim(self.code, Addr(raw.ip())).is_some() => Flow::Nop,
             FlowControl::Next if raw.code() == Code::Hlt => Flow::Trap,
             FlowControl::Next => Flow::Next,
             FlowControl::Call if raw.is_call_near() => Flow::Call(target()),
@@ -259,6 +260,15 @@ pub(super) fn ignores_the_stack(raw: &Raw) -> bool {
     goes_on
         && !matches!(raw.mnemonic(), Hlt | Incsspd | Incsspq | Rdsspd | Rdsspq)
         && registers.all(|used| used.register().full_register() != Register::RSP)
+}
+
+/// What the instruction at `address` aims at, if it is `prefetchit0` or `prefetchit1`. Those change
+/// nothing but the caches and cannot fault, so they count as no-ops.
+pub(super) fn prefetch_aim(code: &[u8], address: Addr) -> Option<Addr> {
+    let &[0x0f, 0x18, 0x35 | 0x3d, a, b, c, d, ..] = code else {
+        return None;
+    };
+    Some((address + 7).offset(i32::from_le_bytes([a, b, c, d]).into()))
 }
 
 #[cfg(test)]

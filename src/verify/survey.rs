@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use super::address_set::AddressSet;
 use super::changes::Changes;
 use super::code::{field_range, field_target, transfer_field};
+use super::decode::prefetch_aim;
 use super::edge::Edge;
 use super::mismatch::{self, Check, Pair, in_order};
 use super::patches::{Patches, check_progress};
@@ -182,6 +183,9 @@ impl Task<'_> {
                 || (is_cut_off && instruction.is_padding());
             is_clean &= instruction.flow != Flow::Invalid;
 
+            if instruction.flow == Flow::Nop && is_clean {
+                self.note_prefetch(&instruction);
+            }
             for field in instruction.operands() {
                 self.note_operand(&instruction, field, is_clean)?;
             }
@@ -237,6 +241,23 @@ impl Task<'_> {
             return Err(mismatch);
         }
         Ok(())
+    }
+
+    /// One of the input's may follow its target to new code.
+    fn note_prefetch(&mut self, instruction: &Instruction) {
+        let (programs, at) = (self.programs, instruction.address);
+        let Some(before) = prefetch_aim(programs.old_code.bytes(instruction.span()), at) else {
+            return;
+        };
+        self.references.push(Reference {
+            target: before,
+            taken_at: None,
+        });
+        let after = prefetch_aim(programs.new_code.bytes(instruction.span()), at);
+        if after.is_some_and(|it| programs.new_code.contains(it)) {
+            self.changes
+                .explain(Span::new(instruction.end() - 4, instruction.end()));
+        }
     }
 
     fn note_taker(&mut self, instruction: &Instruction, field: Field) {

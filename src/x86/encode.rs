@@ -4,6 +4,8 @@ use super::Condition;
 
 /// A call through a RIP-relative slot; the displacement follows.
 pub(crate) const CALL_THROUGH_SLOT: [u8; 2] = [0xff, 0x15];
+/// `prefetchit1`; the displacement follows. Processors that lack it take it for a no-op.
+pub(crate) const PREFETCH_CODE: [u8; 3] = [0x0f, 0x18, 0x35];
 pub(crate) const SHORT_JUMP_SIZE: u64 = 2;
 pub(crate) const NEAR_JUMP_SIZE: u64 = 5;
 pub(crate) const LONGEST_NOP: usize = 10;
@@ -71,4 +73,9 @@ pub(crate) fn is_jump_through_slot(code: &[u8]) -> bool {
         code,
         [0xff, 0x25, _, _, _, _] | [0xf2, 0xff, 0x25, _, _, _, _]
     )
+}
+
+/// Whether `code` starts with `prefetchit0` or `prefetchit1`.
+pub(crate) fn is_code_prefetch(code: &[u8]) -> bool {
+    matches!(code, [0x0f, 0x18, 0x35 | 0x3d, ..])
 }

@@ -29,6 +29,8 @@ pub(crate) enum Aim {
     Counters(u32),
     /// The start of the function's copy with this index.
     Copy(u32),
+    /// The profile's target with this number or, if its function does not move, the next instruction.
+    PrefetchTarget(u32),
 }
 
 impl Snippet {

@@ -15,6 +15,7 @@ mod csmith;
 mod damage;
 mod debug_info;
 mod exception_tables;
+mod growth;
 mod headers;
 mod instrumentation;
 mod jobs;
@@ -25,6 +26,7 @@ mod oracle;
 mod output_shape;
 mod packaging;
 mod page;
+mod prefetch;
 mod programs;
 mod real_programs;
 mod refusals;
@@ -56,6 +58,8 @@ fn main() -> std::process::ExitCode {
         oracle::trials(),
         address_maps::trials(),
         output_shape::trials(),
+        prefetch::trials(),
+        growth::trials(),
         exception_tables::trials(),
         packaging::trials(),
         names::trials(),

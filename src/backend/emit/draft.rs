@@ -50,6 +50,10 @@ pub(super) enum Link {
         rest: u8,
         offset: u32,
     },
+    PrefetchTarget {
+        end: u32,
+        number: u32,
+    },
 }
 
 /// One that names code or a jump table.
@@ -182,6 +186,7 @@ impl Drafter<'_, '_> {
         match displacement.aim {
             Aim::Fixed(address) => self.links.push(Link::Fixed { end, rest, address }),
             Aim::Counters(offset) => self.links.push(Link::Counters { end, rest, offset }),
+            Aim::PrefetchTarget(number) => self.links.push(Link::PrefetchTarget { end, number }),
             Aim::Copy(index) => {
                 let label = Label::Start(CopyIndex::new(index as usize));
                 self.link_to(self.code.spot_of(label), end, rest);

@@ -8,6 +8,7 @@ use super::pieces::Spot;
 use super::place::{Placed, PlacedFunction};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Addr, OutAddr};
+use crate::plan::MarkKey;
 use crate::recover::Reference;
 use crate::x86::{self, FieldKind};
 
@@ -28,6 +29,7 @@ pub(crate) struct Targets<'a> {
     pub(crate) entries: &'a FxHashMap<Addr, OutAddr>,
     /// By instruction and old value, the operands that take a new address.
     pub(crate) operands: &'a FxHashMap<(Addr, Addr), OutAddr>,
+    pub(crate) marks: &'a FxHashMap<MarkKey, OutAddr>,
     pub(crate) counters: OutAddr,
 }
 
@@ -93,6 +95,7 @@ impl<'a> Targets<'a> {
     pub(crate) fn new(placed: &'a Placed, operands: &'a FxHashMap<(Addr, Addr), OutAddr>) -> Self {
         Self {
             entries: &placed.entries,
+            marks: &placed.marks,
             operands,
             counters: OutAddr(0),
         }
@@ -124,6 +127,10 @@ impl<'a> Targets<'a> {
                     offset,
                 } => (end, rest, function.address_at(Spot::Own { part, offset })),
                 Link::Transfer { end, old } => (end, 0, self.resolve(function, Spot::Old(old))),
+                Link::PrefetchTarget { end, number } => {
+                    let target = self.marks.get(&MarkKey::Asked(number)).copied();
+                    (end, 0, target.unwrap_or(address + end.into()))
+                }
                 Link::Fixed { end, rest, address } => (end, rest, address),
                 Link::Counters { end, rest, offset } => (end, rest, self.counters + offset.into()),
             };

@@ -156,16 +156,13 @@ impl FunctionCode {
             .iter()
             .find(holds)
             .map(|it| it.offset + (old - it.origin) as u32);
-        let behind = || {
-            pieces
-                .iter()
-                .take_while(|it| it.origin < old)
-                .map(|it| it.size)
-                .sum::<u32>()
+        let is_before = |it: &&Piece| {
+            it.origin < old && matches!(it.kind, PieceKind::Copied | PieceKind::Edit(_))
         };
+        let behind = || pieces.iter().rfind(is_before).map(|it| it.offset + it.size);
         Spot::Own {
             part: self.places[copy].part,
-            offset: offset.unwrap_or_else(|| self.offset_of(copy) + behind()),
+            offset: offset.or_else(behind).unwrap_or(self.offset_of(copy)),
         }
     }
 

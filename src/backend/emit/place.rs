@@ -4,10 +4,10 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::draft::{TABLE_ENTRY_SIZE, copied_entries};
-use super::pieces::{FunctionCode, Spot};
+use super::pieces::{FunctionCode, Label, Spot};
 use crate::base::ids::{Addr, OutAddr, Span};
 use crate::format::elf::PAGE;
-use crate::plan::{FunctionPlan, LINE, PartKind, PartRef};
+use crate::plan::{FunctionPlan, LINE, Mark, MarkKey, PartKind, PartRef};
 use crate::recover::FunctionIndex;
 
 /// The room that a function needs, and the old entry that is to lead there.
@@ -21,6 +21,7 @@ pub(crate) struct Footprint {
     pub(crate) uses_old_body: bool,
     /// The old instructions to overwrite with a jump, each with its target.
     ways_back: Vec<(Span, Spot)>,
+    marks: Vec<(Mark, Spot)>,
     pub(crate) parts: SmallVec<[PartSize; 2]>,
     /// The old address of each table that has a copy, and how many entries that has.
     tables: Vec<(Addr, u64)>,
@@ -46,6 +47,7 @@ pub(crate) struct Placed {
     pub(crate) tables_end: OutAddr,
     /// The new entry for each old one.
     pub(crate) entries: FxHashMap<Addr, OutAddr>,
+    pub(crate) marks: FxHashMap<MarkKey, OutAddr>,
 }
 
 pub(crate) struct PlacedFunction {
@@ -68,7 +70,17 @@ impl Footprint {
         let tables = plan.graph.tables.iter();
         let tables = tables.map(|it| (it.address, copied_entries(it).count() as u64));
         let ways_back = plan.old_body.ways_back.iter();
+        let spot_of = |mark: &Mark| match plan.copies[mark.copy].pruned_to {
+            Some(other) => code.spot_of(Label::of(plan, other)),
+            None if plan.old_body.holds(mark.copy) => Spot::Old(mark.old),
+            None => code.spot_in(mark.copy, mark.old),
+        };
         Self {
+            marks: plan
+                .marks
+                .iter()
+                .map(|it| (it.clone(), spot_of(it)))
+                .collect(),
             uses_old_body: !plan.old_body.runs.is_empty(),
             ways_back: ways_back
                 .map(|&(span, copy)| (span, code.spot_in(copy, span.start)))
@@ -120,8 +132,13 @@ impl Placed {
         let entries = entries.map(|it| (it.footprint.old.start, it.entry()));
         // On a page of its own, but right behind the text in the file.
         let tables_start = text_end.align_up(PAGE) + text_end.align_up(16).0 % PAGE;
+        let marks = functions.iter().flat_map(|function| {
+            (function.footprint.marks.iter())
+                .map(|(mark, spot)| (mark.key, function.address_at(*spot)))
+        });
         Self {
             entries: entries.collect(),
+            marks: marks.collect(),
             functions,
             order,
             text_start,
@@ -145,6 +162,18 @@ impl Placed {
 impl PlacedFunction {
     pub(crate) fn entry(&self) -> OutAddr {
         self.addresses[0]
+    }
+
+    /// The name, address and part of each mark that has a symbol and lies in new code.
+    pub(crate) fn named_marks(&self) -> impl Iterator<Item = (&str, OutAddr, usize)> {
+        (self.footprint.marks.iter()).filter_map(|&(ref mark, spot)| match spot {
+            Spot::Own { part, .. } => Some((
+                mark.symbol.as_deref()?,
+                self.address_at(spot),
+                part as usize,
+            )),
+            Spot::Old(_) => None,
+        })
     }
 
     pub(crate) fn ways_back(&self) -> impl Iterator<Item = (Span, OutAddr)> {

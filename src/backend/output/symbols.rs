@@ -14,7 +14,7 @@ use crate::base::error::Result;
 use crate::base::ids::{Addr, OutAddr};
 use crate::format::elf::symbols::{self, Home, OLD_BODY_SUFFIX, Symbol};
 use crate::format::elf::{Elf, LE};
-use crate::plan::PartRef;
+use crate::plan::{MarkKey, PartRef};
 
 type RawSymbol = elf::Sym64<LittleEndian>;
 
@@ -233,7 +233,7 @@ impl Builder<'_, '_> {
                 {
                     None
                 }
-                _ => self.places.in_place(symbol),
+                _ => (self.places.at_mark(symbol)).or_else(|| self.places.in_place(symbol)),
             };
         if is_local { &mut self.locals } else { globals }.extend(updated);
     }
@@ -261,6 +261,17 @@ impl Builder<'_, '_> {
                 part.size.into(),
                 table.of_part(at),
             );
+        }
+        for (name, address, part) in placed.named_marks() {
+            self.add_local(
+                &[name],
+                address,
+                0,
+                table.of_part(PartRef { function, part }),
+            );
+            if let Some(mark) = self.locals.last_mut() {
+                mark.st_info = SymbolInfo::new(elf::STB_LOCAL, elf::STT_NOTYPE);
+            }
         }
         for (number, &range) in program.functions[placed.footprint.function]
             .ranges
@@ -329,6 +340,27 @@ impl<'a, 'data> Places<'a, 'data> {
             code.size.into(),
             SymbolSection(self.table.of_part(part) as u16),
         )
+    }
+
+    /// For a prefetch target that has moved with its function.
+    fn at_mark(&self, symbol: &Symbol<'_>) -> Option<RawSymbol> {
+        let (program, placed) = (self.contents.program, self.contents.placed);
+        let old = Some(symbol.address).filter(|_| symbol.is_prefetch_target())?;
+        let new = *placed.marks.get(&MarkKey::Old(old))?;
+        let function = *self
+            .moved
+            .get(&program.functions[program.function_at(old)?].entry)?;
+        let parts =
+            (0..placed.functions[function].addresses.len()).map(|part| PartRef { function, part });
+        let part = parts
+            .filter(|&it| placed.part(it).0 <= new)
+            .max_by_key(|&it| placed.part(it).0)?;
+        Some(raw(
+            symbol,
+            new,
+            0,
+            SymbolSection(self.table.of_part(part) as u16),
+        ))
     }
 
     /// `None` if the symbol's section is gone.

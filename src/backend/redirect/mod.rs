@@ -13,6 +13,7 @@ use crate::base::error::Result;
 use crate::base::ids::{Addr, OutAddr, Span};
 use crate::format::elf::claims::{Claim, ClaimKind};
 
+use crate::plan::MarkKey;
 use crate::recover::{
     CodePointer, FunctionIndex, Image, Permits, Program, RangeIndex, Reference, Scan, Surveyed,
 };
@@ -57,6 +58,7 @@ impl Redirects {
             let mut redirects = Self::default();
             redirects.move_labels(&program.image, maps)?;
             redirects.move_pointers(&program.image, placed, permits)?;
+            redirects.aim_prefetches(program, placed, permits)?;
             entries::patch_entries(program, permits, placed, &mut redirects)?;
             redirects.claim_code(maps);
             redirects.claims.sort_unstable();
@@ -100,6 +102,26 @@ impl Redirects {
             self.claim(ClaimKind::Pointer, entry, placed.entries[&entry], 0);
         }
         self.moved_pointers = pointers.entries;
+        Ok(())
+    }
+
+    fn aim_prefetches(
+        &mut self,
+        program: &Program<'_>,
+        placed: &Placed,
+        permits: &Permits<'_>,
+    ) -> Result<()> {
+        for (range, scan) in (0..).map(RangeIndex::new).zip(&program.survey.ranges) {
+            for prefetch in scan
+                .prefetches
+                .iter()
+                .filter(|_| permits.to_patch_calls(range))
+            {
+                if let Some(&new) = placed.marks.get(&MarkKey::Old(prefetch.target)) {
+                    self.move_operand(&program.image, prefetch, new)?;
+                }
+            }
+        }
         Ok(())
     }
 

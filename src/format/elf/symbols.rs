@@ -8,6 +8,8 @@ use crate::base::ids::{Addr, Span};
 
 /// Appended to the name of a body that a rewrite has left behind.
 pub(crate) const OLD_BODY_SUFFIX: &str = ".__old";
+/// LLVM gives such a name to a place inside a function that prefetches aim at.
+pub(crate) const PREFETCH_TARGET_PREFIX: &str = "__llvm_prefetch_target_";
 
 /// What a function without a symbol is called.
 pub(crate) fn name_by_address(entry: Addr) -> String {
@@ -96,4 +98,10 @@ pub(crate) fn read_from<'data>(holder: &Elf<'data>, file: &Elf<'_>) -> Result<Ve
         }
     }
     Ok(symbols)
+}
+
+impl Symbol<'_> {
+    pub(crate) fn is_prefetch_target(&self) -> bool {
+        self.kind == elf::STT_NOTYPE && self.name.starts_with(PREFETCH_TARGET_PREFIX.as_bytes())
+    }
 }

@@ -69,6 +69,19 @@ impl fmt::Display for CopyId {
     }
 }
 
+/// The place behind so many of a copy's calls, written `B,K`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Site {
+    pub(crate) copy: CopyId,
+    pub(crate) calls: u32,
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{},{}", self.copy, self.calls)
+    }
+}
+
 /// What a profile says about one function.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct FunctionProfile {
@@ -91,11 +104,20 @@ pub(crate) struct FunctionProfile {
     pub(crate) call_counts: BTreeMap<(BlockId, String), u64>,
     /// The calls to inline, by block (with its clones) and callee.
     pub(crate) inlined_calls: BTreeSet<(BlockId, String)>,
+    /// The places that prefetches may aim at.
+    pub(crate) prefetch_targets: BTreeSet<Site>,
+    /// Each place for a prefetch, with the function and place that it aims at.
+    pub(crate) prefetches: Vec<(Site, String, Site)>,
     /// Every block of the function as it was measured, the entry first.
     pub(crate) blocks: Vec<HashedBlock>,
 }
 
 impl FunctionProfile {
+    pub(crate) fn asks_for_a_change(&self) -> bool {
+        let has_prefetch = !self.prefetches.is_empty() || !self.prefetch_targets.is_empty();
+        !self.clusters.is_empty() || !self.paths.is_empty() || has_prefetch
+    }
+
     /// The sum of its block counts.
     pub(crate) fn weight(&self) -> u64 {
         let counts = self.block_counts.iter().map(|(_, count)| count);

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::cursor::Cursor;
 use super::extension::{BLOCKS_TAG, FILE_KINDS, FUNCTION_KINDS};
 use super::line::{Line, Result, decode, lines};
-use super::{CopyId, FunctionProfile, Profile, ProfileError, gzip};
+use super::{CopyId, FunctionProfile, Profile, ProfileError, Site, gzip};
 use crate::base::profile_error::{head, printable};
 
 /// Past this many kinds of warning, the rest are only counted.
@@ -158,7 +158,7 @@ impl Reader {
 
     fn version_1_line(&mut self, line: &Line) -> Result<()> {
         let (specifier, rest) = line.text.split_at(line.text.ceil_char_boundary(1));
-        if matches!(specifier, "c" | "p" | "g" | "h") {
+        if matches!(specifier, "c" | "p" | "g" | "h" | "t" | "i") {
             self.check_inside_function(line);
         }
         match specifier {
@@ -174,10 +174,17 @@ impl Reader {
                 self.next_guid = Some((line.hash(guid)?, line.number));
                 Ok(())
             }
-            "t" | "i" => {
-                let meaning = check_unapplied(line, specifier, rest)?;
-                let message = format!("`{specifier}` lines ({meaning}) are not applied");
-                self.warn(line.number, &message);
+            "t" => {
+                let field = rest.split_whitespace().next().unwrap_or(rest);
+                let target = site(line, line.parts(field, b',', "`block,call`")?)?;
+                self.function.prefetch_targets.insert(target);
+                Ok(())
+            }
+            "i" => {
+                let [from, to] = line.fields(rest, "`block,call function,block,call`")?;
+                let from = site(line, line.parts(from, b',', "`block,call`")?)?;
+                let [name, block, call] = line.parts(to, b',', "`function,block,call`")?;
+                (self.function.prefetches).push((from, name.into(), site(line, [block, call])?));
                 Ok(())
             }
             "v" => Err(line.error(line.text, "the version may be given only once, at the top")),
@@ -381,24 +388,9 @@ impl Reader {
     }
 }
 
-/// Validates a kind of line that restitch does not act on, and says what such lines are for.
-fn check_unapplied(line: &Line, specifier: &str, rest: &str) -> Result<&'static str> {
-    let site = |[block, call]: [&str; 2]| {
-        line.copy_id(block)?;
-        line.index(call, "the number of a call in the block")
-    };
-    match specifier {
-        "t" => {
-            let field = rest.split_whitespace().next().unwrap_or(rest);
-            site(line.parts(field, b',', "`block,call`")?)?;
-            Ok("prefetch targets")
-        }
-        _ => {
-            let [from, to] = line.fields(rest, "`block,call function,block,call`")?;
-            site(line.parts(from, b',', "`block,call`")?)?;
-            let [_, block, call] = line.parts(to, b',', "`function,block,call`")?;
-            site([block, call])?;
-            Ok("prefetch instructions")
-        }
-    }
+fn site(line: &Line, [block, call]: [&str; 2]) -> Result<Site> {
+    Ok(Site {
+        copy: line.copy_id(block)?,
+        calls: line.index(call, "the number of a call in the block")?,
+    })
 }

@@ -67,6 +67,12 @@ fn write_entry(text: &mut Text, entry: &FunctionProfile) {
     write_line(text, b'h', &entry.hashes, |text, (&id, &hash)| {
         text.id(id).mark(b':').hash(hash)
     });
+    for target in &entry.prefetch_targets {
+        text.word(&format!("t {target}\n"));
+    }
+    for (site, function, target) in &entry.prefetches {
+        text.word(&format!("i {site} {function},{target}\n"));
+    }
     write_extensions(text, FUNCTION_KINDS, entry);
 }
 

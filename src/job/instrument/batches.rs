@@ -172,6 +172,7 @@ impl<'data> Emitter<'_, 'data> {
             // Until `link`, every call goes to the old entry.
             entries: &FxHashMap::default(),
             operands: &kept.redirects.operands,
+            marks: &maps.placed.marks,
             counters: self.runtime.counters + first_counter * COUNTER_SIZE,
         };
         let filled = emit::fill(drafts, maps.placed, &targets)?;

@@ -70,6 +70,7 @@ pub(super) fn plan<'data>(
     let plan = FunctionPlan {
         first_inlined: usize::MAX,
         unreached: Vec::new(),
+        marks: Vec::new(),
         old_body: Default::default(),
         graph,
         copies,

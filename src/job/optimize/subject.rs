@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Request;
 use super::training::{Counting, hash};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::timings::Timings;
 use crate::format::elf::MappedFile;
 use crate::format::profile::Profile;
@@ -13,7 +13,7 @@ use crate::job::make_profile::profile_program;
 use crate::job::rewrite::{Checked, Job, LeftAlone, RewriteOptions, Set, changed_input};
 use crate::profiling::layout::ProfileOptions;
 use crate::profiling::measure::Measurements;
-use crate::report::LayoutSummary;
+use crate::report::{LayoutSummary, RewriteSummary};
 
 pub(super) struct Subject<'a, 'data> {
     pub(super) set: &'a Set,
@@ -46,7 +46,66 @@ pub(super) fn reopen(request: &Request<'_>, path: &Path, then: &Counting) -> Res
 }
 
 impl Subject<'_, '_> {
+    /// With `--max-growth`, the most valuable code that fits. If none does, all, so that the gate fails.
     pub(super) fn lay_out(
+        &self,
+        measurements: Measurements,
+        options: &ProfileOptions,
+        timings: &mut Timings,
+    ) -> Result<Layout> {
+        const HALVINGS: usize = 10;
+        let Some(most) = self.job.options.max_growth else {
+            return self.lay_out_as_asked(measurements, options, timings);
+        };
+        let mut best = self.lay_out_as_asked(measurements.clone(), options, timings)?;
+        let whole = self.sizes(&best, timings)?;
+        if whole.growth_percent() <= most {
+            return Ok(best);
+        }
+        let (mut low, mut high) = (0u64, whole.size_after.saturating_sub(whole.size_before));
+        for _ in 0..HALVINGS {
+            let budget = low.midpoint(high);
+            let options = ProfileOptions {
+                code_budget: Some(budget),
+                ..options.clone()
+            };
+            match self.lay_out_as_asked(measurements.clone(), &options, timings) {
+                // Not even one function fits.
+                Err(Error::Mismatch(_)) => low = budget,
+                Err(error) => return Err(error),
+                Ok(layout) if self.sizes(&layout, timings)?.growth_percent() > most => {
+                    high = budget
+                }
+                Ok(layout) => (low, best) = (budget, layout),
+            }
+        }
+        Ok(best)
+    }
+
+    fn sizes(&self, layout: &Layout, timings: &mut Timings) -> Result<RewriteSummary> {
+        let options = &RewriteOptions {
+            verify: false,
+            ..self.without_gates()
+        };
+        let job = Job {
+            options,
+            ..self.job
+        };
+        Ok(self
+            .named_in(job.run(&layout.profile, &self.left_alone, timings))?
+            .summary)
+    }
+
+    fn without_gates(&self) -> RewriteOptions {
+        RewriteOptions {
+            strict: false,
+            min_applied: None,
+            max_growth: None,
+            ..self.job.options.clone()
+        }
+    }
+
+    fn lay_out_as_asked(
         &self,
         measurements: Measurements,
         options: &ProfileOptions,
@@ -68,12 +127,7 @@ impl Subject<'_, '_> {
         left_alone: &LeftAlone,
         timings: &mut Timings,
     ) -> Result<Checked> {
-        let options = &RewriteOptions {
-            strict: false,
-            min_applied: None,
-            max_growth: None,
-            ..self.job.options.clone()
-        };
+        let options = &self.without_gates();
         self.named_in(
             Job {
                 options,

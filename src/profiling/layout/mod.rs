@@ -4,6 +4,7 @@
 //! and `blocks` orders and splits it. Then `functions` orders the hot parts.
 
 mod blocks;
+mod budget;
 mod calls;
 mod chains;
 mod cloning;
@@ -69,6 +70,8 @@ pub struct ProfileOptions {
     pub(crate) clone_price_doublings: i32,
     /// Whether hot functions stay in the order of their addresses.
     pub(crate) keeps_order: bool,
+    /// The most bytes of new code to ask for.
+    pub(crate) code_budget: Option<u64>,
 }
 
 pub(crate) struct Layout {
@@ -115,7 +118,7 @@ pub(crate) fn lay_out(
     let unseen = Unseen::find(program, sources, &seen, &left_out)?;
     let namer = namer?;
     let (before, (hot_count, hot_bytes)) = rayon::join(
-        move || Scorecard::sum(cards.iter().map(|card| (card, 0))).finish(),
+        || Scorecard::sum(cards.iter().map(|card| (card, 0))).finish(),
         || hot_blocks(measured.iter().map(|it| &it.0)),
     );
 
@@ -134,14 +137,10 @@ pub(crate) fn lay_out(
     let jobs = measured.into_par_iter().with_max_len(FUNCTIONS_PER_TASK);
     let (arranged, mut entries): (Vec<_>, Vec<_>) = jobs.map(arrange).unzip();
 
-    let ((order, after), stays) = rayon::join(
-        || {
-            let order = match options.keeps_order {
-                true => (0..arranged.len()).collect(),
-                false => placement_order(program, &arranged),
-            };
-            let after = predict(&arranged, &order);
-            (order, after)
+    let (mut order, mut stays) = rayon::join(
+        || match options.keeps_order {
+            true => (0..arranged.len()).collect(),
+            false => placement_order(program, &arranged),
         },
         || {
             let leaves = calls::Leaves::find(program, if options.inline { &arranged } else { &[] });
@@ -154,11 +153,14 @@ pub(crate) fn lay_out(
             }
         },
     );
+    budget::leave_the_least_valuable(&arranged, &mut stays, options.code_budget);
+    order.retain(|&index| !stays[index]);
+    let in_place = cards.iter().zip(&stays).filter(|it| *it.1).map(|it| it.0);
+    let after = predict(&arranged, &order, in_place);
     Ok(Layout {
         profile: Profile {
             functions: order
                 .iter()
-                .filter(|&&index| !stays[index])
                 .map(|&index| std::mem::take(&mut entries[index]))
                 .collect(),
             build_id: (program.image.file.build_id_text()).filter(|id| !id.is_empty()),
@@ -171,7 +173,7 @@ pub(crate) fn lay_out(
             },
             ..Profile::default()
         },
-        thin_functions: arranged.iter().filter(|it| it.is_thin).count(),
+        thin_functions: order.iter().filter(|&&it| arranged[it].is_thin).count(),
         unseen,
         before,
         after,
@@ -242,12 +244,18 @@ fn placement_order(program: &Program, arranged: &[Arranged]) -> Vec<usize> {
     functions::order(&Vec::from_iter(arranged.iter().map(unit)), &calls)
 }
 
-fn predict(arranged: &[Arranged], order: &[usize]) -> LayoutMetrics {
-    let mut end = 0;
+/// The functions that are not in `order` have their cards `in_place`.
+fn predict<'a>(
+    arranged: &'a [Arranged],
+    order: &[usize],
+    in_place: impl Iterator<Item = &'a Scorecard>,
+) -> LayoutMetrics {
+    const ABOVE_ALL_OLD_CODE: u64 = 1 << 48;
+    let mut end = ABOVE_ALL_OLD_CODE;
     let placed = order.iter().map(|&index| {
         let (function, address) = (&arranged[index], end);
         end += function.size.next_multiple_of(FUNCTION_ALIGNMENT);
         (&function.card, address)
     });
-    Scorecard::sum(placed).finish()
+    Scorecard::sum(in_place.map(|card| (card, 0)).chain(placed)).finish()
 }

@@ -317,6 +317,7 @@ fn renumbered(entry: &FunctionProfile, ids: &FxHashMap<BlockId, BlockId>) -> Fun
         block: block(&id.block),
         ..*id
     };
+    let keeps_ids = ids.iter().all(|(old, new)| old == new);
     let (clusters, paths) = (entry.clusters.iter(), entry.paths.iter());
     let (blocks, edges) = (entry.block_counts.iter(), entry.edge_counts.iter());
     FunctionProfile {
@@ -327,6 +328,17 @@ fn renumbered(entry: &FunctionProfile, ids: &FxHashMap<BlockId, BlockId>) -> Fun
         inlined_calls: (entry.inlined_calls.iter())
             .map(|(id, callee)| (block(id), callee.clone()))
             .collect(),
+        // Other functions name its targets by their ids, so those hold only if no id has changed.
+        prefetch_targets: if keeps_ids {
+            entry.prefetch_targets.clone()
+        } else {
+            Default::default()
+        },
+        prefetches: if keeps_ids {
+            entry.prefetches.clone()
+        } else {
+            Vec::new()
+        },
         edge_counts: edges.map(|((a, b), n)| ((copy(&a), copy(&b)), n)).collect(),
         ..FunctionProfile::default()
     }

@@ -81,6 +81,7 @@ fn obstacles(
     {
         let is_entry = symbol.is_function() || symbol.binding != object::elf::STB_LOCAL;
         if is_entry
+            && !symbol.is_prefetch_target()
             && program.function_with_entry(symbol.address).is_none()
             && let Some(range) = program.range_at(symbol.address)
             && program.ranges[range].span.start != symbol.address

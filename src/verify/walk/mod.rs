@@ -306,6 +306,7 @@ impl<'a> Walker<'a> {
             }
             self.mark_reached(new.span());
             self.check_silent(&new, at.old, previous)?;
+            rules::prefetch(self, &new, at)?;
             address = next;
         };
         let mut old = programs.old_code.at(at.old);

@@ -54,11 +54,14 @@ impl Runner<'_> {
     /// The same, if it prints that again and can also be trained.
     pub fn expected(&self, input: &Path) -> Option<String> {
         let first = self.printed(input)?;
-        let mut training = self.command(5, input);
-        let training = training
-            .env("TRAINING", self.training.to_string())
-            .outcome();
+        let training = self.train(input);
         (training.status.success() && self.printed(input)? == first).then_some(first)
+    }
+
+    fn train(&self, file: &Path) -> Outcome {
+        self.command(5, file)
+            .env("TRAINING", self.training.to_string())
+            .outcome()
     }
 
     #[track_caller]
@@ -118,25 +121,35 @@ impl Runner<'_> {
         let is_small = dump.functions.len() < 300;
         let profile = shuffled.with_added_extension("profile");
         let is_wanted = |it: &Function| it.skipped.is_none() && (is_small || is_own(it));
-        let mut outputs = vec![("optimised", optimised)];
-        if dump.functions.iter().any(is_wanted) {
-            fs::write(&profile, random_extended_profile(&dump, seed, is_wanted)).unwrap();
-            let mut command = restitch!["rewrite", input, "--profile", profile, "-o", shuffled];
-            let outcome = command.args(["--strict", "--threads=1"]).outcome();
-            assert!(outcome.status.success(), "rewrite fails: {outcome}");
-            self.assert_prints("shuffled", &shuffled, expected);
-            outputs.push(("shuffled", shuffled));
-        }
-
         let (old, mut is_poisoned) = (fs::read(input).unwrap(), false);
         let functions = Vec::from_iter(dump.functions.iter().filter(|it| it.skipped.is_none()));
-        for (name, output) in outputs {
+        let mut poisoned = |name: &str, output: &Path| {
             let (bytes, count) = poison(&old, &fs::read(output).unwrap(), &functions, is_own);
-            if count > 0 {
-                let name = format!("{name}-poisoned");
-                write_program(&place(&name), &bytes);
-                self.assert_prints(&name, &place(&name), expected);
-                is_poisoned = true;
+            is_poisoned |= count > 0;
+            (count > 0)
+                .then(|| place(name))
+                .inspect(|it| write_program(it, &bytes))
+        };
+        // Cold blocks stay in the old bodies, so only the training's own run can do without those.
+        if let Some(file) = poisoned("optimised-poisoned", &optimised) {
+            self.train(&file).assert_same_as(&self.train(input));
+        }
+        if dump.functions.iter().any(is_wanted) {
+            let rewrite = |text: &str, output: &Path| {
+                fs::write(&profile, text).unwrap();
+                let mut command = restitch!["rewrite", input, "--profile", profile, "-o", output];
+                let outcome = command.args(["--strict", "--threads=1"]).outcome();
+                assert!(outcome.status.success(), "rewrite fails: {outcome}");
+            };
+            let text = random_extended_profile(&dump, seed, is_wanted);
+            rewrite(&text, &shuffled);
+            self.assert_prints("shuffled", &shuffled, expected);
+            if let Some(file) = poisoned("shuffled-poisoned", &shuffled) {
+                self.assert_prints("poisoned", &file, expected);
+            }
+            if seed & 2 == 0 {
+                rewrite(&with_cold_left_behind(&text), &place("mixed"));
+                self.assert_prints("mixed", &place("mixed"), expected);
             }
         }
         Verdict::Same {

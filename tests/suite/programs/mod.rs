@@ -79,6 +79,20 @@ fn check(dir: &Path, declaration: &Declaration, build: &Build, seed: u64) {
     run(&output).assert_same_as(&expected);
     run(&poisoned).assert_same_as(&expected);
 
+    if seed & 32 == 0 {
+        for Linked { name, .. } in files.iter().filter(|file| !file.objects.is_empty()) {
+            let profile =
+                fs::read_to_string(output.join(name).with_added_extension("profile")).unwrap();
+            rewrite(
+                &input.join(name),
+                with_cold_left_behind(&profile),
+                &output.join(name),
+                &[],
+            );
+        }
+        run(&output).assert_same_as(&expected);
+    }
+
     // The C library is the same in every static build, and takes long to instrument.
     if !build.mode.starts_with("static") || seed.is_multiple_of(16) {
         let options: &[&str] = if seed & 16 == 0 { &[] } else { &["--atomic"] };

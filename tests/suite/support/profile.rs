@@ -36,7 +36,24 @@ pub fn random_extended_profile(
     generate(dump, seed, wanted, true)
 }
 
-pub const COLD_STAYS: &str = "@cold.1 stays";
+/// Leaves the unlisted blocks of `profile` in their old bodies, which then cannot be poisoned, and
+/// has each function prefetch the one before it.
+pub fn with_cold_left_behind(profile: &str) -> String {
+    let (mut lines, mut previous) = (Vec::new(), None);
+    for line in profile.lines() {
+        lines.push(line.to_owned());
+        if line == "v1" {
+            lines.push("@cold.1 stays".into());
+        } else if let Some(name) = line
+            .strip_prefix("f ")
+            .filter(|it| !it.contains([' ', ',']))
+        {
+            lines.push("t 0,0".into());
+            lines.extend(previous.replace(name).map(|it| format!("i 0,0 {it},0,0")));
+        }
+    }
+    lines.join("\n") + "\n"
+}
 
 fn generate(
     dump: &Dump,
@@ -56,12 +73,7 @@ fn generate(
     rng.shuffle(&mut functions);
 
     let mut lines = vec!["v1".to_owned()];
-    for request in [
-        "@align.1 cache-lines",
-        "@align.1 branches",
-        "@bypass.1 plt",
-        COLD_STAYS,
-    ] {
+    for request in ["@align.1 cache-lines", "@align.1 branches", "@bypass.1 plt"] {
         if is_extended && rng.bool() {
             lines.push(request.to_owned());
         }

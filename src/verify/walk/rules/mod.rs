@@ -8,7 +8,7 @@ mod calls;
 
 use crate::base::ids::Addr;
 use crate::verify::code::{field_range, field_target, transfer_field};
-use crate::verify::decode::are_opposite;
+use crate::verify::decode::{are_opposite, prefetch_aim};
 use crate::verify::edge::Edge;
 use crate::verify::mismatch::{Check, Pair};
 use crate::verify::sources::Source;
@@ -112,6 +112,25 @@ fn direct_call(walker: &mut Walker<'_>, old: &Instruction, new: &Instruction) ->
     }
     transfer(walker, Pair::new(callee, new_callee), places(old, new));
     Ok(run_on(walker, old, new))
+}
+
+/// A prefetch of code is silent, so it is matched with nothing. It must aim at code, or at what the
+/// input names.
+pub(super) fn prefetch(walker: &Walker<'_>, silent: &Instruction, at: Pair) -> Check {
+    let (code, named) = (
+        &walker.facts.programs.new_code,
+        &walker.facts.survey.references,
+    );
+    let aim = prefetch_aim(code.bytes(silent.span()), silent.address);
+    let is_known = |aim: Addr| {
+        code.contains(aim)
+            || code.contains(aim - 1)
+            || named.binary_search_by_key(&aim, |it| it.target).is_ok()
+    };
+    match aim.is_none_or(is_known) {
+        true => Ok(()),
+        false => Err(Pair::new(at.old, silent.address).mismatch("a prefetch aims at no code")),
+    }
 }
 
 fn places(old: &Instruction, new: &Instruction) -> Pair {
