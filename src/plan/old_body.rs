@@ -71,13 +71,27 @@ pub(super) fn leave_cold(
     copies: &[BlockCopy],
     parts: &mut Vec<Part>,
 ) -> OldBody {
-    if parts.iter().all(|part| part.kind.is_hot()) {
+    if graph.tables.is_empty() && parts.iter().all(|part| part.kind.is_hot()) {
         return OldBody::default();
     }
     let mut chooser = Chooser::new(program, graph, copies);
     let cold = parts.iter().filter(|part| !part.kind.is_hot());
     for &copy in cold.flat_map(|part| &part.copies) {
         chooser.stays[copy] = copy.index() < own_copies && chooser.can_stay(&copies[copy.index()]);
+    }
+    // A label keeps its value only if its code has no copy at all.
+    for (index, clone) in copies
+        .iter()
+        .enumerate()
+        .take(own_copies)
+        .filter(|it| it.1.id.copy > 0)
+    {
+        let original = graph.block_at(graph.blocks[clone.block].span.start);
+        if let Some(label) =
+            original.filter(|&it| graph.blocks[it].is_label && !chooser.stays[index])
+        {
+            chooser.stays[label] = false;
+        }
     }
     let Some(body) = chooser.choose() else {
         return OldBody::default();

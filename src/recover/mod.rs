@@ -124,7 +124,13 @@ impl<'data> Surveyed<'data> {
 
     /// Makes graphs keep the address map's blocks and ids even where they hold inlined code. Such
     /// graphs can be compared, but not counted or laid out.
-    pub(crate) fn with_mapped_blocks(self) -> Program<'data> {
+    pub(crate) fn with_mapped_blocks(mut self) -> Program<'data> {
+        // In an output of ours, those entries are the ways back from old bodies.
+        if self.splits_inlined_code {
+            for function in &mut self.0.functions {
+                function.obstacle.take_if(|it| *it == Skip::SeveralEntries);
+            }
+        }
         Program {
             splits_inlined_code: false,
             ..self.0

@@ -13,7 +13,7 @@ use crate::profiling::measure::weight;
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct LayoutSummary {
-    /// The functions that were seen to run and are worth moving, each of which has an entry.
+    /// The functions that were seen to run, each of which has an entry.
     pub functions: usize,
     /// Those with too little data to change the compiler's block order.
     pub thin_functions: usize,
@@ -49,6 +49,7 @@ impl LayoutSummary {
             .profile
             .functions
             .iter()
+            .filter(|entry| !entry.stays)
             .flat_map(|entry| &entry.paths);
         Self {
             functions: layout.profile.functions.len(),

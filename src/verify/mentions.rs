@@ -1,29 +1,34 @@
 //! Data of the input that names code without being a source that could change with it: distances,
 //! numbers that the program relocates itself, and tables of instructions.
 
+use std::sync::LazyLock;
+
 use object::elf;
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 use super::dependence::has_moved;
 use super::facts::Facts;
 use super::mismatch::{self, Check, Mismatch, Pair};
+use super::walk::Walk;
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::Section;
 
 /// `moved` holds the entries of the functions that have a copy, sorted.
-pub(super) fn check(facts: &Facts<'_>, moved: &[Addr]) -> Check {
+pub(super) fn check(facts: &Facts<'_>, moved: &[Addr], walk: &Walk<'_>) -> Check {
     let input = facts.programs.files.input;
     let data: Vec<&Section<'_>> = input
         .sections
         .iter()
         .filter(|it| it.is_program_data())
         .collect();
+    let copied = LazyLock::new(|| FxHashSet::from_iter(walk.meanings().map(|it| it.old)));
     let sections: Vec<Check> = (data.par_iter())
         .flat_map_iter(|section| {
             [
                 check_numbers(facts, section),
                 check_table(facts, moved, section),
-                check_records(facts, moved, section),
+                check_records(facts, moved, &|site| copied.contains(&site), section),
             ]
         })
         .collect();
@@ -102,7 +107,13 @@ fn check_table(facts: &Facts<'_>, moved: &[Addr], section: &Section<'_>) -> Chec
 }
 
 /// In a fixed-address file, two words close together that name instructions of one function.
-fn check_records(facts: &Facts<'_>, moved: &[Addr], section: &Section<'_>) -> Check {
+/// They may be labels of code that stays in the old body, which has no copy.
+fn check_records(
+    facts: &Facts<'_>,
+    moved: &[Addr],
+    is_copied: &dyn Fn(Addr) -> bool,
+    section: &Section<'_>,
+) -> Check {
     let inventory = facts.programs.inventory;
     if !facts.programs.files.input.is_fixed_address() {
         return Ok(());
@@ -127,6 +138,7 @@ fn check_records(facts: &Facts<'_>, moved: &[Addr], section: &Section<'_>) -> Ch
         it[1].0 - it[0].0 <= 32
             && it[0].1 != it[1].1
             && inventory.extent(it[0].1) == inventory.extent(it[1].1)
+            && (is_copied(it[0].1) || is_copied(it[1].1))
     });
     mismatch::all(records.map(|it| {
         named_at(

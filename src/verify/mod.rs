@@ -203,7 +203,7 @@ fn compare(
     copied.sort_unstable();
     let (uses, mentions) = rayon::join(
         || dependence::check(facts, &copied),
-        || mentions::check(facts, &copied),
+        || mentions::check(facts, &copied, &walk),
     );
     let walked = walked.and_then(|found| {
         instructions = found.instructions;

@@ -14,7 +14,10 @@ c 1 3.1 4.1 6
 c 0 2 3 4 2.1 5
 g 0:90,1:80,2:10 1:80,3.1:80 5:0
 h 0:a4c72d6143f0000 1:ff
+t 4,1
+i 1,0 fill,4,1
 @address.1 401a30
+@keep.1 place
 @call.1 4 refill 80
 @inline.1 3 is_full
 @blocks.1 0:9f3c51d2e07a0000,2,1 1:0,2 2:4b17c8a96d0253ee

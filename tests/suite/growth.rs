@@ -65,16 +65,23 @@ fn comes_back(dir: &Path, input: &Path) {
 
     let script = [
         "-ex",
-        "break rare_opcode.c:17",
+        "break other",
         "-ex",
         "run rare",
         "-ex",
-        "bt",
+        "up",
         "-ex",
-        "continue",
+        "print rounds",
+        "-ex",
+        "bt",
     ];
     let seen = cmd!["gdb", "-batch", "-nx", output].args(script).text();
-    for expected in ["#0  interpret (", "rare_opcode.c:17", " in main ("] {
+    for expected in [
+        " in interpret (",
+        "rare_opcode.c:17",
+        "= 300000",
+        " in main (",
+    ] {
         assert!(seen.contains(expected), "{seen}");
     }
 }

@@ -72,6 +72,17 @@ pub(super) const FUNCTION_KINDS: &[Kind<FunctionProfile>] = &[
         write: |function| Vec::from_iter(function.address.map(|it| format!("{it:x}"))),
     },
     Kind {
+        tag: "@keep.1",
+        read: |function, line, text| {
+            match line.fields(text, "`place`")? {
+                ["place"] => function.stays = true,
+                [other] => return Err(line.expected(other, "`place`")),
+            }
+            Ok(())
+        },
+        write: |function| Vec::from_iter(function.stays.then(|| "place".into())),
+    },
+    Kind {
         tag: "@call.1",
         read: read_call,
         write: write_calls,

@@ -104,6 +104,8 @@ pub(crate) struct FunctionProfile {
     pub(crate) call_counts: BTreeMap<(BlockId, String), u64>,
     /// The calls to inline, by block (with its clones) and callee.
     pub(crate) inlined_calls: BTreeSet<(BlockId, String)>,
+    /// Whether it is not worth moving. Only a compiler then applies its clusters.
+    pub(crate) stays: bool,
     /// The places that prefetches may aim at.
     pub(crate) prefetch_targets: BTreeSet<Site>,
     /// Each place for a prefetch, with the function and place that it aims at.
@@ -115,7 +117,7 @@ pub(crate) struct FunctionProfile {
 impl FunctionProfile {
     pub(crate) fn asks_for_a_change(&self) -> bool {
         let has_prefetch = !self.prefetches.is_empty() || !self.prefetch_targets.is_empty();
-        !self.clusters.is_empty() || !self.paths.is_empty() || has_prefetch
+        !self.stays && (!self.clusters.is_empty() || !self.paths.is_empty() || has_prefetch)
     }
 
     /// The sum of its block counts.

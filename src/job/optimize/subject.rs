@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Request;
 use super::training::{Counting, hash};
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::timings::Timings;
 use crate::format::elf::MappedFile;
 use crate::format::profile::Profile;
@@ -69,14 +69,11 @@ impl Subject<'_, '_> {
                 code_budget: Some(budget),
                 ..options.clone()
             };
-            match self.lay_out_as_asked(measurements.clone(), &options, timings) {
-                // Not even one function fits.
-                Err(Error::Mismatch(_)) => low = budget,
-                Err(error) => return Err(error),
-                Ok(layout) if self.sizes(&layout, timings)?.growth_percent() > most => {
-                    high = budget
-                }
-                Ok(layout) => (low, best) = (budget, layout),
+            let layout = self.lay_out_as_asked(measurements.clone(), &options, timings)?;
+            match self.sizes(&layout, timings)? {
+                it if it.growth_percent() > most => high = budget,
+                it if it.rewritten == 0 => low = budget,
+                _ => (low, best) = (budget, layout),
             }
         }
         Ok(best)

@@ -153,15 +153,19 @@ pub(crate) fn lay_out(
             }
         },
     );
-    budget::leave_the_least_valuable(&arranged, &mut stays, options.code_budget);
     order.retain(|&index| !stays[index]);
+    budget::leave_the_least_valuable(&arranged, &mut stays, options.code_budget);
+    let moving = Vec::from_iter(order.iter().copied().filter(|&index| !stays[index]));
     let in_place = cards.iter().zip(&stays).filter(|it| *it.1).map(|it| it.0);
-    let after = predict(&arranged, &order, in_place);
+    let after = predict(&arranged, &moving, in_place);
     Ok(Layout {
         profile: Profile {
             functions: order
                 .iter()
-                .map(|&index| std::mem::take(&mut entries[index]))
+                .map(|&index| FunctionProfile {
+                    stays: stays[index],
+                    ..std::mem::take(&mut entries[index])
+                })
                 .collect(),
             build_id: (program.image.file.build_id_text()).filter(|id| !id.is_empty()),
             requests: Requests {

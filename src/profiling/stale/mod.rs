@@ -322,6 +322,7 @@ fn renumbered(entry: &FunctionProfile, ids: &FxHashMap<BlockId, BlockId>) -> Fun
     let (blocks, edges) = (entry.block_counts.iter(), entry.edge_counts.iter());
     FunctionProfile {
         line: entry.line,
+        stays: entry.stays,
         clusters: clusters.map(|it| it.iter().map(copy).collect()).collect(),
         paths: paths.map(|it| it.iter().map(block).collect()).collect(),
         block_counts: blocks.map(|(id, count)| (copy(&id), count)).collect(),

@@ -331,7 +331,9 @@ impl<'a> Walker<'a> {
         if self.facts.patches.is_dead(at.new) {
             return Err(at.mismatch("control lands inside a patch"));
         }
+        // Without an FDE, nothing shows that the place lies in the same function.
         if self.facts.copies.may_be_used_at(at.new)
+            && self.facts.programs.old_frames.covering(at.new).is_some()
             && code
                 .at(at.new)
                 .is_some_and(|it| !it.is_trap() && !it.is_padding())

@@ -49,11 +49,15 @@ fn lua(dir: &Path) {
         .json();
     let taken = |when: &str| summary["layout"][when]["taken_branches"].as_u64().unwrap();
     assert!(taken("after") * 2 < taken("before"), "{summary}");
-    assert_eq!(summary["rewritten"], summary["layout"]["functions"]);
+    assert_eq!(summary["rewritten"], summary["requested"]);
+    // Some that ran only once do not pay for their bytes.
+    assert!(summary["rewritten"].as_u64() < summary["layout"]["functions"].as_u64());
     assert_same_run(&corpus.program, &output, &[&corpus.timing]);
 
     let symbols = symbols(&output);
-    assert!(symbols.contains_key("luaV_execute.cold"));
+    assert!(
+        symbols.contains_key("luaV_execute.__old") && !symbols.contains_key("luaV_execute.cold")
+    );
     assert!(symbols.contains_key("luaK_code") && !symbols.contains_key("luaK_code.__old"));
     assert!(
         fs::read_to_string(dir.join("saved"))
@@ -92,8 +96,7 @@ fn short_callbacks(dir: &Path) {
 fn twice(dir: &Path) {
     let (sample, program) = (testdata("sample/sample"), dir.join("it's here"));
     llvm!["llvm-strip", sample, "-o", program].text();
-    // The output is stripped too, so nothing tells the old entry point from a function.
-    for moved in ["rewrote 4 of 4", "rewrote 5 of 5"] {
+    for _ in 0..2 {
         let before = fs::read(&program).unwrap();
         let mut command = optimize(dir, &program, &program, &[]);
         let printed = command
@@ -101,7 +104,7 @@ fn twice(dir: &Path) {
             .text();
         for expected in [
             "the longest chain",
-            moved,
+            "rewrote 4 of 4",
             "predicted",
             "verified",
             "taken branches",

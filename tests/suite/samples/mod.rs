@@ -101,7 +101,7 @@ fn branch_stacks(dir: &Path) {
     let output = dir.join("out");
     let report = rewrite(&input, &text, &output, &["--strict"]);
     assert_eq!(report.clones, summary.clones);
-    assert!(symbols(&output).contains_key("run.cold"));
+    assert!(symbols(&output).contains_key("run.__old"));
     assert_same_run(&input, &output, &[]);
     let predicted = summary.before.taken_branches - summary.after.taken_branches;
     let saved = (taken_branches(&input, &steps).len()
