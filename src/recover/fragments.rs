@@ -44,6 +44,7 @@ pub(super) fn group(
         arrivals: vec![Arrivals::default(); ranges.len()],
         is_fragment: Vec::new(),
         is_recorded: vec![false; ranges.len()],
+        is_rewritten: image.file.is_rewritten(),
     };
     joiner.follow_references(survey, pointers);
     joiner.is_fragment = (0..ranges.len())
@@ -83,6 +84,7 @@ struct Joiner<'a, 'data> {
     is_fragment: Vec<bool>,
     /// The fragments whose owner the address map names.
     is_recorded: Vec<bool>,
+    is_rewritten: bool,
 }
 
 impl Joiner<'_, '_> {
@@ -99,7 +101,16 @@ impl Joiner<'_, '_> {
     }
 
     fn join(&mut self, one: RangeIndex, other: RangeIndex) {
-        self.functions.merge(one.index(), other.index());
+        // In an output of ours, new code and the old bodies jump into each other.
+        let segment = |range| {
+            self.image
+                .file
+                .load_holding(self.span(range))
+                .map(|it| it.address)
+        };
+        if !self.is_rewritten || segment(one) == segment(other) {
+            self.functions.merge(one.index(), other.index());
+        }
     }
 
     /// Notes how each start is reached. A jump into a range's middle comes from its own function.

@@ -40,7 +40,11 @@ fn lua_with_clang(dir: &Path) {
         dir.join("ours"),
     );
     // Clang moves the cold blocks too.
-    let all_moving = |profile: &str| profile.replace("@cold.1 stays\n", "");
+    let all_moving = |profile: &str| {
+        profile
+            .replace("@cold.1 stays\n", "")
+            .replace("@keep.1 place\n", "")
+    };
     assert!(rewrite(&program, all_moving(&input.profile), &ours, &[]).clones > 100);
     let mut relink = limited(1800, repository("scripts/corpus.sh"));
     relink

@@ -132,13 +132,22 @@ fn own_obstacle(program: &Program<'_>, function: &Function) -> Option<Skip> {
     let entry = &program.ranges[function.ranges[0]];
     let mut code = program.image.decode(entry.span);
     let bytes = program.image.bytes(entry.span);
-    let is_jump_and_traps = code
-        .nth(bytes.starts_with(&x86::ENDBR64).into())
-        .is_some_and(|first| {
-            matches!(first.flow, Flow::Branch(None, _)) && first.end() < entry.span.end
-        })
-        && code.all(|rest| rest.flow == Flow::Breakpoint);
+    let first = code.nth(bytes.starts_with(&x86::ENDBR64).into());
+    // A stripped output of ours has no name for an old body, but its jump leaves the segment.
+    let file = program.image.file;
+    let leads_to_new_code = first.is_some_and(|it| match it.flow {
+        Flow::Branch(None, to) => {
+            to > entry.span.end
+                && file.load_holding(Span::new(entry.span.start, to)).is_none()
+                && file.is_rewritten()
+        }
+        _ => false,
+    });
+    let is_jump_and_traps = first.is_some_and(|first| {
+        matches!(first.flow, Flow::Branch(None, _)) && first.end() < entry.span.end
+    }) && code.all(|rest| rest.flow == Flow::Breakpoint);
     if entry.is_outgrown
+        || leads_to_new_code
         || entry
             .names
             .iter()
