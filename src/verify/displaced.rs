@@ -31,7 +31,8 @@ pub(super) fn find(input: &Elf<'_>, output: &Elf<'_>) -> Vec<(Span, Addr)> {
     let mut take = |old: &Section, is_place: &dyn Fn(Addr) -> bool| {
         let is_copy = |new: &&Section| {
             (new.name, new.kind) == (old.name, old.kind)
-                && (new.span.size() == old.span.size() || has_grown(old, new))
+                && (new.span.size() == old.span.size()
+                    || is_per_symbol(old) && new.span.size() > old.span.size())
                 && is_place(new.span.start)
         };
         Some(new.remove(new.iter().position(is_copy)?).span.start)
@@ -45,13 +46,12 @@ pub(super) fn find(input: &Elf<'_>, output: &Elf<'_>) -> Vec<(Span, Addr)> {
     old.into_iter().filter_map(copy_of).collect()
 }
 
-/// By dynamic symbols that were added.
-fn has_grown(old: &Section<'_>, new: &Section<'_>) -> bool {
-    let is_per_symbol = matches!(
-        old.kind,
+/// Whether it grows when dynamic symbols are added.
+pub(super) fn is_per_symbol(section: &Section<'_>) -> bool {
+    matches!(
+        section.kind,
         elf::SHT_DYNSYM | elf::SHT_GNU_VERSYM | elf::SHT_HASH | elf::SHT_GNU_HASH
-    );
-    is_per_symbol && new.span.size() > old.span.size()
+    )
 }
 
 pub(super) fn check_unused(input: &Elf<'_>, displaced: &[(Span, Addr)]) -> Check {

@@ -81,10 +81,15 @@ impl<'data> Files<'data> {
         let places = (self.displaced.iter()).map(|(old, new)| Span::sized(*new, old.size()));
         let first = self.output.loads().first().map_or(Addr(0), |it| it.address);
         let is_within = |outer: Span, it: Span| outer.start <= it.start && it.end <= outer.end;
-        if let Some(place) = (places.clone())
-            .find(|&it| !is_within(self.new_data, it) && !is_within(Span::sized(first, PAGE), it))
-        {
-            let what = "a section has moved to neither the first page nor the new data";
+        let is_left = |at: Addr| self.displaced.iter().any(|it| it.0.contains(at));
+        let is_allowed = |&it: &Span| {
+            is_within(self.new_data, it)
+                || is_within(Span::sized(first, PAGE), it)
+                || self.input.load_holding(it).is_some() && is_left(it.end - 1)
+        };
+        if let Some(place) = places.clone().find(|it| !is_allowed(it)) {
+            let what =
+                "a section has moved to neither the first page, the new data nor another's room";
             return Err(Mismatch::in_output(place.start, what));
         }
         let sections = self.input.sections.iter().filter(|it| it.is_loaded());

@@ -3,7 +3,8 @@
 use object::elf;
 
 use super::changes::Changes;
-use super::layout::Files;
+use super::displaced::is_per_symbol;
+use super::layout::{Files, stored_sections};
 use super::mismatch::{Check, Mismatch};
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::hash_tables::HashTable;
@@ -20,6 +21,15 @@ pub(super) fn check(
         if !is_code(files.output, added.span()) {
             let what = "a new dynamic symbol names something other than code";
             return Err(Mismatch::in_output(added.address, what));
+        }
+    }
+    // A table that has grown may lie across the padding between two old ones.
+    for table in stored_sections(files.input).filter(|it| is_per_symbol(it)) {
+        let starts = stored_sections(files.input).map(|it| it.span.start);
+        let next = starts.filter(|&it| it >= table.span.end).min();
+        let padding = Span::new(table.span.end, next.unwrap_or(table.span.end));
+        if padding.size() < 8 {
+            changes.explain(padding);
         }
     }
     for tag in [elf::DT_HASH, elf::DT_GNU_HASH] {

@@ -14,6 +14,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = vec![
         trial("names::dladdr::library", library),
         trial("names::dladdr::findable", findable),
+        trial("names::dladdr::old_room", old_room),
         trial("names::mini_symbols", mini_symbols),
         trial("names::gprof", gprof),
         trial("names::sanitizer", sanitizer),
@@ -89,6 +90,23 @@ fn library(dir: &Path) {
         assert_eq!(link.outcome().assert_exit(0).stderr, "", "{linker}");
         let text = cmd![user].env("LD_LIBRARY_PATH", dir).text();
         assert_eq!(text, "follows follows odd\nlarge\nfollows ", "{linker}");
+    }
+}
+
+/// A few more symbols do not cost a second copy of many.
+fn old_room(dir: &Path) {
+    let many = dir.join("many.c");
+    let variables = (0..500).map(|it| format!("int exported{it} = 1;"));
+    fs::write(&many, String::from_iter(variables)).unwrap();
+    let objects = [object(SOURCE, "gcc -O2 -fPIE"), object(many, "gcc")];
+    for linker in ["bfd", "lld"] {
+        let command = format!("gcc -rdynamic {}", linker_option(linker));
+        let input = link(&objects, &command, &dir.join(linker));
+        program(&input);
+        let bytes = fs::read(divided(&input)).unwrap();
+        let file = object::File::parse(&*bytes).unwrap();
+        let address = |name| file.section_by_name(name).unwrap().address();
+        assert!(address(".dynsym") < address(".text"), "{linker}");
     }
 }
 

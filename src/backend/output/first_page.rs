@@ -132,6 +132,17 @@ impl Occupant {
         self.content = self.content.max(other.content);
     }
 
+    /// Takes `size` bytes from the first of `holes` that has them from `least` on.
+    pub(super) fn take_room(&self, size: u64, holes: &mut [Span], least: Addr) -> Option<Span> {
+        holes.iter_mut().find_map(|hole| {
+            let place = Span::sized(Addr(self.place_from(hole.start.max(least).0)), size);
+            (place.end <= hole.end).then(|| {
+                hole.start = place.end;
+                place
+            })
+        })
+    }
+
     /// The first address from `least` on that is aligned as its own is.
     pub(super) fn place_from(&self, least: u64) -> u64 {
         least + self.span.start.0.wrapping_sub(least) % self.alignment

@@ -19,6 +19,8 @@ pub(super) const SEGMENT_HEADER_SIZE: u64 = 56;
 const LOWEST_ADDRESS: u64 = 0x1_0000;
 /// The most zeros that may be stored between two segments to join them.
 const WIDEST_JOINT: u64 = 4 << 20;
+/// A smaller gap between the loader's tables is padding.
+const LEAST_SECTION: u64 = 8;
 
 #[derive(Clone, Default)]
 pub(super) struct Headroom {
@@ -170,15 +172,7 @@ impl Headroom {
         let mut holes: Vec<Span> = starts.zip(ends).map(|(a, b)| Span::new(a, b)).collect();
         let mut way = self.clone();
         for occupant in moving {
-            let place = holes.iter_mut().find_map(|hole| {
-                let start = Addr(occupant.place_from(hole.start.0));
-                let place = Span::sized(start, occupant.span.size());
-                (place.end <= hole.end).then(|| {
-                    hole.start = place.end;
-                    place
-                })
-            });
-            match place {
+            match occupant.take_room(occupant.span.size(), &mut holes, self.end) {
                 Some(place) => {
                     way.moves.push((occupant.span, place.start.unmoved()));
                     way.end = way.end.max(place.end);
@@ -229,17 +223,31 @@ impl Headroom {
         (savings.filter(|it| matches!(it, Saving::JoinOldData(_)))).count()
     }
 
-    /// Has a table go to the new data, where it gets `size` bytes.
-    pub(super) fn enlarge(&mut self, table: &Section<'_>, size: u64) {
-        self.moves.retain(|it| it.0 != table.span);
-        self.homeless.retain(|it| it.span != table.span);
-        self.homeless.push(Occupant {
-            span: table.span,
-            alignment: table.alignment.clamp(1, PAGE),
-            can_move: true,
-            content: Content::Other,
+    /// Gives each table so many bytes: in the room that they all leave, or else in the new data.
+    pub(super) fn enlarge(&mut self, mut tables: Vec<(&Section<'_>, u64)>) {
+        tables.sort_by_key(|it| it.0.span);
+        let mut holes = Vec::from_iter(tables.iter().map(|it| it.0.span));
+        holes.dedup_by(|next, last| {
+            let is_adjacent = next.start - last.end < LEAST_SECTION;
+            last.end = if is_adjacent { next.end } else { last.end };
+            is_adjacent
         });
-        self.enlarged.push((table.span.start, size));
+        tables.sort_by_key(|it| Reverse(it.1));
+        for (table, size) in tables {
+            self.moves.retain(|it| it.0 != table.span);
+            self.homeless.retain(|it| it.span != table.span);
+            self.enlarged.push((table.span.start, size));
+            let occupant = Occupant {
+                span: table.span,
+                alignment: table.alignment.clamp(1, PAGE),
+                can_move: true,
+                content: Content::Other,
+            };
+            match occupant.take_room(size, &mut holes, self.end) {
+                Some(place) => self.moves.push((table.span, place.start.unmoved())),
+                None => self.homeless.push(occupant),
+            }
+        }
     }
 
     /// The size in the output of something that moves.

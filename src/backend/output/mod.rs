@@ -194,9 +194,11 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
         None => PartNames::choose(contents),
     };
     let (lacks_names, names) = (names.is_none(), names.unwrap_or_default());
-    for (section, growth) in &names.tables {
-        headroom.enlarge(section, growth.size(section));
-    }
+    let sizes = names
+        .tables
+        .iter()
+        .map(|(it, growth)| (*it, growth.size(it)));
+    headroom.enlarge(sizes.collect());
     let data_end = headroom.settle(unwinding.index.end());
     let zeros = contents.additions.map(|it| it.zeroed.1);
     let added = Added {
@@ -226,6 +228,12 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
             )),
             (None, _) => {}
         }
+    }
+    let (near, displaced): (Vec<_>, Vec<_>) =
+        (displaced.into_iter()).partition(|it| it.address < placed.text_start);
+    for copy in near {
+        old.overlay
+            .write(loads.offset_of(copy.address), &copy.bytes);
     }
 
     let mut output = Output {

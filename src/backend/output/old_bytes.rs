@@ -64,8 +64,7 @@ impl<'a, 'loads> OldBytes<'a, 'loads> {
         Ok(())
     }
 
-    /// Moves the sections that give way to headers, and points the dynamic tags at their new
-    /// places. Returns those that leave the first page.
+    /// Points the dynamic tags at the new places of the sections that move, and returns those.
     pub(super) fn displace(&mut self, headroom: &Headroom) -> Result<Vec<BytesAt>> {
         let entries = self.file.dynamic.iter();
         for entry in entries.filter(|entry| TABLE_TAGS.iter().any(|it| it.0 == entry.tag)) {
@@ -74,13 +73,7 @@ impl<'a, 'loads> OldBytes<'a, 'loads> {
             }
         }
         let copy = |&(span, address)| self.read(span).map(|bytes| BytesAt { address, bytes });
-        let copies: Vec<BytesAt> = headroom.moves.iter().map(copy).collect::<Result<_>>()?;
-        let (near, far): (Vec<_>, _) =
-            (copies.into_iter()).partition(|it| it.address < headroom.end.unmoved());
-        for copy in near {
-            (self.overlay).write(self.loads.offset_of(copy.address), &copy.bytes);
-        }
-        Ok(far)
+        headroom.moves.iter().map(copy).collect()
     }
 }
 
