@@ -16,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
         trial("comparing::stripped_rewrites", stripped_rewrites),
         trial("comparing::missing_weight", missing_weight),
         trial("comparing::only_a_jump", only_a_jump),
+        trial("comparing::old_bodies", old_bodies),
         trial("comparing::blocks", blocks),
         trial("comparing::fail_if_worse", fail_if_worse),
         trial("comparing::rewrite_gates", rewrite_gates),
@@ -205,6 +206,51 @@ fn only_a_jump(dir: &Path) {
             moved == "alias"
         );
     }
+}
+
+fn runs(block_or_edge: &Value) -> u64 {
+    block_or_edge["count"].as_u64().unwrap_or(0)
+}
+
+fn leaving(block: &Value) -> u64 {
+    block["edges"].as_array().unwrap().iter().map(runs).sum()
+}
+
+/// Counts must find their way through the old body and back, and past prefetches.
+fn old_bodies(dir: &Path) {
+    let input = compile(dir, "inputs/evolving.c", "gcc -O2", "");
+    let (counted, output) = (count(dir, "input", &input, &[]), dir.join("output"));
+    let profile = random_extended_profile(&dump(&input), seed_of("old"), |_| true);
+    rewrite(&input, with_cold_left_behind(&profile), &output, &[]);
+    let comparison = diff_of_layouts(&input, &output, Some(&counted.path));
+    let mut runs_in_old_bodies = 0;
+    for function in comparison["functions"].as_array().unwrap() {
+        let name = function["name"].as_str().unwrap();
+        let mut command = restitch!["diff", input, output, "--function", name, "--json"];
+        let one: Value = command.arg("--profile").arg(&counted.path).outcome().json();
+        let [olds, news] =
+            ["a", "b"].map(|it| one["functions"][0][it]["blocks"].as_array().unwrap());
+        for (at, old) in olds.iter().enumerate().filter(|it| it.1["role"] == "code") {
+            let copies = Vec::from_iter(news.iter().filter(|it| it["counterpart"] == at));
+            for figure in [runs, leaving] {
+                let shared: u64 = copies.iter().map(|it| figure(it)).sum();
+                assert!(
+                    shared.abs_diff(figure(old)) <= 2 * copies.len() as u64,
+                    "{name}: {old} {copies:?}"
+                );
+            }
+        }
+        let staying = news.iter().filter(|it| it["in_old_body"] == true);
+        runs_in_old_bodies += staying.map(runs).sum::<u64>();
+    }
+    assert!(runs_in_old_bodies > 0);
+
+    // Without the input, such functions are not lost from sight, and the way out is named.
+    let other = dir.join("other");
+    rewrite(&input, &counted.profile, &other, &[]);
+    let outcome = restitch!["diff", other, output, "--json"].outcome();
+    let blind: Value = outcome.assert_stderr_has("with --input").json();
+    assert_eq!(blind["a"]["functions"], comparison["a"]["functions"]);
 }
 
 fn missing_weight(dir: &Path) {
