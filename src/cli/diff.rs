@@ -13,7 +13,7 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::Addr;
 use crate::format::elf::{Elf, MappedFile};
 use crate::recover::{FunctionIndex, Program};
-use crate::report::compare::{Build, Comparison};
+use crate::report::compare::{Build, Comparison, Status};
 use crate::report::diff::{Detail, DiffReport, budget, html};
 use crate::report::dump::find_functions;
 use crate::verify::{self, Pairing};
@@ -92,19 +92,17 @@ pub(super) fn run(args: &Args, console: &mut Console) -> Result<()> {
         )
     });
 
-    let is_by_content = !std::ptr::eq(builds[0].program(), builds[1].program());
-    if is_by_content && builds.iter().any(Build::needs_its_input) {
-        let message = "functions that still run in their old bodies cannot be compared block by \
-                       block; for two rewrites of one file, name that file with --input";
-        console.warn(&[message.into()]);
-    }
-
     let chosen =
         (args.function.as_deref()).map(|name| choose(builds.each_ref().map(Build::program), name));
     let chosen = chosen.transpose()?;
     let mut comparison = console.timings.phase("compare", || {
         Comparison::new(&builds, profile.as_ref(), chosen.as_ref())
     })?;
+    if comparison.statuses[&Status::Changed] > 0 && files.iter().any(Elf::is_rewritten) {
+        let message = "a function that still runs in its old body may count as changed; for two \
+                       rewrites of one file, name that file with --input";
+        console.warn(&[message.into()]);
+    }
     let shares = match (&chosen, &args.html) {
         (Some(_), _) => vec![budget::Share::AllCode; comparison.functions.len()],
         (None, Some(_)) => budget::shares(&comparison),

@@ -1,6 +1,5 @@
 //! One side of a comparison.
 
-use super::pairing::is_entangled;
 use super::rewrite::Rewrite;
 use crate::recover::Program;
 use crate::verify::Pairing;
@@ -23,13 +22,6 @@ impl<'a, 'data> Build<'a, 'data> {
             own,
             rewrite: made_from.map(|(input, pairing)| Rewrite::new(input, own, pairing)),
         }
-    }
-
-    /// Whether it is an output with functions that cannot be compared without its input.
-    pub(crate) fn needs_its_input(&self) -> bool {
-        self.rewrite.is_none()
-            && self.own.image.file.is_rewritten()
-            && (self.own.function_indices()).any(|it| is_entangled(self.own, it))
     }
 
     /// The program whose functions and names it has.

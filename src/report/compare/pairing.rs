@@ -17,19 +17,13 @@ pub(super) type Pair = [Option<FunctionIndex>; 2];
 /// What a rewrite leaves behind: an old body, or a jump in padding that stands in for its entry.
 pub(super) fn is_leftover(program: &Program<'_>, function: FunctionIndex) -> bool {
     match program.names(function).first() {
-        Some(name) => name.contains(OLD_BODY_SUFFIX) && !is_entangled(program, function),
+        Some(name) => name.contains(OLD_BODY_SUFFIX),
         None => program.spans(function).all(|span| {
             let mut code = program.image.decode(span);
             matches!(code.next().map(|it| it.flow), Some(Flow::Branch(None, to))
                 if code.next().is_none() && is_in_other_segment(program, span, to))
         }),
     }
-}
-
-/// Whether it has both old and new code, which only the rewrite's input could tell apart.
-pub(super) fn is_entangled(program: &Program<'_>, function: FunctionIndex) -> bool {
-    let entry = program.functions[function].entry;
-    (program.spans(function).skip(1)).any(|span| is_in_other_segment(program, span, entry))
 }
 
 fn is_in_other_segment(program: &Program<'_>, span: Span, address: Addr) -> bool {
@@ -49,8 +43,7 @@ pub(super) fn pair_functions(programs: [&Program<'_>; 2]) -> Vec<Pair> {
     };
     let symbol = |program: &Program<'_>, function| {
         let name = program.name(function);
-        let name = name.strip_suffix(OLD_BODY_SUFFIX).unwrap_or(&name);
-        (!is_by_address(name)).then(|| name.to_owned())
+        (!is_by_address(&name)).then(|| name.into_owned())
     };
     let stem = |program: &Program<'_>, function| {
         symbol(program, function).map(|name| without_hashes(&name).into_owned())
