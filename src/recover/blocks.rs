@@ -238,10 +238,7 @@ impl Linker<'_, '_> {
                     block.has_indirect_jump |= local.is_some();
                     block.leaves |=
                         local.is_none() || is_open && self.body.may_have_no_frame(step.address);
-                    let mut addresses = local.cloned().unwrap_or_default();
-                    addresses.sort_unstable();
-                    addresses.dedup();
-                    for address in addresses {
+                    for &address in local.into_iter().flatten() {
                         let target = self.target_at(graph, address);
                         lead_to(&mut graph.blocks[index], target);
                     }
@@ -279,15 +276,16 @@ impl Linker<'_, '_> {
                     .first();
                 let pad = site.and_then(|site| graph.pad_at(site.pad?));
                 let block = &mut graph.blocks[index];
-                block
-                    .pads
-                    .extend(pad.filter(|pad| !block.pads.contains(pad)));
+                block.pads.extend(pad);
                 // An invoke ends its block. Other calls lie in call sites only because neighbours merge.
                 block.invokes = pad.is_some()
                     && block.successors.len() <= 1
                     && !block.leaves
                     && !block.has_indirect_jump;
             }
+            let pads = &mut graph.blocks[index].pads;
+            pads.sort_unstable();
+            pads.dedup();
         }
         Ok(())
     }

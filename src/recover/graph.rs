@@ -61,7 +61,7 @@ pub(crate) struct Block {
     pub(crate) continuation: Continuation,
     /// The addresses past its start that are jumped to, sorted.
     pub(crate) inner_targets: ThinVec<Addr>,
-    /// Where exceptions thrown in it land.
+    /// Where exceptions thrown in it land, sorted.
     pub(crate) pads: ThinVec<BlockIndex>,
     pub(crate) is_landing_pad: bool,
     /// Whether its start is one of the graph's labels.

@@ -26,7 +26,7 @@ mod values;
 
 use std::borrow::Cow;
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -91,6 +91,8 @@ pub(crate) struct Program<'data> {
     dead_ends: FxHashSet<Addr>,
     /// The hash of each name with its function and its place among that one's names, sorted.
     by_name: Vec<(u64, FunctionIndex, u32)>,
+    /// The sum of the squares of each function's indirect jumps, which few files need.
+    squared_jumps: OnceLock<u128>,
 }
 
 /// A program whose code has all been surveyed, so that the evidence about it is complete. Only
@@ -244,6 +246,7 @@ impl<'data> Program<'data> {
             evidence: Evidence::default(),
             dead_ends: FxHashSet::default(),
             by_name: Vec::new(),
+            squared_jumps: OnceLock::new(),
         }
     }
 

@@ -35,7 +35,7 @@ pub(crate) enum Skip {
     OldBody,
     #[error("an indirect jump in it is not understood")]
     UnknownJump,
-    #[error("its indirect jumps have more than ten million targets in all")]
+    #[error("its indirect jumps have more than its share of the file's ten million targets")]
     TooManyEdges,
     #[error("its counters would take the file past 256 MiB of them")]
     TooManyCounters,

@@ -12,6 +12,7 @@ pub fn trials() -> Vec<Trial> {
         trial("limits::new_code", new_code),
         trial("limits::inlining", inlining),
         trial("limits::indirect_jumps", indirect_jumps),
+        trial("limits::many_interpreters", many_interpreters),
         trial("limits::compressed_size", compressed_size),
         trial("limits::reach", reach),
         trial("limits::exception_table", exception_table),
@@ -108,6 +109,25 @@ fn indirect_jumps(dir: &Path) {
         &format!("xor %edi, %edi\n{table}\n{handlers}\n.size _start, . - _start"),
     );
     rewrite_capped(dir, "c 0").assert_stderr_has("ten million targets");
+}
+
+/// The limit is the file's: an interpreter that would move alone stays if there are many like it.
+fn many_interpreters(dir: &Path) {
+    let interpreter = |number: usize| {
+        let handler = format!("1: jmp *table{number}(, %rdi, 8)\n.data\n.quad 1b\n.text");
+        format!("xor %edi, %edi\n.data\ntable{number}:\n.text\n.rept 400\n{handler}\n.endr\n")
+    };
+    let other = |n| {
+        format!(
+            ".type f{n}, @function\nf{n}: {}.size f{n}, . - f{n}\n",
+            interpreter(n)
+        )
+    };
+    let first = format!("{}.size _start, . - _start\n", interpreter(0));
+    assemble(dir, &first);
+    assert_eq!(rewrite_capped(dir, "c 0").assert_exit(0).stderr, "");
+    assemble(dir, &(first + &String::from_iter((1..100).map(other))));
+    rewrite_capped(dir, "c 0").assert_stderr_has("share of the file's ten million targets");
 }
 
 /// A few bytes of zlib that claim to hold 1 GiB.

@@ -210,8 +210,7 @@ impl Cloner<'_> {
         let out = std::mem::take(&mut node.out);
         let clone = self.graph.nodes.len();
         self.graph.nodes.push(node);
-        self.cover.leaving.push(None);
-        self.cover.entering.push(None);
+        self.cover.add_block();
         for (edge, &moved) in out.into_iter().zip(onward) {
             self.graph.edges[edge].count -= moved;
             self.graph.add_edge(clone, self.graph.edges[edge].to, moved);

@@ -21,6 +21,8 @@ const LONGEST_CYCLE: usize = 128;
 pub(super) struct Cover {
     pub(super) leaving: Vec<Option<usize>>,
     pub(super) entering: Vec<Option<usize>>,
+    /// Where each block's `leaving` edge leads, or `u32::MAX`. Walks through this stay in the cache.
+    next: Vec<u32>,
 }
 
 impl Cover {
@@ -71,6 +73,7 @@ impl Cover {
         let mut cover = Self {
             leaving: vec![None; graph.nodes.len()],
             entering: vec![None; graph.nodes.len()],
+            next: vec![u32::MAX; graph.nodes.len()],
         };
         let mut other_end: Vec<usize> = (0..graph.nodes.len()).collect();
         for &edge in candidates {
@@ -85,10 +88,24 @@ impl Cover {
         cover
     }
 
+    pub(super) fn add_block(&mut self) {
+        self.leaving.push(None);
+        self.entering.push(None);
+        self.next.push(u32::MAX);
+    }
+
     pub(super) fn set(&mut self, graph: &FlowGraph, edge: usize, chosen: bool) {
         let Edge { from, to, .. } = graph.edges[edge];
         self.leaving[from] = chosen.then_some(edge);
         self.entering[to] = chosen.then_some(edge);
+        self.next[from] = if chosen { to as u32 } else { u32::MAX };
+    }
+
+    /// Whether an edge between these blocks would close a cycle that the search looks for.
+    fn closes_cycle(&self, from: usize, to: usize) -> bool {
+        let after = |&node: &usize| self.next.get(node).map(|&next| next as usize);
+        let onwards = std::iter::successors(after(&to), after);
+        onwards.take(LONGEST_CYCLE).any(|node| node == from)
     }
 
     pub(super) fn holds(&self, graph: &FlowGraph, edge: usize) -> bool {
@@ -121,7 +138,7 @@ impl Search<'_> {
         let mut moves = SmallVec::<[Move; SEARCH_DEPTH]>::new();
         // The margin keeps rounding errors from passing for gains.
         let (mut total, mut best_total, mut best_length) = (0.0, self.gains[edge] * 1e-9, 0);
-        let mut next = self.plan_move(edge, &moves);
+        let mut next = self.plan_move(edge, &moves, f64::MIN);
         while let Some(step) = next {
             for &displaced in &step.displaced {
                 self.cover.set(self.graph, displaced, false);
@@ -156,13 +173,15 @@ impl Search<'_> {
             let out = self.graph.nodes[from].out.iter().filter(move |_| leaving);
             out.chain(self.claimants[to].iter().filter(move |_| entering))
         });
-        options
-            .filter_map(|&edge| self.plan_move(edge, moves))
-            .max_by(|a, b| a.gain.total_cmp(&b.gain))
+        options.fold(None, |best: Option<Move>, &edge| {
+            let least = best.as_ref().map_or(f64::MIN, |best| best.gain);
+            self.plan_move(edge, moves, least).or(best)
+        })
     }
 
-    /// `None` if the edge is in already, or if the move would undo one of the `earlier` ones.
-    fn plan_move(&self, edge: usize, earlier: &[Move]) -> Option<Move> {
+    /// `None` if the edge is in already, or if the move would undo one of the `earlier` ones or gain
+    /// less than `least`.
+    fn plan_move(&self, edge: usize, earlier: &[Move], least: f64) -> Option<Move> {
         let was_added = |edge: usize| earlier.iter().any(|step| step.edge == edge);
         let was_displaced = earlier.iter().any(|step| step.displaced.contains(&edge));
         if self.gains[edge] == 0.0 || was_displaced || self.cover.holds(self.graph, edge) {
@@ -171,26 +190,27 @@ impl Search<'_> {
         let Edge { from, to, .. } = self.graph.edges[edge];
         let rivals = [self.cover.leaving[from], self.cover.entering[to]];
         let mut displaced: SmallVec<_> = rivals.into_iter().flatten().collect();
-        if displaced.iter().any(|&rival| was_added(rival)) {
+        let gain_for = |displaced: &[usize]| {
+            self.gains[edge] - displaced.iter().map(|&edge| self.gains[edge]).sum::<f64>()
+        };
+        if displaced.iter().any(|&rival| was_added(rival)) || gain_for(&displaced) < least {
             return None;
         }
-        let mut lightest: Option<usize> = None;
-        for link in self.cover.onwards(self.graph, to).take(LONGEST_CYCLE) {
-            if !was_added(link) && lightest.is_none_or(|e| self.gains[link] < self.gains[e]) {
-                lightest = Some(link);
-            }
-            if self.graph.edges[link].to == from {
-                if !displaced.contains(&lightest?) {
-                    displaced.push(lightest?);
-                }
-                break;
+        if self.cover.closes_cycle(from, to) {
+            let links = self.cover.onwards(self.graph, to);
+            let cycle = links.take_while(|&link| self.graph.edges[link].from != from);
+            let by_gain = |a: &usize, b: &usize| self.gains[*a].total_cmp(&self.gains[*b]);
+            let lightest =
+                (cycle.take(LONGEST_CYCLE).filter(|&link| !was_added(link))).min_by(by_gain)?;
+            if !displaced.contains(&lightest) {
+                displaced.push(lightest);
             }
         }
-        let loss: f64 = displaced.iter().map(|&edge| self.gains[edge]).sum();
-        Some(Move {
+        let gain = gain_for(&displaced);
+        (gain >= least).then_some(Move {
             edge,
             displaced,
-            gain: self.gains[edge] - loss,
+            gain,
         })
     }
 

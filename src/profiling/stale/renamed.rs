@@ -31,8 +31,11 @@ pub(super) fn find(
     if orphans.is_empty() {
         return Vec::new();
     }
-    let names = named.iter().flat_map(|&at| &entries[at].names);
-    let claimed: FxHashSet<_> = names.flat_map(|name| program.named(name)).collect();
+    let names: FxHashSet<_> = named.iter().flat_map(|&at| &entries[at].names).collect();
+    let claimed: FxHashSet<_> = names
+        .into_iter()
+        .flat_map(|name| program.named(name))
+        .collect();
     // Nameless entries have the empty stem, and may be any function.
     let stem_of_entry = |at: usize| match &entries[at].names[0] {
         name if is_by_address(name) => "".into(),

@@ -4,6 +4,7 @@
 //! Labels (absolute switch tables and computed goto) change in place, all of them or none, so that
 //! they still compare as before. That fails if the program adds constants to them.
 
+mod budget;
 mod labels;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,13 +19,10 @@ use crate::format::elf::addr_map::flag;
 use crate::x86::effects::{Effect, Gpr, Operand};
 use crate::x86::{Flow, Usage};
 
-/// A threaded interpreter has the square of its handlers, and each costs memory in every phase.
-const MAX_EDGES: usize = 10_000_000;
-
 #[derive(Default)]
 pub(super) struct Indirect {
     pub(super) tables: Vec<JumpTable>,
-    /// The targets of each indirect jump that is not just a tail call.
+    /// The targets of each indirect jump that is not just a tail call, sorted in the end.
     pub(super) jumps: BTreeMap<Addr, Vec<Addr>>,
     /// The jumps that may go to any label, or be tail calls.
     pub(super) open_jumps: Vec<Addr>,
@@ -40,7 +38,7 @@ impl Indirect {
         let before = targets.len();
         targets.extend(to);
         self.edges += targets.len() - before;
-        (self.edges <= MAX_EDGES)
+        (self.edges <= budget::MAX_EDGES)
             .then_some(())
             .ok_or(Skip::TooManyEdges)
     }
@@ -104,7 +102,14 @@ pub(super) fn resolve(program: &Program<'_>, body: &Body<'_>) -> Result<Indirect
         );
     }
     resolver.add_labels(&findings, &unfed, &mut result)?;
-    Ok(result)
+    for targets in result.jumps.values_mut() {
+        targets.sort_unstable();
+        targets.dedup();
+    }
+    let edges = result.jumps.values().map(Vec::len).sum();
+    budget::allows(program, &body.ranges, body.jumps.len(), edges)
+        .then_some(result)
+        .ok_or(Skip::TooManyEdges)
 }
 
 /// Whether the jump's register was just made by an addition, as no function pointer is.

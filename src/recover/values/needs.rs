@@ -3,7 +3,7 @@
 //! Much data reads as a relative table by chance, and such addresses are passed around and spilled.
 //! Following them all would take a large function minutes, and crowd out the real ones.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::state::{Fact, Place, survives_call};
 use super::steps::{other_way, slot};
@@ -27,7 +27,9 @@ type Need = (usize, Place, Fact);
 
 #[derive(Default)]
 pub(super) struct Needs {
-    all: FxHashSet<Need>,
+    /// A bit for each of 64 instructions in a row: a need lasts, so the table stays in the cache.
+    all: FxHashMap<Need, u64>,
+    count: usize,
     pending: Vec<Need>,
     skips_slots: bool,
 }
@@ -67,7 +69,7 @@ impl Needs {
             }
         }
         while let Some((index, place, fact)) = needs.pending.pop() {
-            if needs.all.len() > MOST_WITH_SLOTS && !needs.skips_slots {
+            if needs.count > MOST_WITH_SLOTS && !needs.skips_slots {
                 return None;
             }
             let before = index.checked_sub(1);
@@ -89,11 +91,15 @@ impl Needs {
     }
 
     pub(super) fn has(&self, index: usize, place: Place, fact: Fact) -> bool {
-        self.all.contains(&(index, place, fact.with_origin(0)))
+        let bits = self.all.get(&(index / 64, place, fact.with_origin(0)));
+        bits.is_some_and(|bits| bits >> (index % 64) & 1 == 1)
     }
 
-    fn add(&mut self, need: Need) {
-        if self.all.insert(need) {
+    fn add(&mut self, need @ (index, place, fact): Need) {
+        let bits = self.all.entry((index / 64, place, fact)).or_default();
+        if *bits >> (index % 64) & 1 == 0 {
+            *bits |= 1 << (index % 64);
+            self.count += 1;
             self.pending.push(need);
         }
     }
