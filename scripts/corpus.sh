@@ -74,8 +74,12 @@ compile() {
 # copy_layout PROFILE: the profile, and the symbols of its clusters in its order.
 copy_layout() {
     cp "$1" profile
-    awk '$1 == "f" { name = $2; cluster = 0 }
-         $1 == "c" { print $2 == "0" ? name : name ".__part." cluster; cluster++ }' profile >order
+    awk '$1 == "@order.1" { for (i = 2; i <= NF; i++) places[$i] = ++placed }
+         $1 == "f" { name = $2; cluster = 0; entry++; place[entry] = placed + entry }
+         $1 == "@address.1" && $2 in places { place[entry] = places[$2] }
+         $1 == "c" { owner[++parts] = entry; part[parts] = $2 == "0" ? name : name ".__part." cluster; cluster++ }
+         END { for (i = 1; i <= parts; i++) print place[owner[i]], part[i] }' profile |
+        sort -s -n -k1,1 | cut -d' ' -f2 >order
 }
 
 # train NAME DRIVER SOURCES PATTERN FLAG...: clang's own profile of the train workload.

@@ -71,7 +71,7 @@ def from_samples(restitch: Command, program: Program, folder: Path) -> tuple[Pat
 
 def relink(program: Program, profile: Path, *, again: bool) -> tuple[Path, Cost]:
     """The program as clang and lld build it from the profile."""
-    plain = "".join(line for line in profile.read_text().splitlines(keepends=True) if not line.startswith("@"))
+    plain = re.sub(r"(?m)^@(?!order\.|address\.).*\n", "", profile.read_text())
     folder = cache_entry(program, "relink", plain)
     binary = folder / program.name
 

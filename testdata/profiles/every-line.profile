@@ -20,7 +20,7 @@ i 1,0 fill,4,1
 @keep.1 place
 @call.1 4 refill 80
 @inline.1 3 is_full
-@blocks.1 0:9f3c51d2e07a0000,2,1 1:0,2 2:4b17c8a96d0253ee
+@blocks.2 jA6Bu0RxznCIAHAC0WqIfxSuPF
 m lib/net.c
 u a7b138f777ef9913
 f fill

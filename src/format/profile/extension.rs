@@ -6,7 +6,7 @@
 
 use super::cursor::Cursor;
 use super::line::{Line, Result};
-use super::text::Text;
+use super::packed;
 use super::{FunctionProfile, HashedBlock, Profile};
 
 /// A kind of `@` line that describes a `T`.
@@ -19,7 +19,7 @@ pub(super) struct Kind<T> {
     pub(super) write: fn(&T) -> Vec<String>,
 }
 
-pub(super) const BLOCKS_TAG: &str = "@blocks.1";
+pub(super) const BLOCKS_TAGS: [&str; 2] = ["@blocks.1", "@blocks.2"];
 
 /// Kinds that describe the whole profile.
 pub(super) const FILE_KINDS: &[Kind<Profile>] = &[
@@ -99,8 +99,13 @@ pub(super) const FUNCTION_KINDS: &[Kind<FunctionProfile>] = &[
         },
     },
     Kind {
-        tag: BLOCKS_TAG,
-        read: read_blocks,
+        tag: BLOCKS_TAGS[0],
+        read: read_spelt_blocks,
+        write: |_| Vec::new(),
+    },
+    Kind {
+        tag: BLOCKS_TAGS[1],
+        read: read_packed_blocks,
         write: write_blocks,
     },
 ];
@@ -169,7 +174,11 @@ fn read_inline<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a st
     Ok(())
 }
 
-fn read_blocks<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a str) -> Result<()> {
+fn read_spelt_blocks<'a>(
+    function: &mut FunctionProfile,
+    line: &Line<'a>,
+    text: &'a str,
+) -> Result<()> {
     const WHAT: &str = "ID:HASH and any successors, such as 0:9f3c,1,4";
     /// Few fields are shorter.
     const FIELD_SIZE: usize = 24;
@@ -197,16 +206,19 @@ fn read_blocks<'a>(function: &mut FunctionProfile, line: &Line<'a>, text: &'a st
     Ok(())
 }
 
+fn read_packed_blocks<'a>(
+    function: &mut FunctionProfile,
+    line: &Line<'a>,
+    text: &'a str,
+) -> Result<()> {
+    const WHAT: &str =
+        "packed blocks, as restitch wrote them; without this line the entry still applies";
+    let [digits] = line.fields(text, WHAT)?;
+    let blocks = packed::unpack(digits).ok_or_else(|| line.expected(digits, WHAT))?;
+    function.blocks.extend(blocks);
+    Ok(())
+}
+
 fn write_blocks(function: &FunctionProfile) -> Vec<String> {
-    let mut text = Text::with_capacity(32 * function.blocks.len());
-    for (index, block) in function.blocks.iter().enumerate() {
-        if index > 0 {
-            text.mark(b' ');
-        }
-        text.id(block.id).mark(b':').hash(block.hash);
-        for &successor in &block.successors {
-            text.mark(b',').id(successor);
-        }
-    }
-    Vec::from_iter((!function.blocks.is_empty()).then(|| text.into_string()))
+    Vec::from_iter((!function.blocks.is_empty()).then(|| packed::pack(&function.blocks)))
 }

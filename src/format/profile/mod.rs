@@ -19,6 +19,8 @@ mod extension;
 pub(crate) mod guid;
 mod gzip;
 mod line;
+mod order;
+mod packed;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -172,7 +174,7 @@ pub(crate) struct Requests {
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
-    /// In file order, which is the order of placement.
+    /// In the order of placement.
     pub(crate) functions: Vec<FunctionProfile>,
     pub(crate) warnings: Vec<String>,
     /// The build id of the binary that was measured, in lower-case hexadecimal.

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cursor::Cursor;
-use super::extension::{BLOCKS_TAG, FILE_KINDS, FUNCTION_KINDS};
+use super::extension::{BLOCKS_TAGS, FILE_KINDS, FUNCTION_KINDS};
 use super::line::{Line, Result, decode, lines};
+use super::order::{self, ORDER_TAG};
 use super::{CopyId, FunctionProfile, Profile, ProfileError, Site, gzip};
 use crate::base::profile_error::{head, printable};
 
@@ -82,6 +83,8 @@ struct Reader {
     /// That of the binary which the profile is read for.
     own_build_id: Option<String>,
     skipped_blocks: bool,
+    /// The addresses on `@order` lines.
+    order: Vec<u64>,
     /// An `m` line that waits for its function, with its line number.
     next_unit: Option<(String, usize)>,
     /// The same for a `u` line.
@@ -319,12 +322,18 @@ impl Reader {
         self.saw_extension = true;
         let tag_end = line.text.find(char::is_whitespace);
         let (tag, rest) = line.text.split_at(tag_end.unwrap_or(line.text.len()));
+        if tag == ORDER_TAG {
+            for address in rest.split_whitespace() {
+                self.order.push(line.hash(address)?);
+            }
+            return Ok(());
+        }
         if let Some(kind) = FILE_KINDS.iter().find(|kind| kind.tag == tag) {
             return (kind.read)(&mut self.profile, line, rest);
         }
         if let Some(kind) = FUNCTION_KINDS.iter().find(|kind| kind.tag == tag) {
             self.check_inside_function(line);
-            if tag == BLOCKS_TAG && self.is_for_own_build() {
+            if BLOCKS_TAGS.contains(&tag) && self.is_for_own_build() {
                 self.skipped_blocks = true;
                 return Ok(());
             }
@@ -371,6 +380,7 @@ impl Reader {
         self.drop_unused_unit();
         self.drop_unused_guid();
         self.end_function();
+        order::restore(&mut self.profile.functions, &self.order);
         let mut warnings: Vec<_> = self.warnings.into_iter().collect();
         warnings.sort_by_key(|&(_, (line, _))| line);
         let shown = &mut self.profile.warnings;

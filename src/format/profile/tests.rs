@@ -19,6 +19,30 @@ fn fixture_is_written_back_unchanged() {
 }
 
 #[test]
+fn spelt_blocks_mean_the_same_as_packed_ones() {
+    let spelt = parse(include_str!("../../../testdata/profiles/blocks-1.profile"));
+    assert_eq!(spelt.warnings(), [""; 0]);
+    assert_eq!(spelt.functions[0].blocks[0].hash, 0x9f3c_51d2_e07a_0000);
+    assert_eq!(
+        spelt.functions[0].blocks,
+        parse(EVERY_LINE).functions[0].blocks
+    );
+}
+
+#[test]
+fn entries_are_written_by_name_and_read_in_the_order_of_placement() {
+    let names =
+        |text: &str| String::from_iter(parse(text).functions.iter().map(|it| &*it.names[0]));
+    let [a, b, c] =
+        [("a", 3), ("b", 1), ("c", 2)].map(|(f, at)| format!("f {f}\n@address.1 {at}\n"));
+    let written = parse(&format!("v1\n{c}{a}{b}")).to_string();
+    assert_eq!(written, format!("v1\n@order.1 2 3 1\n{a}{b}{c}"));
+    assert_eq!(names(&written), "cab");
+    assert_eq!(names(&written.replace(&a, "f new\n")), "cbnew");
+    assert_eq!(parse("v1\nf b\nf a\n").to_string(), "v1\nf b\nf a\n");
+}
+
+#[test]
 fn queries_answer_by_name_alias_and_unit() {
     let profile = parse(EVERY_LINE);
     for name in ["fill", "fill_alias"] {
@@ -121,6 +145,10 @@ fn wrong_lines_are_named() {
         ("v1\nf a\ng 0:1f", "decimal digits"),
         ("v1\nf a\n@blocks.1 0:1,", "plain block id"),
         ("v1\nf a\n@blocks.1 0:1,2:3", "plain block id"),
+        ("v1\nf a\n@blocks.2 DAxy", "packed blocks"),
+        ("v1\nf a\n@blocks.2 IA", "packed blocks"),
+        ("v1\nf a\n@blocks.2 BAA", "packed blocks"),
+        ("v1\n@order.1 10 main", "hexadecimal"),
         ("v1\nf a\n@blocks.1 0,1", "ID:HASH"),
         ("v1\nf a\n@blocks.1 0:10000000000000000", "too large"),
         ("v1\nf a\nh 0:0x1", "no 0x"),
@@ -175,12 +203,21 @@ fn random_profiles_round_trip() {
             function.paths.push(vec![from.block, to.block]);
             blocks.push((from, rng.u64(..) >> rng.u32(..64)));
             edges.push(((from, to), rng.u64(..) >> rng.u32(..64)));
+            let fresh = rng.u64(..);
             function.blocks.push(HashedBlock {
                 id: BlockId(rng.u32(..) >> rng.u32(..32)),
-                hash: rng.u64(..) >> rng.u32(..64),
-                successors: (0..rng.u32(..7)).map(|_| BlockId(rng.u32(..))).collect(),
+                hash: rng
+                    .choice([0, 7, 7 << 20, 9 << 48 | 7 << 20, fresh])
+                    .unwrap(),
+                successors: Default::default(),
             });
             function.hashes.insert(to.block, rng.u64(..));
+        }
+        let known = Vec::from_iter(function.blocks.iter().map(|block| block.id));
+        for block in &mut function.blocks {
+            block.successors = (0..rng.u32(..5))
+                .map(|_| known[rng.usize(..known.len())])
+                .collect();
         }
         function.block_counts = Counts::from_iter(blocks);
         function.edge_counts = Counts::from_iter(edges);

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::extension::{FILE_KINDS, FUNCTION_KINDS, Kind};
 use super::text::Text;
-use super::{Counts, FunctionProfile, Profile};
+use super::{Counts, FunctionProfile, Profile, order};
 
 /// A batch at a time, so that a large profile is never in memory twice.
 const ENTRIES_PER_BATCH: usize = 1024;
@@ -16,8 +16,9 @@ const ENTRIES_PER_TASK: usize = 32;
 
 impl Display for Profile {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.heading())?;
-        let mut texts = self.functions.chunks(ENTRIES_PER_BATCH).flat_map(texts);
+        let (heading, entries) = self.heading_and_entries();
+        f.write_str(&heading)?;
+        let mut texts = entries.chunks(ENTRIES_PER_BATCH).flat_map(texts);
         texts.try_for_each(|text| f.write_str(&text))
     }
 }
@@ -25,8 +26,9 @@ impl Display for Profile {
 impl Profile {
     /// The same text as `Display` gives. Each batch is written while the next is made.
     pub(crate) fn write_to(&self, out: &mut (dyn Write + Send)) -> io::Result<()> {
-        let mut ready = vec![self.heading()];
-        for batch in self.functions.chunks(ENTRIES_PER_BATCH).chain([&[][..]]) {
+        let (heading, entries) = self.heading_and_entries();
+        let mut ready = vec![heading];
+        for batch in entries.chunks(ENTRIES_PER_BATCH).chain([&[][..]]) {
             let write = || (ready.iter()).try_for_each(|text| out.write_all(text.as_bytes()));
             let (written, next) = rayon::join(write, || texts(batch));
             written?;
@@ -35,17 +37,18 @@ impl Profile {
         Ok(())
     }
 
-    fn heading(&self) -> String {
+    fn heading_and_entries(&self) -> (String, Vec<&FunctionProfile>) {
         let mut text = Text::with_capacity(0);
         write_extensions(text.word("v1\n"), FILE_KINDS, self);
-        text.into_string()
+        let entries = order::by_name(&self.functions, &mut text);
+        (text.into_string(), entries)
     }
 }
 
-fn texts(entries: &[FunctionProfile]) -> Vec<String> {
-    let text = |entries: &[FunctionProfile]| {
+fn texts(entries: &[&FunctionProfile]) -> Vec<String> {
+    let text = |entries: &[&FunctionProfile]| {
         let blocks: usize = entries.iter().map(|entry| entry.blocks.len() + 4).sum();
-        let mut text = Text::with_capacity(48 * blocks);
+        let mut text = Text::with_capacity(32 * blocks);
         (entries.iter()).for_each(|entry| write_entry(&mut text, entry));
         text.into_string()
     };
