@@ -219,6 +219,12 @@ impl<'a> Counter<'a> {
         for &(run, count) in &records.runs {
             self.run(run, count);
         }
+        if records.samples.is_empty() && !self.has_runs {
+            let edges = self.counts.edges.iter();
+            let ways_back = edges.filter(|((_, to), _)| *to == Graph::ENTRY);
+            let rounds = saturating_sum(ways_back.filter_map(|(_, count)| count.known()));
+            self.counts.entries = Some(records.entries.saturating_sub(rounds));
+        }
         // Without runs, the calls to a function that never branches are all there is to go by.
         let never_branches = self
             .graph

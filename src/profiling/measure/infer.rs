@@ -19,6 +19,7 @@ const LAST_RISE_COST: i64 = 100;
 /// Gentler than the Poisson curve, since one slow load can draw many times its share of samples.
 const FALLS: [(u64, i64); 3] = [(33, 20), (33, 70), (24, 150)];
 const LAST_FALL_COST: i64 = 400;
+const BELOW_BOUND_COST: i64 = 100_000;
 /// Other things being equal, flow goes the way that the compiler expected.
 const UNSEEN_TAKEN_BRANCH_COST: i64 = 30;
 const UNSEEN_UNWIND_COST: i64 = 200;
@@ -26,7 +27,12 @@ const UNSEEN_UNWIND_COST: i64 = 200;
 #[derive(Clone, Copy)]
 pub(super) enum Estimate {
     Count(u64),
-    Samples { samples: u64, instructions: u64 },
+    /// Outweighs the counts along any path.
+    AtLeast(u64),
+    Samples {
+        samples: u64,
+        instructions: u64,
+    },
     Unknown,
 }
 
@@ -37,6 +43,9 @@ pub(super) struct Site {
     pub(super) landing_pad: bool,
     /// Whether control can leave the function from here.
     pub(super) leaves: bool,
+    /// How often it was seen to be entered from outside the function, and to leave that.
+    pub(super) entries: u64,
+    pub(super) exits: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -85,10 +94,21 @@ pub(super) fn infer(sites: &[Site], links: &[Link]) -> Flow {
     for (block, site) in sites.iter().enumerate() {
         if block == 0 || site.landing_pad {
             let cost = if block == 0 { 0 } else { UNSEEN_UNWIND_COST };
-            quantities.push(quantity(outside, way_in(block), Estimate::Unknown, cost));
+            quantities.push(quantity(
+                outside,
+                way_in(block),
+                Estimate::AtLeast(site.entries),
+                cost,
+            ));
         }
         if site.leaves {
-            quantities.push(quantity(way_out(block), outside, Estimate::Unknown, 0));
+            let cost = if site.exits > 0 { LAST_RISE_COST } else { 0 };
+            quantities.push(quantity(
+                way_out(block),
+                outside,
+                Estimate::AtLeast(site.exits),
+                cost,
+            ));
         }
     }
     let values = flow::balance(outside + 1, &quantities);
@@ -111,6 +131,17 @@ fn quantity(from: usize, to: usize, estimate: Estimate, cost_if_unknown: i64) ->
             (count, instructions as i64, LAST_RISE_COST)
         }
         Estimate::Unknown => (0, 1, cost_if_unknown),
+        Estimate::AtLeast(count) => {
+            let only = |length, cost| Step { length, cost };
+            let none = Step::default();
+            return Quantity {
+                from,
+                to,
+                measured: count,
+                rises: [only(UNLIMITED, cost_if_unknown), none, none],
+                falls: [only(count.into(), BELOW_BOUND_COST), none, none, none],
+            };
+        }
     };
     let step = |length, cost| Step {
         length,
@@ -215,6 +246,8 @@ mod tests {
             estimate,
             landing_pad: false,
             leaves: block + 1 == blocks.len(),
+            entries: 0,
+            exits: 0,
         };
         let link = |&(from, to, estimate)| Link {
             from,

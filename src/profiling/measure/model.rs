@@ -60,6 +60,8 @@ pub(crate) struct FunctionCounts {
     /// By the address of the calling or jumping instruction, and the callee. A direct call may be
     /// left out: it runs as often as its block.
     pub(crate) calls: BTreeMap<(Addr, FunctionIndex), u64>,
+    /// From a list of branches: how often it was seen to be called.
+    pub(crate) entries: Option<u64>,
     /// More counts, which can only be worked out with the function's graph.
     pub(crate) unsolved: Vec<Counters>,
     /// Whether they look exact, but were made from samples.
@@ -80,6 +82,7 @@ pub(crate) struct Counters {
 impl FunctionCounts {
     pub(super) fn add(&mut self, other: Self) {
         self.unsolved.extend(other.unsolved);
+        self.entries = (self.entries.into_iter().chain(other.entries)).reduce(u64::saturating_add);
         self.may_miss_blocks &= other.may_miss_blocks;
         self.blocks
             .resize(self.blocks.len().max(other.blocks.len()), Count::Missing);
@@ -104,7 +107,11 @@ impl FunctionCounts {
             );
         let counters = self.unsolved.iter_mut().flat_map(|it| &mut it.values);
         let others = self.paths.values_mut().chain(self.calls.values_mut());
-        for count in counted.chain(counters).chain(others) {
+        for count in counted
+            .chain(counters)
+            .chain(others)
+            .chain(&mut self.entries)
+        {
             *count = count.saturating_mul(factor);
         }
     }

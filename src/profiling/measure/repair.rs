@@ -260,6 +260,13 @@ fn repair(
         block.leaves
             && !(evidence == Evidence::Branches && has_idle_tail_call(program, block, counts))
     };
+    // BOLT works most counts out from a few, and overlooks what leaves by a conditional tail call.
+    let tail_calls = |block: &Block| {
+        let sites = block.branches.iter().map(|branch| branch.span);
+        let first = FunctionIndex::new(0);
+        let calls = sites.flat_map(|it| counts.calls.range((it.start, first)..(it.end, first)));
+        saturating_sum(calls.map(|(_, &count)| count))
+    };
     let site = |(block, &count): (&Block, &Count)| Site {
         estimate: match (evidence, count) {
             (Evidence::Samples, Count::Counted(samples)) => {
@@ -273,6 +280,8 @@ fn repair(
         },
         landing_pad: block.is_landing_pad,
         leaves: leaves(block) || !block.successors.iter().any(|&next| may_have_run(next)),
+        entries: 0,
+        exits: counts.entries.map_or(0, |_| tail_calls(block)),
     };
     let link = |(from, to): (BlockIndex, BlockIndex)| Link {
         from: from.index(),
@@ -280,7 +289,8 @@ fn repair(
         estimate: estimate(edge_count((from, to))),
         taken: graph.blocks[from].continuation != Continuation::FallsTo(to),
     };
-    let sites: Vec<Site> = graph.blocks.iter().zip(&counts.blocks).map(site).collect();
+    let mut sites: Vec<Site> = graph.blocks.iter().zip(&counts.blocks).map(site).collect();
+    sites[Graph::ENTRY].entries = counts.entries.unwrap_or(0);
     let is_possible = |&(from, to): &_| may_have_run(from) && may_have_run(to);
     let links: Vec<Link> = edges(graph).filter(is_possible).map(link).collect();
     let mut flow = infer::infer(&sites, &links);
