@@ -87,8 +87,9 @@ pub(crate) fn profile_program(
     options: &ProfileOptions,
     timings: &mut Timings,
 ) -> Result<(Profile, LayoutSummary)> {
-    let sources = Measurements::merge(sources);
+    let mut sources = Measurements::merge(sources);
     let mut layout = timings.phase("lay out", || {
+        measure::add_unsampled(program, &mut sources);
         layout::lay_out(program, &sources, options, &stale::stamper(program))
     })?;
     if layout.profile.functions.is_empty() {

@@ -1,11 +1,12 @@
-//! The policy for thin data. "Never sampled" is not "cold", and a block order guessed from a few
-//! samples is worse than the compiler's.
+//! The policy for thin data: a block order guessed from a few samples is worse than the compiler's.
 
 use crate::profiling::measure::{Evidence, Support};
 
-/// Plain samples needed for each block that has any.
+const MIN_SAMPLES_TO_ORDER: u64 = 2;
+const MIN_SAMPLES_TO_SPLIT: u64 = 5;
+/// Plain samples needed to beat an order that a profile gave: in all, and for each block that has any.
+const MIN_SAMPLES_TO_RETRAIN: u64 = 100;
 const SAMPLES_PER_BLOCK: u64 = 3;
-const MIN_SAMPLES: u64 = 20;
 /// Branch records needed before their directions, and then their absence, mean something.
 const MIN_BRANCHES_TO_ORDER: u64 = 20;
 const MIN_BRANCHES_TO_SPLIT: u64 = 300;
@@ -23,17 +24,19 @@ pub(super) enum Trust {
 
 impl Trust {
     pub(super) fn earned_by(support: &[Support]) -> Self {
-        let earned = |&Support {
-                          evidence,
-                          events,
-                          places,
-                      }: &Support| match evidence {
+        let earned = |it: &Support| match it.evidence {
+            Evidence::Exact if it.may_miss_blocks => Self::Order,
             Evidence::Exact => Self::Complete,
-            Evidence::Branches if events >= MIN_BRANCHES_TO_SPLIT => Self::Complete,
-            Evidence::Branches if events >= MIN_BRANCHES_TO_ORDER => Self::Order,
-            Evidence::Samples if events >= MIN_SAMPLES.max(SAMPLES_PER_BLOCK * places) => {
-                Self::Order
+            Evidence::Branches if it.events >= MIN_BRANCHES_TO_SPLIT => Self::Complete,
+            Evidence::Branches if it.events >= MIN_BRANCHES_TO_ORDER => Self::Order,
+            Evidence::Samples
+                if it.has_trained_order
+                    && it.events < MIN_SAMPLES_TO_RETRAIN.max(SAMPLES_PER_BLOCK * it.places) =>
+            {
+                Self::Presence
             }
+            Evidence::Samples if it.events >= MIN_SAMPLES_TO_SPLIT => Self::Complete,
+            Evidence::Samples if it.events >= MIN_SAMPLES_TO_ORDER => Self::Order,
             Evidence::Branches | Evidence::Samples => Self::Presence,
         };
         support.iter().map(earned).max().unwrap_or(Self::Presence)

@@ -28,7 +28,7 @@ pub(super) struct Quantity {
     /// Costs must not be negative, nor fall from one step to the next.
     pub(super) rises: [Step; 3],
     /// Their lengths must add up to no more than `measured`.
-    pub(super) falls: [Step; 4],
+    pub(super) falls: [Step; 5],
 }
 
 impl Quantity {

@@ -8,10 +8,10 @@
 use std::collections::VecDeque;
 
 use super::flow::{self, Quantity, Step, UNLIMITED};
-use super::scale;
+use super::{saturating_sum, scale};
 
 /// The count that one sample stands for in a block of one instruction.
-pub(super) const COUNT_PER_SAMPLE: u64 = 64;
+pub(super) const COUNT_PER_SAMPLE: u64 = 16384;
 
 /// In percent of the measured value, with the cost per unit, where 100 is one unseen instruction.
 const RISES: [(u64, i64); 2] = [(50, 20), (150, 55)];
@@ -22,6 +22,11 @@ const LAST_FALL_COST: i64 = 400;
 const BELOW_BOUND_COST: i64 = 100_000;
 /// Other things being equal, flow goes the way that the compiler expected.
 const UNSEEN_TAKEN_BRANCH_COST: i64 = 30;
+/// A taken branch draws samples to its target, by the misses that it causes.
+const SAMPLED_TAKEN_BRANCH_COST: i64 = 100;
+const TRAINED_TAKEN_BRANCH_COST: i64 = 800;
+/// In instructions: few runs of a function are longer, loops apart.
+const LONG_PATH: u64 = 200;
 const UNSEEN_UNWIND_COST: i64 = 200;
 
 #[derive(Clone, Copy)]
@@ -71,19 +76,16 @@ impl Flow {
     }
 }
 
-pub(super) fn infer(sites: &[Site], links: &[Link]) -> Flow {
+pub(super) fn infer(sites: &[Site], links: &[Link], has_trained_order: bool) -> Flow {
     let (way_in, way_out) = (|block: usize| 2 * block, |block: usize| 2 * block + 1);
     let outside = 2 * sites.len();
     let mut quantities = Vec::with_capacity(2 * sites.len() + links.len());
     for (block, site) in sites.iter().enumerate() {
         quantities.push(quantity(way_in(block), way_out(block), site.estimate, 1));
     }
+    let taken_cost = taken_cost(sites, has_trained_order);
     for link in links {
-        let cost = if link.taken {
-            UNSEEN_TAKEN_BRANCH_COST
-        } else {
-            0
-        };
+        let cost = if link.taken { taken_cost } else { 0 };
         quantities.push(quantity(
             way_out(link.from),
             way_in(link.to),
@@ -120,6 +122,26 @@ pub(super) fn infer(sites: &[Site], links: &[Link]) -> Flow {
     flow
 }
 
+/// The cost of a taken branch that has no count. The fewer the samples, the more the compiler's
+/// order counts against them.
+fn taken_cost(sites: &[Site], has_trained_order: bool) -> i64 {
+    let sampled = sites.iter().filter_map(|site| match site.estimate {
+        Estimate::Samples {
+            samples,
+            instructions,
+        } => Some((samples, instructions)),
+        _ => None,
+    });
+    let samples = saturating_sum(sampled.clone().map(|it| it.0));
+    let length = saturating_sum(sampled.map(|it| it.1)).min(LONG_PATH);
+    let doubt = scale(length, UNSEEN_TAKEN_BRANCH_COST.unsigned_abs(), samples) as i64;
+    match (samples, has_trained_order) {
+        (0, _) => UNSEEN_TAKEN_BRANCH_COST,
+        (_, false) => SAMPLED_TAKEN_BRANCH_COST + doubt,
+        (_, true) => TRAINED_TAKEN_BRANCH_COST + doubt,
+    }
+}
+
 fn quantity(from: usize, to: usize, estimate: Estimate, cost_if_unknown: i64) -> Quantity {
     let (measured, firmness, last_rise_cost) = match estimate {
         Estimate::Count(count) => (count, 1, LAST_RISE_COST),
@@ -139,7 +161,7 @@ fn quantity(from: usize, to: usize, estimate: Estimate, cost_if_unknown: i64) ->
                 to,
                 measured: count,
                 rises: [only(UNLIMITED, cost_if_unknown), none, none],
-                falls: [only(count.into(), BELOW_BOUND_COST), none, none, none],
+                falls: [only(count.into(), BELOW_BOUND_COST), none, none, none, none],
             };
         }
     };
@@ -150,12 +172,28 @@ fn quantity(from: usize, to: usize, estimate: Estimate, cost_if_unknown: i64) ->
     let share = |(percent, cost)| step(scale(measured, percent, 100).into(), cost);
     let ([a, b], [c, d, e]) = (RISES.map(share), FALLS.map(share));
     let rest = i128::from(measured) - c.length - d.length - e.length;
+    // A block that has a sample has run, however long the unsampled way to it.
+    let floor = match estimate {
+        Estimate::Samples { samples, .. } => {
+            rest.min((samples.min(1) * COUNT_PER_SAMPLE / LONG_PATH).into())
+        }
+        _ => 0,
+    };
     Quantity {
         from,
         to,
         measured,
         rises: [a, b, step(UNLIMITED, last_rise_cost)],
-        falls: [c, d, e, step(rest, LAST_FALL_COST)],
+        falls: [
+            c,
+            d,
+            e,
+            step(rest - floor, LAST_FALL_COST),
+            Step {
+                length: floor,
+                cost: BELOW_BOUND_COST.max(LAST_FALL_COST * firmness),
+            },
+        ],
     }
 }
 
@@ -256,7 +294,7 @@ mod tests {
             taken: to != from + 1,
         };
         let sites: Vec<_> = blocks.iter().enumerate().map(site).collect();
-        infer(&sites, &edges.iter().map(link).collect::<Vec<_>>())
+        infer(&sites, &edges.iter().map(link).collect::<Vec<_>>(), false)
     }
 
     fn unknown(edges: &[(usize, usize)]) -> Vec<(usize, usize, Estimate)> {
@@ -282,17 +320,30 @@ mod tests {
             sampled(80, 8),
         ];
         let flow = solve(&blocks, &unknown(&[(0, 1), (0, 2), (1, 3), (2, 3)]));
-        assert_eq!(flow.blocks, [640, 0, 640, 640]);
+        assert_eq!(flow.blocks, [10, 0, 10, 10].map(|it| it * COUNT_PER_SAMPLE));
     }
 
     #[test]
     fn the_way_into_a_sampled_loop_has_run() {
-        let blocks = [sampled(0, 5), sampled(0, 5), sampled(10, 5), sampled(0, 5)];
+        let blocks = [
+            sampled(0, 5),
+            sampled(0, 5),
+            sampled(1000, 20),
+            sampled(0, 5),
+        ];
+        let rounds = 50 * COUNT_PER_SAMPLE;
         let flow = solve(&blocks, &unknown(&[(0, 1), (1, 2), (2, 2), (2, 3)]));
         assert_eq!(
             (flow.blocks, flow.edges),
-            (vec![1, 1, 129, 1], vec![1, 1, 128, 1])
+            (vec![1, 1, rounds + 1, 1], vec![1, 1, rounds, 1])
         );
+    }
+
+    #[test]
+    fn one_sample_keeps_a_long_path_alive() {
+        let blocks = [sampled(0, 90), sampled(1, 2), sampled(0, 90)];
+        let flow = solve(&blocks, &unknown(&[(0, 1), (1, 2)]));
+        assert_eq!(flow.blocks, [COUNT_PER_SAMPLE / LONG_PATH; 3]);
     }
 
     #[test]

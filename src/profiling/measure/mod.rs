@@ -5,11 +5,13 @@ pub(crate) mod counters;
 mod fdata;
 mod flow;
 mod infer;
+mod likely;
 mod model;
 mod origins;
 mod perf;
 mod recording;
 mod repair;
+mod unsampled;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -20,6 +22,7 @@ pub(crate) use model::{
 };
 pub(crate) use origins::Origins;
 pub(crate) use repair::{Blend, LeftOut, RepairedCounts, Support};
+pub(crate) use unsampled::add_unsampled;
 
 use self::counters::file::CountsFile;
 use crate::base::error::{Error, Result};

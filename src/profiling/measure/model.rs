@@ -60,12 +60,14 @@ pub(crate) struct FunctionCounts {
     /// By the address of the calling or jumping instruction, and the callee. A direct call may be
     /// left out: it runs as often as its block.
     pub(crate) calls: BTreeMap<(Addr, FunctionIndex), u64>,
-    /// From a list of branches: how often it was seen to be called.
+    /// How often it was called: as a list of branches has it, or as guessed if it has no samples.
     pub(crate) entries: Option<u64>,
     /// More counts, which can only be worked out with the function's graph.
     pub(crate) unsolved: Vec<Counters>,
     /// Whether they look exact, but were made from samples.
     pub(crate) may_miss_blocks: bool,
+    /// Whether its blocks seem to be in the order of an earlier profile, which samples seldom beat.
+    pub(crate) has_trained_order: bool,
 }
 
 /// One function's counters, as a counts file has them.
@@ -121,7 +123,7 @@ impl FunctionCounts {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Measurements {
     pub(crate) evidence: Evidence,
-    /// Only functions that were seen to run.
+    /// Only functions that were seen to run, or are inferred to.
     pub(crate) functions: BTreeMap<FunctionIndex, FunctionCounts>,
     /// The most that any of the counts were multiplied by.
     pub(crate) factor: u64,

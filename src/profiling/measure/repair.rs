@@ -8,12 +8,14 @@ use rayon::prelude::*;
 use super::counters::{self, Solved};
 use super::infer::{self, COUNT_PER_SAMPLE, Estimate, Flow, Link, Site};
 use super::model::add_counts;
-use super::{Count, Evidence, FunctionCounts, Measurements, saturating_sum, scale};
+use super::{Count, Evidence, FunctionCounts, Measurements, likely, saturating_sum, scale};
 use crate::base::ids::Addr;
 use crate::recover::{Block, BlockIndex, Continuation, FunctionIndex, Graph, Program, Target};
 
 /// For weighing samples against counts before any block has been looked at.
-const INSTRUCTIONS_PER_BLOCK: u64 = 4;
+const INSTRUCTIONS_PER_BLOCK: u64 = 4 + BLOCK_OVERHEAD;
+/// The time that a block takes whatever its length, in instructions.
+const BLOCK_OVERHEAD: u64 = 3;
 
 /// A function's counts, with none unknown.
 pub(crate) struct RepairedCounts {
@@ -34,6 +36,9 @@ pub(crate) struct Support {
     pub(crate) events: u64,
     /// How many blocks or edges had any.
     pub(crate) places: u64,
+    /// As in [`FunctionCounts`].
+    pub(crate) may_miss_blocks: bool,
+    pub(crate) has_trained_order: bool,
 }
 
 impl Support {
@@ -51,6 +56,8 @@ impl Support {
             evidence,
             events,
             places,
+            may_miss_blocks: false,
+            has_trained_order: false,
         }
     }
 }
@@ -127,9 +134,8 @@ impl<'a> Blend<'a> {
             let mut own = RepairedCounts::solved(program, &graph, counts, source.evidence)?;
             // A weight adds nothing to what was observed.
             own.support[0].events /= source.factor;
-            if counts.may_miss_blocks {
-                own.support[0].evidence = Evidence::Samples;
-            }
+            own.support[0].may_miss_blocks = counts.may_miss_blocks;
+            own.support[0].has_trained_order = counts.has_trained_order;
             // A whole factor keeps flow conserved.
             if greatest / total > 1 {
                 own.multiply(greatest / total);
@@ -270,7 +276,7 @@ fn repair(
     let site = |(block, &count): (&Block, &Count)| Site {
         estimate: match (evidence, count) {
             (Evidence::Samples, Count::Counted(samples)) => {
-                let instructions = program.image.decode(block.span).count().max(1) as u64;
+                let instructions = program.image.decode(block.span).count() as u64 + BLOCK_OVERHEAD;
                 Estimate::Samples {
                     samples,
                     instructions,
@@ -290,15 +296,24 @@ fn repair(
         taken: graph.blocks[from].continuation != Continuation::FallsTo(to),
     };
     let mut sites: Vec<Site> = graph.blocks.iter().zip(&counts.blocks).map(site).collect();
-    sites[Graph::ENTRY].entries = counts.entries.unwrap_or(0);
+    if evidence != Evidence::Samples {
+        sites[Graph::ENTRY].entries = counts.entries.unwrap_or(0);
+    }
     let is_possible = |&(from, to): &_| may_have_run(from) && may_have_run(to);
     let links: Vec<Link> = edges(graph).filter(is_possible).map(link).collect();
-    let mut flow = infer::infer(&sites, &links);
+    let mut flow = infer::infer(&sites, &links, counts.has_trained_order);
     let mut inferred = flow.edges.into_iter();
     let count = |edge| is_possible(&edge).then(|| inferred.next()).flatten();
     flow.edges = edges(graph).map(count).map(|it| it.unwrap_or(0)).collect();
     if evidence != Evidence::Samples {
         keep_what_ran(counts, &mut flow);
+    } else {
+        let length = |site: &Site| match site.estimate {
+            Estimate::Samples { instructions, .. } => instructions,
+            _ => 0,
+        };
+        let lengths = Vec::from_iter(sites.iter().map(length));
+        likely::spread(graph, &lengths, counts.entries.unwrap_or(0), &mut flow);
     }
     flow
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::recordings::{bolt_fdata, branch_recording, record, trace};
-use super::{FIXED, MACHINE, MANY_ROUNDS, TRACEABLE, parse, profile};
+use super::{FIXED, MACHINE, MANY_ROUNDS, TRACEABLE, assembled, parse, profile};
 use crate::instrumentation::instrument;
 use crate::support::*;
 
@@ -13,6 +13,7 @@ pub fn trials() -> Vec<Trial> {
     vec![
         trial("samples::perf_forms", perf_forms),
         trial("samples::exact_fdata", exact_fdata),
+        trial("samples::fdata_of_tail_calls", fdata_of_tail_calls),
         trial("samples::local_functions", local_functions),
         trial("samples::compressed_map", compressed_map),
         trial("samples::recorded_on_output", recorded_on_output),
@@ -109,6 +110,31 @@ fn exact_fdata(dir: &Path) {
                 "{compiler}"
             );
         }
+    }
+}
+
+/// BOLT counts no way past a conditional tail call, and none towards one.
+fn fdata_of_tail_calls(dir: &Path) {
+    let main = "push %rbx\n.cfi_adjust_cfa_offset 8\nmov $800, %ebx
+        1: mov %ebx, %edi\ncall early\ncall late\ndec %ebx\njnz 1b
+        xor %eax, %eax\npop %rbx\n.cfi_adjust_cfa_offset -8\nret";
+    let early = "test $7, %edi\njz slow\ninc %eax\nret";
+    let late =
+        "test $1, %edi\njz 1f\ntest $2, %edi\njz 1f\ntest $4, %edi\njz slow\ninc %eax\nret\n1: ret";
+    let slow = "mov $0, %eax\nret";
+    let input = assembled(
+        dir,
+        &[
+            ("main", main),
+            ("early", early),
+            ("late", late),
+            ("slow", slow),
+        ],
+    );
+    let ours = counted(dir, &input, &[]);
+    let bolts = profile(dir, &input, &[&bolt_fdata(dir, &input, &[])], &[]).1;
+    for function in ["early", "late"] {
+        assert_eq!(edges(&bolts, function), edges(&ours, function));
     }
 }
 

@@ -5,7 +5,7 @@ mod recordings;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use restitch::{BlockId, CopyId, Profile};
 use serde::Deserialize;
@@ -23,6 +23,8 @@ pub fn trials() -> Vec<Trial> {
         trial("samples::fdata_of_lua", fdata_of_lua),
         trial("samples::plain_samples", plain_samples),
         trial("samples::thin_data", thin_data),
+        trial("samples::unsampled_code", unsampled_code),
+        trial("samples::trained_order", trained_order),
         trial("samples::branch_stacks", branch_stacks),
         trial("samples::clang_agrees", clang_agrees),
         trial("samples::namesakes", namesakes),
@@ -58,7 +60,9 @@ fn profile(dir: &Path, binary: &Path, data: &[&Path], options: &[&str]) -> (Summ
         .outcome()
         .assert_exit(0)
         .json();
-    assert_eq!(summary.warnings, [""; 0]);
+    // How many samples a run gives depends on the machine.
+    let is_about_samples = |it: &String| it.starts_with("too few samples");
+    assert!(summary.warnings.iter().all(is_about_samples), "{summary:?}");
     (summary, fs::read_to_string(output).unwrap())
 }
 
@@ -243,10 +247,7 @@ fn thin_data(dir: &Path) {
     let sqlite = corpus("sqlite");
     let data = record(dir, &sqlite.program, &sqlite.training, 4000);
     let (summary, text) = profile(dir, &sqlite.program, &[&data], &[]);
-    assert!(
-        summary.thin_functions > 20 && summary.clones == 0,
-        "{summary:?}"
-    );
+    assert!(summary.thin_functions > 20, "{summary:?}");
     let (dump, made) = (dump(&sqlite.program), parse(&text));
     let keeps_order =
         |function: &&Function| made.clusters(&function.name) == Some(&[compiler_order(function)]);
@@ -256,8 +257,72 @@ fn thin_data(dir: &Path) {
 
     let output = dir.join("out");
     let report = rewrite(&sqlite.program, &text, &output, &["--strict"]);
-    assert_eq!(report.parts, report.rewritten);
+    assert_eq!(report.rewritten, summary.functions);
     assert_same_run(&sqlite.program, &output, &[&sqlite.timing]);
+}
+
+/// A program of functions in assembly, whose `main` returns 0.
+fn assembled(dir: &Path, functions: &[(&str, &str)]) -> PathBuf {
+    let function = |(name, body): &(&str, &str)| {
+        format!(
+            ".p2align 4\n.globl {name}\n.type {name}, @function\n{name}:\n.cfi_startproc\n{body}\n.cfi_endproc\n.size {name}, . - {name}\n"
+        )
+    };
+    let (source, text) = (
+        dir.join("input.s"),
+        String::from_iter(functions.iter().map(function)),
+    );
+    fs::write(
+        &source,
+        text + ".section .note.GNU-stack, \"\", @progbits\n",
+    )
+    .unwrap();
+    link(&[source], "gcc -Wl,--emit-relocs", &dir.join("input"))
+}
+
+/// `samples` has lines of a function, an offset and a count.
+fn from_samples(dir: &Path, input: &Path, samples: &str) -> (Summary, Profile) {
+    let lines = String::from_iter(samples.lines().map(|it| format!("1 {it}\n")));
+    fs::write(dir.join("samples"), format!("no_lbr\n{lines}")).unwrap();
+    let (summary, text) = profile(dir, input, &[&dir.join("samples")], &[]);
+    (summary, parse(&text))
+}
+
+fn unsampled_code(dir: &Path) {
+    let main = "call called\ntest %eax, %eax\njnz 1f\nret\n1: call fatal\nud2";
+    let zero = "mov $0, %eax\nret";
+    let called = "call deeper\njmp last";
+    let input = assembled(
+        dir,
+        &[
+            ("main", main),
+            ("called", called),
+            ("deeper", zero),
+            ("last", zero),
+            ("fatal", zero),
+            ("unused", zero),
+        ],
+    );
+    let (summary, made) = from_samples(dir, &input, "main 0 40\nmain 9 20");
+    let is_listed = |name| made.clusters(name).is_some();
+    assert_eq!(
+        ["called", "deeper", "last", "fatal", "unused"].map(is_listed),
+        [true, true, true, false, false]
+    );
+    assert_eq!(summary.warnings, [""; 0]);
+    let (summary, _) = from_samples(dir, &input, "main 0 3\nmain 9 1");
+    assert_has(&summary.warnings[0], "about 25% of the time");
+}
+
+/// The same samples reorder `skewed`, unless the rest of the program shows that the compiler knew.
+fn trained_order(dir: &Path) {
+    let body = "test %edi, %edi\njnz 1f\nmov $0, %eax\nret\n1: mov $0, %eax\nret";
+    let input = assembled(dir, &[("main", body), ("skewed", body)]);
+    for (offset, second) in [("a", 10), ("4", 4)] {
+        let samples = format!("skewed 0 20\nskewed a 20\nmain 0 900\nmain {offset} 900");
+        let made = from_samples(dir, &input, &samples).1;
+        assert_eq!(made.clusters("skewed").unwrap()[0][1].block.0, second);
+    }
 }
 
 /// Two static functions of one name, which BOLT numbers, each get their own counts and entry.
