@@ -44,6 +44,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, help="runs of each variant (default: 60, or 20 with --quick)")
     add("--restitch", type=Path, default=os.getenv("RESTITCH_BIN"), help="default: $RESTITCH_BIN, or a release build")
     add("--relocs", action="store_true", help="give restitch the file linked with --emit-relocs, as BOLT needs it")
+    add("--samples", type=int, default=100_000, help="how many the part samples takes (default: %(default)s)")
     add("--together", action="store_true", help="run a round's variants at once, for narrower intervals")
     add("--callgrind", action="store_true", help="also count instructions, taken branches and cache misses")
     add("--remeasure", action="store_true", help="make the cached products again, for their cost")
@@ -68,8 +69,8 @@ def parse_arguments() -> argparse.Namespace:
     for kind, chosen, known in ("part", options.parts, PARTS), ("program", options.programs, programs.EXTENSIONS):
         if unknown := set(chosen) - set(known):
             parser.error(f"unknown {kind} {min(unknown)!r}: choose from {', '.join(known)}")
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if min(options.rounds, options.samples) < 1:
+        parser.error("--rounds and --samples must be at least 1")
     if options.keep and options.keep.exists():
         parser.error(f"{options.keep} exists: give --keep a new folder")
     needy_parts = {"relink", "verify"} & set(options.parts)
@@ -136,7 +137,10 @@ def measure_program(name: str, options: argparse.Namespace, work: Path) -> Resul
     if "restitch" in options.parts:
         variants |= our_variants(our_input, options, work, result)
     if "samples" in options.parts:
-        variants["restitch from samples"], result.samples = ours.from_samples([options.restitch], our_input, work)
+        output, recording, result.samples = ours.from_samples([options.restitch], our_input, work, options.samples)
+        variants["restitch from samples"] = output
+        if options.relocs:
+            variants["BOLT from samples"] = bolt.from_samples(program, recording)
     variants |= given_variants(our_input, options, work)
 
     say(f"{name}: timing {len(variants)} variants in {options.rounds} rounds")

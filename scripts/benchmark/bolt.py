@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .machine import needs_aligned_branches
-from .process import BenchError, Cost, llvm_tool, measure, say
+from .process import BenchError, Cost, llvm_tool, measure, run, say
 from .programs import Program, cache_entry, cached
 from .timing import ratio, run_once, time_variants
 
@@ -89,6 +89,14 @@ def optimise(program: Program, flag_set: str, *, again: bool) -> Product:
         return cost
 
     return Product(binary, cached(folder, make, again=again))
+
+
+def from_samples(program: Program, recording: Path) -> Path:
+    """`recording` must be of the file with relocations."""
+    binary, profile, output = program.with_relocations, recording.with_suffix(".fdata"), recording.with_suffix(".bolt")
+    run([llvm_tool("perf2bolt"), "-nl", "-p", recording, "-o", profile, binary])
+    run([llvm_tool("llvm-bolt"), binary, "-data", profile, *USUAL, "-o", output])
+    return output
 
 
 def rank_flag_sets(program: Program, work: Path, *, again: bool) -> dict[str, float | None]:

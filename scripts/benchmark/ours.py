@@ -14,7 +14,6 @@ from .programs import CORPUS_SCRIPT, ENVIRONMENT, Program, cache_entry, cached, 
 
 PROCESSOR_FLAGS = ("--align-branches",) if needs_aligned_branches() else ()
 BEST_FLAGS = ("--inline", "--huge-pages", "--keep-callbacks", *PROCESSOR_FLAGS)
-SAMPLES = 10_000
 SAMPLE_NANOSECONDS = 100_000
 CLONE_ID = re.compile(r"\b(\d+)\.\d+\b")
 
@@ -51,8 +50,8 @@ def rewrite(restitch: Command, program: Program, profile: Path, output: Path) ->
     return measure([*restitch, "rewrite", program.binary, "--profile", profile, "-o", output], output)
 
 
-def from_samples(restitch: Command, program: Program, folder: Path) -> tuple[Path, int]:
-    """An output made from about `SAMPLES` plain samples of the training workload, and their exact number."""
+def from_samples(restitch: Command, program: Program, folder: Path, wanted: int) -> tuple[Path, Path, int]:
+    """An output made from about `wanted` plain samples of the training workload, their file and their exact number."""
     data, profile, output = (folder / f"sampled.{suffix}" for suffix in ("data", "profile", "out"))
 
     def record(runs: int, period: int) -> int:
@@ -62,11 +61,11 @@ def from_samples(restitch: Command, program: Program, folder: Path) -> tuple[Pat
         return run(["perf", "script", "-F", "pid", "-i", data]).count(b"\n")
 
     per_run = record(1, SAMPLE_NANOSECONDS)
-    runs = math.ceil(SAMPLES / per_run)
-    samples = record(runs, SAMPLE_NANOSECONDS * runs * per_run // SAMPLES)
-    run([*restitch, "profile", program.binary, data, "-o", profile])
+    runs = math.ceil(wanted / per_run)
+    samples = record(runs, SAMPLE_NANOSECONDS * runs * per_run // wanted)
+    lay_out(restitch, program, data, BEST_FLAGS, profile)
     rewrite(restitch, program, profile, output)
-    return output, samples
+    return output, data, samples
 
 
 def relink(program: Program, profile: Path, *, again: bool) -> tuple[Path, Cost]:

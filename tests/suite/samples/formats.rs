@@ -119,8 +119,7 @@ fn fdata_of_tail_calls(dir: &Path) {
         1: mov %ebx, %edi\ncall early\ncall late\ndec %ebx\njnz 1b
         xor %eax, %eax\npop %rbx\n.cfi_adjust_cfa_offset -8\nret";
     let early = "test $7, %edi\njz slow\ninc %eax\nret";
-    let late =
-        "test $1, %edi\njz 1f\ntest $2, %edi\njz 1f\ntest $4, %edi\njz slow\ninc %eax\nret\n1: ret";
+    let late = "test $1, %edi\njz 1f\ntest $2, %edi\njz 1f\ntest $1, %edi\njnz slow\ninc %eax\nret\n1: ret";
     let slow = "mov $0, %eax\nret";
     let input = assembled(
         dir,

@@ -311,7 +311,7 @@ fn unsampled_code(dir: &Path) {
     );
     assert_eq!(summary.warnings, [""; 0]);
     let (summary, _) = from_samples(dir, &input, "main 0 3\nmain 9 1");
-    assert_has(&summary.warnings[0], "about 25% of the time");
+    assert!(summary.warnings[0].contains("about 25% of the time"));
 }
 
 /// The same samples reorder `skewed`, unless the rest of the program shows that the compiler knew.
