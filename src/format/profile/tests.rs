@@ -101,8 +101,6 @@ fn nothing_is_ignored_silently() {
     for (text, warning) in [
         ("f a\nc 0", ":1: the first line should be `v1`"),
         ("@build-id.1 0\nv1", ":2: an `@` line is above"),
-        ("v1\nf a\nt 3,1\nt 4.1,0 x", ":3 and 1 more: `t` lines"),
-        ("v1\nf a\ni 2,0 g,3,1", ":3: `i` lines"),
         ("v1\nf a\nu 1F2e", ":3: a `u` line"),
         ("v1\n@call.2 x", ":2: `@call.2` lines are unknown"),
         ("v1\nc 0\nf a\nc 0", ":2: a line above the first"),

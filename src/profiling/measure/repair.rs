@@ -261,7 +261,6 @@ fn repair(
     {
         return flow;
     }
-    let estimate = |count: Count| count.known().map_or(Estimate::Unknown, Estimate::Count);
     let leaves = |block: &Block| {
         block.leaves
             && !(evidence == Evidence::Branches && has_idle_tail_call(program, block, counts))
@@ -272,6 +271,12 @@ fn repair(
         let first = FunctionIndex::new(0);
         let calls = sites.flat_map(|it| counts.calls.range((it.start, first)..(it.end, first)));
         saturating_sum(calls.map(|(_, &count)| count))
+    };
+    let loses_flow = |block: &Block| !block.successors.is_empty() && tail_calls(block) > 0;
+    let may_be_low = counts.entries.is_some() && graph.blocks.iter().any(loses_flow);
+    let estimate = |count: Count| match count.known() {
+        Some(count @ 1..) if may_be_low => Estimate::AtLeast(count),
+        known => known.map_or(Estimate::Unknown, Estimate::Count),
     };
     let site = |(block, &count): (&Block, &Count)| Site {
         estimate: match (evidence, count) {
