@@ -18,13 +18,14 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from benchmark import bolt, callgrind, ours, programs, report, scaling
+from benchmark import bolt, callgrind, ours, programs, report, reversal, scaling
 from benchmark.process import ROOT, BenchError, run, say
 from benchmark.programs import Program
 from benchmark.report import BOLT, INPUT, RESTITCH, Result
+from benchmark.sizes import stripped_bytes
 from benchmark.timing import time_variants
 
-PARTS = ("restitch", "bolt", "relink", "instrumented", "samples", "verify", "scaling")
+PARTS = ("restitch", "bolt", "relink", "instrumented", "samples", "verify", "scaling", "reversal")
 QUICK_PARTS = ("restitch", "bolt")
 
 
@@ -56,7 +57,7 @@ def parse_arguments() -> argparse.Namespace:
         ("--binary", "PATH", "this binary"),
         ("--profile", "PATH", "a rewrite by this profile"),
         ("--without", "REGEX", "a rewrite by restitch's profile without the lines that match"),
-        ("--flags", "FLAGS", f"a layout with these flags in place of '{' '.join(ours.BEST_FLAGS)}'"),
+        ("--flags", "FLAGS", "a layout with these flags for `profile`"),
         ("--build", "COMMAND", "all steps by another restitch, such as 'old/restitch' or 'env X=1 restitch'"),
     ]:
         extra.add_argument(flag, type=named, action="append", default=[], metavar=f"NAME={value}", help=meaning)
@@ -143,6 +144,10 @@ def measure_program(name: str, options: argparse.Namespace, work: Path) -> Resul
             variants["BOLT from samples"] = bolt.from_samples(program, recording)
     variants |= given_variants(our_input, options, work)
 
+    old_text = {"BOLT -use-old-text": bolt.reusing_old_text(program)} if "bolt" in options.parts else {}
+    shipped = {name: path for name, path in (variants | old_text).items() if "instrumented" not in name}
+    result.stripped_bytes = {name: stripped_bytes(path, work) for name, path in shipped.items() if name != "copy"}
+
     say(f"{name}: timing {len(variants)} variants in {options.rounds} rounds")
     result.seconds = time_variants(program, variants, options.rounds, work, together=options.together)
     if options.callgrind:
@@ -168,7 +173,10 @@ def main() -> int:
             work.mkdir(parents=True, exist_ok=True)
             for blocks in scaling.SIZES if "scaling" in options.parts else ():
                 say(f"a function of {blocks} blocks")
-                sizes[blocks] = scaling.measure_size([options.restitch], blocks, work)
+                sizes[f"one function of {blocks:,} blocks"] = scaling.measure_size([options.restitch], blocks, work)
+            if "reversal" in options.parts:
+                say("reversing SQLite")
+                sizes |= reversal.measure_all([options.restitch], work)
         except (BenchError, OSError) as error:
             # What was measured before the failure took long, so it is still reported.
             say(f"stopped: {error}")

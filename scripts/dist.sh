@@ -55,6 +55,19 @@ stage() {
     "$binary" completions fish >"$share/fish/vendor_completions.d/restitch.fish"
     cp -r "$root/README.md" "$root/docs" "$share/doc/restitch"
     cp "$root/LICENSE" "$share/doc/restitch/copyright"
+    notices | gzip -9n >"$share/doc/restitch/third-party-licences.gz"
+}
+
+# Those of all that the static binary holds: the C library, and the crates.
+notices() {
+    local folder
+    cat /usr/share/doc/libc6/copyright /usr/share/common-licenses/LGPL-2.1
+    cargo metadata --locked --format-version 1 --filter-platform x86_64-unknown-linux-gnu --manifest-path "$root/Cargo.toml" |
+        grep -oP '"manifest_path":"\K[^"]*(?=/Cargo.toml)' | while read -r folder; do
+        [[ $folder != "$root" ]] || continue
+        printf '\n==== %s\n' "${folder##*/}"
+        find "$folder" -maxdepth 1 -type f \( -iname 'licen[sc]e*' -o -iname 'copying*' \) -print0 | sort -z | xargs -0r cat
+    done
 }
 
 pack_tar() {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .machine import needs_aligned_branches
-from .process import BenchError, Cost, llvm_tool, measure, run, say
+from .process import BenchError, Command, Cost, llvm_tool, measure, run, say
 from .programs import Program, cache_entry, cached
 from .timing import ratio, run_once, time_variants
 
@@ -97,6 +97,17 @@ def from_samples(program: Program, recording: Path) -> Path:
     run([llvm_tool("perf2bolt"), "-nl", "-p", recording, "-o", profile, binary])
     run([llvm_tool("llvm-bolt"), binary, "-data", profile, *USUAL, "-o", output])
     return output
+
+
+def reusing_old_text(program: Program) -> Path:
+    """The smallest output that BOLT makes, for its size alone."""
+    flags = [*USUAL, "-use-old-text"]
+    folder = cache_entry(program, "bolt-old-text", flags)
+    profile = instrument(program, strict=False, again=False).binary.with_name("profile.fdata")
+    binary = folder / program.name
+    command: Command = [llvm_tool("llvm-bolt"), program.with_relocations, "-data", profile, *flags, "-o", binary]
+    cached(folder, lambda _: measure(command, binary), again=False)
+    return binary
 
 
 def rank_flag_sets(program: Program, work: Path, *, again: bool) -> dict[str, float | None]:

@@ -8,12 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .machine import needs_aligned_branches
 from .process import Command, Cost, measure, run
 from .programs import CORPUS_SCRIPT, ENVIRONMENT, Program, cache_entry, cached, corpus
 
-PROCESSOR_FLAGS = ("--align-branches",) if needs_aligned_branches() else ()
-BEST_FLAGS = ("--inline", "--huge-pages", "--keep-callbacks", *PROCESSOR_FLAGS)
 SAMPLE_NANOSECONDS = 100_000
 CLONE_ID = re.compile(r"\b(\d+)\.\d+\b")
 
@@ -34,7 +31,7 @@ def optimise(restitch: Command, program: Program, folder: Path, *, verify: bool)
     instrumented, counts, profile, output = (folder / name for name in ("instrumented", "counts", "profile", "output"))
     costs = {"instrument": measure([*restitch, "instrument", binary, "-o", instrumented], instrumented)}
     program.train(instrumented, folder, counts)
-    costs["profile"] = lay_out(restitch, program, counts, BEST_FLAGS, profile)
+    costs["profile"] = lay_out(restitch, program, counts, (), profile)
     costs["rewrite"] = rewrite(restitch, program, profile, output)
     if verify:
         costs["verify"] = measure([*restitch, "verify", binary, output], None)

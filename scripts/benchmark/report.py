@@ -24,6 +24,7 @@ class Result:
 
     text_bytes: int
     input_bytes: int
+    stripped_bytes: dict[str, int] = field(default_factory=dict)
     bolt_flags: str = ""
     bolt_ranking: dict[str, float | None] = field(default_factory=dict)
     samples: int | None = None
@@ -33,7 +34,7 @@ class Result:
 
 
 Results = dict[str, Result]
-Scaling = dict[int, dict[str, Cost]]
+Scaling = dict[str, dict[str, Cost]]
 
 
 def hardware() -> str:
@@ -103,6 +104,15 @@ def markdown(results: Results, scaling: Scaling) -> str:
     )
     text += "".join(time_section(results, base) for base in (INPUT, BOLT, RESTITCH))
     text += section(
+        "Growth, stripped against stripped",
+        ["", "variant", "MiB", "growth"],
+        (
+            [name, variant, f"{size / 2**20:.2f}", f"{size / it.stripped_bytes[INPUT] - 1:.1%}"]
+            for name, it in results.items()
+            for variant, size in it.stripped_bytes.items()
+        ),
+    )
+    text += section(
         "Callgrind, in thousands",
         ["", "variant", "instructions", "taken jumps and calls", "L1 instruction misses"],
         (
@@ -127,9 +137,9 @@ def markdown(results: Results, scaling: Scaling) -> str:
         ),
     )
     return text + section(
-        "One generated function",
-        ["blocks", *cost_header],
-        ([f"{blocks:,}", step, *cost_cells(cost)] for blocks, costs in scaling.items() for step, cost in costs.items()),
+        "Cost on other inputs",
+        ["", *cost_header],
+        ([name, step, *cost_cells(cost)] for name, costs in scaling.items() for step, cost in costs.items()),
     )
 
 

@@ -6,6 +6,7 @@
 
 use super::{BlockCopy, CopyIndex, Part};
 use crate::recover::Graph;
+use crate::x86::encode::NEAR_JUMP_SIZE;
 
 pub(crate) const LINE: u32 = 64;
 /// Padding is priced so that this many bytes would have to save a fetch for each block executed.
@@ -15,7 +16,6 @@ const COST_OF_FALLING_IN: u64 = 4;
 /// A run's size is a guess until branches are sized, and a tight fit gains little.
 const MARGIN: u64 = 12;
 const LONGEST_RUN: u64 = 256;
-const LIKELY_BRANCH_SIZE: u64 = 5;
 
 /// What a byte of padding must save, in a profile whose block counts add up to `weight`.
 pub(super) fn byte_price(weight: u64) -> u64 {
@@ -91,7 +91,7 @@ fn run_size(graph: &Graph<'_>, copies: &[BlockCopy], order: &[CopyIndex]) -> u64
                 .iter()
                 .map(|branch| branch.span.size())
                 .sum::<u64>();
-        size += u64::from(keeps_a_branch) * LIKELY_BRANCH_SIZE;
+        size += u64::from(keeps_a_branch) * NEAR_JUMP_SIZE;
         share = share.min(WHOLE) * u128::from(falling) / u128::from(copy.count.unwrap_or(0).max(1));
         if share < WHOLE / 2 || size > LONGEST_RUN {
             break;

@@ -147,64 +147,62 @@ fn an_endless_loop_of_jumps_is_kept() {
     assert_eq!(found, ["2", "3", "2"]);
 }
 
-#[test]
-fn cloning_conserves_flow_on_random_graphs() {
-    for seed in 0..300 {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let size = random.usize(3..9);
-        let mut successors: Vec<Vec<usize>> = (1..size)
-            .map(|next| vec![next, random.usize(1..size)])
-            .collect();
-        for list in &mut successors {
-            list.sort_unstable();
-            list.dedup();
-        }
-        successors.push(Vec::new());
-        let mut walk = |mut at: usize, steps: usize| {
-            let mut visited = vec![at];
-            while visited.len() <= steps && !successors[at].is_empty() {
-                at = successors[at][random.usize(..successors[at].len())];
-                visited.push(at);
-            }
-            visited
-        };
-        let mut entry = FunctionProfile::default();
-        let id = |block: usize| CopyId::from(BlockId(block as u32));
-        let walks: Vec<_> = (0..40).map(|_| walk(0, usize::MAX - 1)).collect();
-        let steps = walks.iter().flat_map(|visited| visited.windows(2));
-        entry.block_counts = Counts::summed(walks.iter().flatten().map(|&block| (id(block), 1)));
-        entry.edge_counts = Counts::summed(steps.map(|pair| ((id(pair[0]), id(pair[1])), 1)));
-        entry.paths = (0..size)
-            .map(|start| {
-                walk(start, 1 + start % 2)
-                    .into_iter()
-                    .map(|block| id(block).block)
-                    .collect()
-            })
-            .collect();
+proptest::proptest! {
+    #![proptest_config(crate::base::seeded_cases())]
 
-        let lists: Vec<&[usize]> = successors.iter().map(Vec::as_slice).collect();
-        let copies =
-            cloning::clone_paths(&blocks(&lists, &[]), &entry, "x", &mut Warnings::default());
-        let mut inflow = vec![0; copies.len()];
-        inflow[0] = 40;
-        copies
-            .iter()
-            .flat_map(|copy| &copy.edges)
-            .for_each(|edge| inflow[edge.to] += edge.count.unwrap_or(0));
-        for (copy, inflow) in copies.iter().zip(inflow) {
-            let outflow: u64 = copy.edges.iter().filter_map(|edge| edge.count).sum();
-            assert_eq!(
-                copy.count.unwrap_or(0),
-                inflow,
-                "seed {seed}: into {}",
-                copy.id
-            );
-            assert!(
-                copy.edges.is_empty() || outflow == inflow,
-                "seed {seed}: out of {}",
-                copy.id
-            );
+    #[test]
+    fn cloning_conserves_flow(size in 3..9usize, walks_seed: u64) {
+        assert_flow_is_conserved(size, fastrand::Rng::with_seed(walks_seed));
+    }
+}
+
+fn assert_flow_is_conserved(size: usize, mut random: fastrand::Rng) {
+    let mut successors: Vec<Vec<usize>> = (1..size)
+        .map(|next| vec![next, random.usize(1..size)])
+        .collect();
+    for list in &mut successors {
+        list.sort_unstable();
+        list.dedup();
+    }
+    successors.push(Vec::new());
+    let mut walk = |mut at: usize, steps: usize| {
+        let mut visited = vec![at];
+        while visited.len() <= steps && !successors[at].is_empty() {
+            at = successors[at][random.usize(..successors[at].len())];
+            visited.push(at);
         }
+        visited
+    };
+    let mut entry = FunctionProfile::default();
+    let id = |block: usize| CopyId::from(BlockId(block as u32));
+    let walks: Vec<_> = (0..40).map(|_| walk(0, usize::MAX - 1)).collect();
+    let steps = walks.iter().flat_map(|visited| visited.windows(2));
+    entry.block_counts = Counts::summed(walks.iter().flatten().map(|&block| (id(block), 1)));
+    entry.edge_counts = Counts::summed(steps.map(|pair| ((id(pair[0]), id(pair[1])), 1)));
+    entry.paths = (0..size)
+        .map(|start| {
+            walk(start, 1 + start % 2)
+                .into_iter()
+                .map(|block| id(block).block)
+                .collect()
+        })
+        .collect();
+
+    let lists: Vec<&[usize]> = successors.iter().map(Vec::as_slice).collect();
+    let copies = cloning::clone_paths(&blocks(&lists, &[]), &entry, "x", &mut Warnings::default());
+    let mut inflow = vec![0; copies.len()];
+    inflow[0] = 40;
+    copies
+        .iter()
+        .flat_map(|copy| &copy.edges)
+        .for_each(|edge| inflow[edge.to] += edge.count.unwrap_or(0));
+    for (copy, inflow) in copies.iter().zip(inflow) {
+        let outflow: u64 = copy.edges.iter().filter_map(|edge| edge.count).sum();
+        assert_eq!(copy.count.unwrap_or(0), inflow, "into {}", copy.id);
+        assert!(
+            copy.edges.is_empty() || outflow == inflow,
+            "out of {}",
+            copy.id
+        );
     }
 }

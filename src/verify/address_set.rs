@@ -145,21 +145,30 @@ impl Drop for Adder<'_> {
 mod tests {
     use std::collections::BTreeSet;
 
+    use proptest::prelude::*;
+
     use super::*;
 
-    #[test]
-    fn agrees_with_a_plain_set() {
-        let mut rng = fastrand::Rng::with_seed(1);
+    proptest! {
+        #![proptest_config(crate::base::seeded_cases())]
+
+        #[test]
+        fn agrees_with_a_plain_set(steps in prop::collection::vec((0..4u8, 0..450u64, 0..140u64), 0..12)) {
+            compare_after_each(steps);
+        }
+    }
+
+    fn compare_after_each(steps: Vec<(u8, u64, u64)>) {
         let room = [Span::sized(Addr(7), 200), Span::sized(Addr(300), 129)];
         let has_room = |at: &u64| room.iter().any(|span| span.contains(Addr(*at)));
         let members = |runs: Vec<Span>| -> BTreeSet<u64> {
             runs.iter().flat_map(|run| run.start.0..run.end.0).collect()
         };
         let (set, mut model) = (AddressSet::new(room), BTreeSet::new());
-        for _ in 0..500 {
-            let span = Span::sized(Addr(rng.u64(..450)), rng.u64(..140));
+        for (kind, start, size) in steps {
+            let span = Span::sized(Addr(start), size);
             let addresses = span.start.0..span.end.0;
-            match rng.u8(..4) {
+            match kind {
                 0 => {
                     set.insert(span);
                     model.extend(addresses.filter(has_room));

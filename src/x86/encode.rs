@@ -6,20 +6,27 @@ use super::Condition;
 pub(crate) const CALL_THROUGH_SLOT: [u8; 2] = [0xff, 0x15];
 /// `prefetchit1`; the displacement follows. Processors that lack it take it for a no-op.
 pub(crate) const PREFETCH_CODE: [u8; 3] = [0x0f, 0x18, 0x35];
-pub(crate) const SHORT_JUMP_SIZE: u64 = 2;
-pub(crate) const NEAR_JUMP_SIZE: u64 = 5;
+/// That of a short conditional branch too.
+pub(crate) const SHORT_JUMP_SIZE: u64 = branch_size(None, false) as u64;
+pub(crate) const NEAR_JUMP_SIZE: u64 = branch_size(None, true) as u64;
+pub(crate) const NEAR_CONDITIONAL_SIZE: u64 = branch_size(Some(Condition::Flags(0)), true) as u64;
 pub(crate) const LONGEST_NOP: usize = 10;
 
 /// The size of a branch whose displacement has 32 bits (`near`) or 8.
-pub(crate) fn branch_size(condition: Option<Condition>, near: bool) -> u32 {
+pub(crate) const fn branch_size(condition: Option<Condition>, near: bool) -> u32 {
     match (condition, near) {
         (None | Some(Condition::Flags(_)), false) => 2,
         (None, true) => 5,
         (Some(Condition::Flags(_)), true) | (Some(Condition::Transaction), _) => 6,
         (Some(Condition::Counter { uses_ecx, .. }), _) => {
-            u32::from(uses_ecx) + if near { 9 } else { 2 }
+            uses_ecx as u32 + if near { 9 } else { 2 }
         }
     }
+}
+
+/// Whether a short branch that ends at `end` reaches `target`.
+pub(crate) fn is_within_short_reach(end: u64, target: u64) -> bool {
+    i8::try_from(target.wrapping_sub(end) as i64).is_ok()
 }
 
 /// Fills `out`, which has the branch's size. `distance` counts from its end.

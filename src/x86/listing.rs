@@ -132,23 +132,35 @@ fn at_the_end(code: &[u8]) -> Template {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
     use super::*;
     use crate::x86::{Decoder, Flow};
 
-    #[test]
-    fn a_listing_has_what_decoding_one_by_one_finds() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for round in 0..3000 {
-            // Runs of one byte keep the two halves out of step.
-            let kinds = [random.u8(..), random.u8(..), 0x48, 0xe8];
-            let byte = |_| match round % 3 {
-                0 => kinds[0],
-                1 => kinds[random.usize(..4)],
-                _ => random.u8(..),
-            };
-            let code: Vec<u8> = (0..round % 101).map(byte).collect();
-            let (start, absolute) = (Addr(0x1000), Span::new(Addr(0), Addr((round % 2) << 40)));
-            let with_tail = [&code[..], &[kinds[1]; 20][..round as usize % 21]].concat();
+    /// Runs of one byte keep the two halves out of step.
+    fn code() -> impl Strategy<Value = Vec<u8>> {
+        any::<[u8; 2]>().prop_flat_map(|[one, other]| {
+            prop_oneof![
+                vec(Just(one), 0..100),
+                vec(select(vec![one, other, 0x48, 0xe8]), 0..100),
+                vec(any::<u8>(), 0..100),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 3000, ..crate::base::seeded_cases() })]
+
+        #[test]
+        fn a_listing_has_what_decoding_one_by_one_finds(
+            code in code(),
+            tail in vec(any::<u8>(), 0..20),
+            is_fixed: bool,
+        ) {
+            let (start, absolute) = (Addr(0x1000), Span::sized(Addr(0), u64::from(is_fixed) << 40));
+            let with_tail = [&code[..], &tail].concat();
             let mut listing = Listing::default();
             listing.read(&[0xc3; 9], 9, Addr(0), absolute);
             listing.read(&with_tail, code.len(), start, absolute);

@@ -313,51 +313,60 @@ pub(super) fn shared(one: Range, other: Range) -> Range {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
     use super::*;
 
-    #[test]
-    fn an_image_is_the_union_of_the_clipped_fragments() {
-        const BASE: u64 = 1 << 40;
-        let mut random = fastrand::Rng::with_seed(1);
-        for round in 0..300 {
-            let (mut all, mut new) = (Vec::new(), BASE + 1000);
-            for _ in 0..random.usize(..60) {
-                // Half of the layouts keep old neighbours near, which lets whole groups be passed over.
-                let near = 3 * all.len() as u64 + random.u64(..6);
-                let begin = BASE
-                    + if round % 2 == 0 {
-                        near
-                    } else {
-                        random.u64(..200)
-                    };
-                let (old_size, start) = (random.u64(1..12), new + random.u64(..32) / 31);
-                new = start + [old_size, random.u64(..6)][random.usize(..2)];
-                all.push(Fragment {
-                    old: Range {
-                        begin,
-                        end: begin + old_size,
-                    },
-                    new: Range {
-                        begin: start,
-                        end: new,
-                    },
-                    role: Role::Primary,
-                });
-            }
-            let groups = all
-                .chunks(25)
-                .map(|it| Packed::all(it.iter().copied(), BASE));
-            let fragments = Fragments::new(groups.collect(), BASE);
-            for _ in 0..30 {
-                let begin = BASE - 20 + random.u64(..260);
-                let range = Range {
-                    begin,
-                    end: begin + random.u64(..150),
+    const BASE: u64 = 1 << 40;
+
+    fn sized(offset: u64, size: u64) -> Range {
+        Range {
+            begin: BASE + offset,
+            end: BASE + offset + size,
+        }
+    }
+
+    /// Half of the layouts keep old neighbours near, which lets whole groups be passed over.
+    fn layouts() -> impl Strategy<Value = Vec<Fragment>> {
+        let piece = (
+            0..200u64,
+            1..12u64,
+            prop::bool::weighted(0.03),
+            prop::option::of(0..6u64),
+        );
+        (any::<bool>(), vec(piece, 0..60)).prop_map(|(is_near, pieces)| {
+            let mut next = 1000;
+            let place =
+                |((old, size, has_gap, new_size), rank): ((u64, u64, bool, Option<u64>), u64)| {
+                    let new = sized(next + u64::from(has_gap), new_size.unwrap_or(size));
+                    next = new.end - BASE;
+                    let old = sized(20 + if is_near { 3 * rank + old % 6 } else { old }, size);
+                    Fragment {
+                        old,
+                        new,
+                        role: Role::Primary,
+                    }
                 };
+            pieces.into_iter().zip(0..).map(place).collect()
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::base::seeded_cases())]
+
+        #[test]
+        fn an_image_is_the_union_of_the_clipped_fragments(
+            all in layouts(),
+            ranges in vec((0..260u64, 0..150u64), 30),
+        ) {
+            let groups = all.chunks(25).map(|it| Packed::all(it.iter().copied(), BASE));
+            let fragments = Fragments::new(groups.collect(), BASE);
+            for range in ranges.into_iter().map(|(offset, size)| sized(offset, size)) {
                 let mut edges = Edges::default();
                 fragments.add_image(range, &mut edges);
                 let clipped = all.iter().filter_map(|it| it.clip(range));
-                assert_eq!(edges.ranges(), merged(clipped.map(|it| it.new)));
+                prop_assert_eq!(edges.ranges(), merged(clipped.map(|it| it.new)));
             }
         }
     }

@@ -126,9 +126,9 @@ impl Sizing {
         let before = self.short.len();
         self.short.retain(|branch| {
             let [from, to] = [branch.piece + 1, branch.target]
-                .map(|piece| i64::from(self.offsets[piece as usize]));
+                .map(|piece| u64::from(self.offsets[piece as usize]));
             let is_long_by_choice = self.sizes[branch.piece as usize] == branch.near_size;
-            let stays = is_long_by_choice || !all && i8::try_from(to - from).is_ok();
+            let stays = is_long_by_choice || !all && encode::is_within_short_reach(from, to);
             if !stays {
                 self.sizes[branch.piece as usize] = branch.near_size;
             }

@@ -118,7 +118,7 @@ impl Patcher<'_, '_> {
                 0
             };
             if padding.size() < NEAR_JUMP_SIZE + overhang
-                || i8::try_from((hop.start - from) as i64).is_err()
+                || !encode::is_within_short_reach(from.0, hop.start.0)
             {
                 continue;
             }

@@ -232,13 +232,13 @@ fn random_profiles_round_trip() {
     }
 }
 
-#[test]
-fn damaged_profiles_are_refused_or_read_stably() {
-    let mut rng = fastrand::Rng::with_seed(2);
-    for _ in 0..1000 {
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config { cases: 1000, ..crate::base::seeded_cases() })]
+
+    #[test]
+    fn damaged_profiles_are_refused_or_read_stably(at in 0..EVERY_LINE.len(), byte: u8) {
         let mut bytes = EVERY_LINE.as_bytes().to_vec();
-        let at = rng.usize(..bytes.len());
-        bytes[at] = rng.u8(..);
+        bytes[at] = byte;
         match Profile::parse(&bytes, "t.profile") {
             Ok(read) => assert_eq!(parse(&read.to_string()).to_string(), read.to_string()),
             Err(error) => assert!(error.to_string().starts_with("t.profile:")),

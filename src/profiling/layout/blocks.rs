@@ -3,13 +3,14 @@
 use super::chains;
 use super::cover::Cover;
 use super::graph::{ENTRY, FlowGraph};
+use crate::x86::encode::{NEAR_CONDITIONAL_SIZE, SHORT_JUMP_SIZE};
 
 /// A fall-through this many times rarer than either of its blocks is open to question.
 const WEAK_LINK_RATIO: u64 = 64;
 /// A run is warm only if it is also this many times rarer than the function's hottest block.
 const WARM_RATIO: u64 = 64;
 /// Reaching the cold part makes a branch this much longer.
-const FAR_BRANCH_BYTES: u64 = 4;
+const FAR_BRANCH_BYTES: u64 = NEAR_CONDITIONAL_SIZE - SHORT_JUMP_SIZE;
 
 /// The blocks that ran, in layout order, the entry first. Those that ran fewer than `hot_count`
 /// times go behind the rest, so that they do not thin out the hottest cache lines.

@@ -2,10 +2,10 @@
 
 use super::graph::{Exit, FlowGraph};
 use super::metrics::Scorecard;
+use crate::x86::encode::{
+    NEAR_CONDITIONAL_SIZE, NEAR_JUMP_SIZE, SHORT_JUMP_SIZE, is_within_short_reach,
+};
 
-const SHORT_BRANCH: u64 = 2;
-const LONG_JUMP: u64 = 5;
-const LONG_CONDITIONAL: u64 = 6;
 /// Branches grow in rounds. A few come close enough for a prediction.
 const SIZING_ROUNDS: usize = 3;
 
@@ -49,17 +49,15 @@ impl Placement {
         }
         let end = self.extents[block].map_or(0, |(offset, size)| offset + size);
         let first = if node.exit == Exit::Conditional {
-            LONG_CONDITIONAL
+            NEAR_CONDITIONAL_SIZE
         } else {
-            LONG_JUMP
+            NEAR_JUMP_SIZE
         };
         let taken = graph.edges_from(block).filter(|edge| Some(edge.to) != next);
         taken
-            .zip([first, LONG_JUMP])
+            .zip([first, NEAR_JUMP_SIZE])
             .map(|(edge, long)| match self.extents[edge.to] {
-                Some((target, _)) if i8::try_from(target as i64 - end as i64).is_ok() => {
-                    SHORT_BRANCH
-                }
+                Some((target, _)) if is_within_short_reach(end, target) => SHORT_JUMP_SIZE,
                 _ => long,
             })
             .sum()

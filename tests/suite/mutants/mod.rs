@@ -63,6 +63,9 @@ fn flips_per_region() -> usize {
     env::var("RESTITCH_MUTANTS").map_or(FLIPS_PER_REGION, |count| count.parse().unwrap())
 }
 
+const JUMP_TABLES: &str = ".rodata.jump_tables";
+const EXCEPTION_TABLES: &str = ".gcc_except_table.new";
+
 fn stored(section: &object::Section) -> Range<usize> {
     let (offset, size) = section.file_range().unwrap_or_default();
     offset as usize..(offset + size) as usize
@@ -78,13 +81,29 @@ fn address_of(file: &object::File, offset: usize) -> u64 {
 
 /// The file offsets of each region, and whether the listing describes all that is in it.
 fn regions(input: &object::File, output: &object::File) -> Vec<(&'static str, Vec<usize>, bool)> {
-    let named = |name| {
-        output
-            .section_by_name(name)
-            .iter()
-            .flat_map(stored)
-            .collect()
-    };
+    // A section that is renamed must not drop out of the test.
+    let new_data = output
+        .sections()
+        .filter(|it| it.kind() == SectionKind::ReadOnlyData && it.address() != 0);
+    for section in new_data {
+        let name = section.name().unwrap();
+        let is_old = input
+            .section_by_name(name.trim_end_matches(".old"))
+            .is_some();
+        assert!(
+            is_old
+                || [
+                    JUMP_TABLES,
+                    EXCEPTION_TABLES,
+                    ".eh_frame_hdr",
+                    ".headers.old"
+                ]
+                .contains(&name),
+            "{name}"
+        );
+    }
+    let named = |name| Vec::from_iter(output.section_by_name(name).iter().flat_map(stored));
+    assert!(!named(".eh_frame").is_empty() && !named(".eh_frame_hdr").is_empty());
     let (mut new_code, mut patches, mut pointers, mut kept) = (vec![], vec![], vec![], vec![]);
     for section in output.sections().filter(|it| it.address() != 0) {
         let (name, is_code) = (section.name().unwrap(), section.kind() == SectionKind::Text);
@@ -109,8 +128,8 @@ fn regions(input: &object::File, output: &object::File) -> Vec<(&'static str, Ve
     vec![
         ("new code", new_code, true),
         ("patches", patches, true),
-        ("jump tables", named(".rodata.jump_tables"), true),
-        ("exception tables", named(".gcc_except_table.new"), true),
+        ("jump tables", named(JUMP_TABLES), true),
+        ("exception tables", named(EXCEPTION_TABLES), true),
         ("frames", named(".eh_frame"), true),
         ("frame index", named(".eh_frame_hdr"), false),
         ("moved pointers", pointers, false),
@@ -126,7 +145,7 @@ fn flip_bits(output: &Shuffled, seed: u64) {
     let parse = |bytes| object::File::parse(bytes).unwrap();
     let pristine = bytes.clone();
     let file = parse(&*pristine);
-    let tables = file.section_by_name(".rodata.jump_tables");
+    let tables = file.section_by_name(JUMP_TABLES);
     let tables = tables.map_or(0..0, |it| it.address()..it.address() + it.size());
     let listing = Listing::read(&output.path);
     let mut rng = fastrand::Rng::with_seed(seed);
