@@ -15,6 +15,7 @@ pub fn trials() -> Vec<Trial> {
         trial("names::dladdr::library", library),
         trial("names::dladdr::findable", findable),
         trial("names::dladdr::old_room", old_room),
+        trial("names::dladdr::old_bodies", old_bodies),
         trial("names::mini_symbols", mini_symbols),
         trial("names::gprof", gprof),
         trial("names::sanitizer", sanitizer),
@@ -91,6 +92,17 @@ fn library(dir: &Path) {
         let text = cmd![user].env("LD_LIBRARY_PATH", dir).text();
         assert_eq!(text, "follows follows odd\nlarge\nfollows ", "{linker}");
     }
+}
+
+fn old_bodies(dir: &Path) {
+    let input = compile(dir, SOURCE, "gcc -O2 -fPIE", "-rdynamic");
+    let (output, profile) = (
+        dir.join("out"),
+        "v1\n@cold.1 stays\nf follows\nc 0\nf stays\nc 0\n",
+    );
+    assert_eq!(rewrite(&input, profile, &output, &[]).rewritten, 2);
+    assert!(!symbols(&output).contains_key("follows.cold"));
+    assert_same_run(&input, &output, &[]);
 }
 
 /// A few more symbols do not cost a second copy of many.
