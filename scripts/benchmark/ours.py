@@ -60,7 +60,7 @@ def from_samples(restitch: Command, program: Program, folder: Path, wanted: int)
     per_run = record(1, SAMPLE_NANOSECONDS)
     runs = math.ceil(wanted / per_run)
     samples = record(runs, SAMPLE_NANOSECONDS * runs * per_run // wanted)
-    lay_out(restitch, program, data, BEST_FLAGS, profile)
+    lay_out(restitch, program, data, (), profile)
     rewrite(restitch, program, profile, output)
     return output, data, samples
 
