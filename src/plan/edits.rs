@@ -26,6 +26,12 @@ impl Edits {
     pub(crate) fn add(&mut self, edits: impl IntoIterator<Item = Edit>) {
         self.0.extend(edits);
         self.0.sort_by_key(|edit| (edit.copy, edit.replaces));
+        debug_assert!(
+            self.0
+                .windows(2)
+                .all(|it| it[0].copy != it[1].copy || it[0].replaces.end <= it[1].replaces.start),
+            "two edits overlap"
+        );
     }
 
     /// The numbers of a copy's edits.

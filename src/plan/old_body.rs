@@ -145,7 +145,7 @@ impl<'a, 'data> Chooser<'a, 'data> {
 
     fn can_stay(&self, copy: &BlockCopy) -> bool {
         let (block, entry) = (&self.graph.blocks[copy.block], self.graph.ranges[0]);
-        let entry_patch = Span::new(entry.start, self.behind_mark(entry) + NEAR_JUMP_SIZE);
+        let entry_patch = Span::new(entry.start, self.behind_endbr(entry) + NEAR_JUMP_SIZE);
         copy.count.unwrap_or(0) == 0
             && block.inner_targets.is_empty()
             && !entry_patch.contains(block.span.start)
@@ -209,7 +209,7 @@ impl<'a, 'data> Chooser<'a, 'data> {
         user: Option<Addr>,
     ) -> Option<(Span, CopyIndex)> {
         let block = &self.graph.blocks[index];
-        let site = self.behind_mark(block.span);
+        let site = self.behind_endbr(block.span);
         // A copy may lack the branch, and then has no place that stands for it.
         let is_at_branch = block.branches.iter().any(|it| it.span.start == site);
         if self.homes[index].is_empty() || site > block.span.start && is_at_branch {
@@ -219,7 +219,7 @@ impl<'a, 'data> Chooser<'a, 'data> {
     }
 
     /// Indirect jumps must still meet `endbr64` first.
-    fn behind_mark(&self, code: Span) -> Addr {
+    fn behind_endbr(&self, code: Span) -> Addr {
         let is_marked = self.program.image.bytes(code).starts_with(&ENDBR64);
         code.start + if is_marked { ENDBR64.len() as u64 } else { 0 }
     }

@@ -88,9 +88,11 @@ pub(super) fn apply(
             continue;
         };
         // Indirect jumps must still meet `endbr64` first.
-        let rest = Span::new(at, plan.graph.blocks[plan.copies[copy].block].span.end);
-        let is_marked = program.image.bytes(rest).starts_with(&ENDBR64);
+        let is_marked = program.image.file.bytes_from(at).starts_with(&ENDBR64);
         at = at + if is_marked { ENDBR64.len() as u64 } else { 0 };
+        if at > plan.graph.blocks[plan.copies[copy].block].span.end {
+            continue;
+        }
         edits.push(Edit {
             copy,
             replaces: Span::sized(at, 0),

@@ -7,7 +7,11 @@ use crate::support::*;
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = vec![
-        trial("growth::old_code_may_not_name_a_copied_table", old_table),
+        trial("growth::old_code_may_not_name_a_copied_table", |dir| {
+            for flags in ["", "-fno-asynchronous-unwind-tables"] {
+                old_table(dir, &format!("{MAPPED_CLANG} {flags}"));
+            }
+        }),
         trial("growth::fits_a_budget", fits_a_budget),
     ];
     for (name, compiler, link_flags) in [
@@ -87,9 +91,9 @@ fn comes_back(dir: &Path, input: &Path) {
 }
 
 /// Puts back the old instruction that takes the table's address.
-fn old_table(dir: &Path) {
+fn old_table(dir: &Path, compiler: &str) {
     let (input, output) = (
-        compile(dir, "inputs/rare_opcode.c", MAPPED_CLANG, ""),
+        compile(dir, "inputs/rare_opcode.c", compiler, ""),
         dir.join("out"),
     );
     restitch!["optimize", "--strict", input, "-o", output, "--", "{}"].text();

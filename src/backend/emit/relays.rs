@@ -38,21 +38,22 @@ pub(super) fn add(image: &Image<'_>, plan: &FunctionPlan<'_>, code: &mut Functio
                     state,
                     kind,
                 };
-                // The unwinder comes by an indirect jump, so the pad's mark moves to the relay.
-                let mark = match image.bytes(old).starts_with(&ENDBR64) {
+                // The unwinder comes by an indirect jump, so the pad's `endbr64` moves to the relay.
+                let endbr = match image.bytes(old).starts_with(&ENDBR64) {
                     true => ENDBR64.len() as u32,
                     false => 0,
                 };
-                (part.pieces).extend((mark > 0).then(|| piece(PieceKind::Copied, old.start, mark)));
+                (part.pieces)
+                    .extend((endbr > 0).then(|| piece(PieceKind::Copied, old.start, endbr)));
                 let jump = PieceKind::Branch {
                     condition: None,
                     target: match stays {
-                        true => Label::Outside(old.start + mark.into()),
-                        false => Label::Past(pad, mark),
+                        true => Label::Outside(old.start + endbr.into()),
+                        false => Label::Past(pad, endbr),
                     },
                     near: true,
                 };
-                part.pieces.push(piece(jump, old.start + mark.into(), 0));
+                part.pieces.push(piece(jump, old.start + endbr.into(), 0));
             }
         }
         part.relays.sort_unstable();

@@ -154,7 +154,7 @@ pub(crate) fn lay_out(
         },
     );
     order.retain(|&index| !stays[index]);
-    budget::leave_the_least_valuable(&arranged, &mut stays, options.code_budget);
+    budget::leave_the_least_valuable(&arranged, &mut stays, discount, options.code_budget);
     let moving = Vec::from_iter(order.iter().copied().filter(|&index| !stays[index]));
     let in_place = cards.iter().zip(&stays).filter(|it| *it.1).map(|it| it.0);
     let after = predict(&arranged, &moving, in_place);

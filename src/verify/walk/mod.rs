@@ -331,9 +331,11 @@ impl<'a> Walker<'a> {
         if self.facts.patches.is_dead(at.new) {
             return Err(at.mismatch("control lands inside a patch"));
         }
-        // Without an FDE, nothing shows that the place lies in the same function.
+        // Code that no FDE or symbol bounds may hold any number of functions.
+        let inventory = self.facts.programs.inventory;
+        let is_one_function = |it: Span| inventory.is_start(it.start) && inventory.is_end(it.end);
         if self.facts.copies.may_be_used_at(at.new)
-            && self.facts.programs.old_frames.covering(at.new).is_some()
+            && inventory.extent(at.new).is_some_and(is_one_function)
             && code
                 .at(at.new)
                 .is_some_and(|it| !it.is_trap() && !it.is_padding())
