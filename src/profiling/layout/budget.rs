@@ -29,7 +29,7 @@ pub(super) fn leave_the_least_valuable(
         discount * NEGLIGIBLE_SHARE * arranged.iter().map(|it| it.bytes_fetched).sum::<f64>();
     for index in moving {
         negligible -= arranged[index].bytes_fetched;
-        // Samples cannot show that a function runs seldom.
+        // Thin data cannot show that a function runs seldom.
         let is_idle =
             negligible > 0.0 && bytes > FREE_BYTES && arranged[index].trust == Trust::Complete;
         if is_idle || budget.is_some_and(|budget| bytes > budget) {

@@ -23,6 +23,9 @@ const MISS_WEIGHT: f64 = 0.25;
 const MAX_CHAIN_BYTES: i64 = 64 << 10;
 /// Chains further apart in density than this stay apart, so that the hottest pages stay few.
 const MAX_DENSITY_RATIO: f64 = 32.0;
+/// Each join lowers all other offers of a caller with thousands of like callees, so a link that has
+/// been put back this often is taken as it is.
+const MAX_DELAYS: u8 = 64;
 
 /// A function's hot part.
 #[derive(Clone, Copy)]
@@ -47,13 +50,15 @@ pub(super) fn order(units: &[Unit], calls: &[Call]) -> Vec<usize> {
     let offer = |link| Some((sorter.best_join(link)?.key, Reverse(link)));
     let links = (0..sorter.links.len()).into_par_iter();
     sorter.offers = links.filter_map(offer).collect::<Vec<_>>().into();
+    let mut delays = vec![0; sorter.links.len()];
     while let Some((key, Reverse(link))) = sorter.offers.pop() {
         let Some(join) = sorter.best_join(link) else {
             continue;
         };
-        if join.key >= key {
+        if join.key >= key || delays[link] == MAX_DELAYS {
             sorter.join(join.first, join.second);
         } else {
+            delays[link] += 1;
             sorter.offers.push((join.key, Reverse(link)));
         }
     }
