@@ -155,11 +155,11 @@ fn cut(image: &Image<'_>, gap: Span, leads: &Leads) -> Vec<Piece> {
         if instruction.is_padding() {
             continue;
         }
-        let is_padded = pieces.last().is_some_and(|it| it.span.end < at);
+
         let is_cut_off = last.is_barrier() || last.is_trap();
         let is_tail_called = || leads.jumps_to(at).any(|it| leads.are_apart(it, at));
         let is_entry = || has(&leads.called, at) || has(&leads.taken, at);
-        let follows_last_call = last.is_call() && is_padded && has(&leads.pointed_at, at);
+        let follows_last_call = last.is_call() && has(&leads.pointed_at, at);
         if (is_cut_off || follows_last_call) && at > reach && (!has_switch || is_tail_called())
             || (is_cut_off || last.is_call()) && is_entry()
             || pieces.is_empty()

@@ -149,7 +149,11 @@ fn compare(
 ) -> Check<Report> {
     let files = &programs.files;
     let changes = &Changes::find(files);
-    let patches = &Patches::find(programs, &entries(programs, claims.as_deref()), changes)?;
+    let patches = &Patches::find(
+        programs,
+        &entries(programs, claims.as_deref(), changes),
+        changes,
+    )?;
     let mut survey = Survey::take(programs, patches, changes)?;
     let frames = (programs.old_frames, &programs.new_frames);
     frames::check(files, frames, &patches.hops(), changes)?;
@@ -233,10 +237,13 @@ fn claimed_pair(claim: &Claim) -> Pair {
 }
 
 /// The places that may have been patched, sorted.
-fn entries(programs: &Programs<'_>, claims: Option<&[Claim]>) -> Vec<Addr> {
+fn entries(programs: &Programs<'_>, claims: Option<&[Claim]>, changes: &Changes) -> Vec<Addr> {
+    let mut entries = programs.inventory.starts.clone();
+    if claims.is_none() {
+        entries.extend(patches::hop_sites(programs, changes));
+    }
     let claims = claims.unwrap_or_default().iter();
     let functions = claims.filter(|claim| claim.kind == ClaimKind::Function);
-    let mut entries = programs.inventory.starts.clone();
     entries.extend(functions.map(|claim| claim.old));
     entries.par_sort_unstable();
     entries.dedup();

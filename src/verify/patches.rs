@@ -188,17 +188,9 @@ impl Patch {
 /// The input's instructions, other than those `at_entries`, whose first byte has become a near jump's
 /// to new code. A changed displacement may look like one, so the functions in question are decoded.
 fn way_back_sites(programs: &Programs<'_>, changes: &Changes, at_entries: &[Patch]) -> Vec<Addr> {
-    const NEAR_JUMP: u8 = 0xe9;
-    let leads_to_new_code = |&at: &Addr| match programs.new_code.bytes_from(at).first_chunk() {
-        Some(&[NEAR_JUMP, a, b, c, d]) => {
-            let target = (at + 5).offset(i32::from_le_bytes([a, b, c, d]).into());
-            programs.files.new_code.contains(target)
-        }
-        _ => false,
-    };
-    let runs = changes.unexplained().into_par_iter();
-    let changed = runs.flat_map_iter(|run| (run.start.0..run.end.0).map(Addr));
-    let mut sites: Vec<_> = changed.filter(leads_to_new_code).collect();
+    let mut sites: Vec<_> = changed(changes)
+        .filter(|&at| leads_to_new_code(programs, at))
+        .collect();
     let known = at_entries
         .iter()
         .flat_map(|it| std::iter::chain([&it.jump], &it.hop));
@@ -325,4 +317,34 @@ impl Written {
             changes.explain(Span::sized(self.spoilt.start + offset, 1));
         }
     }
+}
+
+/// The short jumps to hops, for an output with no claims: nothing else may show a function there.
+pub(super) fn hop_sites(programs: &Programs<'_>, changes: &Changes) -> Vec<Addr> {
+    const SHORT_JUMP: u8 = 0xeb;
+    let is_site = |&at: &Addr| match programs.new_code.bytes_from(at).first_chunk() {
+        Some(&[SHORT_JUMP, distance]) => {
+            let hop = (at + 2).offset((distance as i8).into());
+            let is_in_padding = |it: Span| Written::in_padding(programs, it).is_ok();
+            programs.old_frames.covering(at).is_none()
+                && leads_to_new_code(programs, hop)
+                && is_in_padding(Span::sized(hop, 5))
+        }
+        _ => false,
+    };
+    changed(changes).filter(is_site).collect()
+}
+
+fn changed(changes: &Changes) -> impl ParallelIterator<Item = Addr> {
+    let runs = changes.unexplained().into_par_iter();
+    runs.flat_map_iter(|run| (run.start.0..run.end.0).map(Addr))
+}
+
+fn leads_to_new_code(programs: &Programs<'_>, at: Addr) -> bool {
+    const NEAR_JUMP: u8 = 0xe9;
+    let Some(&[NEAR_JUMP, a, b, c, d]) = programs.new_code.bytes_from(at).first_chunk() else {
+        return false;
+    };
+    let target = (at + 5).offset(i32::from_le_bytes([a, b, c, d]).into());
+    programs.files.new_code.contains(target)
 }
