@@ -90,8 +90,9 @@ impl<'data> FrameIndex<'data> {
                     "PT_GNU_EH_FRAME does not lead to a table that the runtime can search",
                 ));
             }
-            // Without a table, only what the input registers can be found.
-            self.found.clone_from(&input.found);
+            // `check_reach` shows that the runtime finds none of these, so they are for debuggers.
+            self.found.clone_from(&self.section.fdes);
+            self.found.dedup_by_key(|fde| fde.code.start);
             return Ok(self);
         };
         let reject = |what| Err(Mismatch::in_output(header.address, what));
@@ -205,6 +206,21 @@ pub(super) fn check(
         changes.explain(old_header_space(files.input));
     }
     Ok(())
+}
+
+/// Where the input has no table, the runtime finds its entries only if the program registers them.
+/// `is_named` tells whether the program names an address in a span.
+pub(super) fn check_reach(files: &Files<'_>, is_named: impl Fn(Span) -> bool) -> Check {
+    let has_table = |file: &Elf<'_>| file.segment(elf::PT_GNU_EH_FRAME).is_some();
+    let is_found = files.input.dynamic_value(elf::DT_NEEDED).is_none()
+        || (files.input.section(".eh_frame")).is_some_and(|it| is_named(it.span));
+    match has_table(files.input) || files.new_code.is_empty() || has_table(files.output) == is_found
+    {
+        true => Ok(()),
+        false => Err(Mismatch::general(
+            "only one of the two files can be unwound at run time",
+        )),
+    }
 }
 
 /// The section must tell debuggers what the table tells the runtime.

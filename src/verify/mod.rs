@@ -158,6 +158,9 @@ fn compare(
     let frames = (programs.old_frames, &programs.new_frames);
     frames::check(files, frames, &patches.hops(), changes)?;
     sframe::check(files, &programs.new_frames)?;
+    frames::check_reach(files, |span| {
+        !span.select(&survey.references, |it| it.target).is_empty()
+    })?;
     let tables = &Tables::find(programs, &survey);
     tables.check_landings(programs, patches)?;
     let mut sources = data_sources(programs, linked);

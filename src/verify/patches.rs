@@ -143,7 +143,7 @@ impl Patches {
 
 impl Patch {
     fn at(programs: &Programs<'_>, entry: Addr) -> Check<Option<Self>> {
-        let (old_code, new_code) = (programs.old_code, &programs.new_code);
+        let old_code = programs.old_code;
         let marker = old_code.has_endbr(entry).then_some(x86::ENDBR64.len());
         let site = entry + marker.unwrap_or(0) as u64;
         let Some((instruction, mut target)) = written_jump(programs, site) else {
@@ -159,10 +159,7 @@ impl Patch {
             target = far;
         }
         check_progress(programs, site)?;
-        // It does no harm to run the marker again in the new code.
-        let repeats_marker = markers(new_code, target) > markers(old_code, site);
-        let old = if repeats_marker { entry } else { site };
-        let edge = Edge::direct(Pair::new(old, target), Pair::same(site));
+        let edge = edge_from(programs, site, target);
         Ok(Some(Self {
             jump,
             hop,
@@ -179,7 +176,7 @@ impl Patch {
         Ok(Some(Self {
             jump: Written::over_code(programs, instruction)?,
             hop: None,
-            edge: Edge::direct(Pair::new(site, target), Pair::same(site)),
+            edge: edge_from(programs, site, target),
             is_way_back: true,
         }))
     }
@@ -223,6 +220,17 @@ fn way_back_sites(programs: &Programs<'_>, changes: &Changes, at_entries: &[Patc
         .par_chunk_by(|a, b| extent(a) == extent(b))
         .flat_map_iter(in_function))
     .collect()
+}
+
+/// It does no harm to run the marker in front of `site` again in the new code.
+pub(super) fn edge_from(programs: &Programs<'_>, site: Addr, target: Addr) -> Edge {
+    let (old_code, marker) = (programs.old_code, site - x86::ENDBR64.len() as u64);
+    let repeats =
+        old_code.has_endbr(marker) && markers(&programs.new_code, target) > markers(old_code, site);
+    Edge::direct(
+        Pair::new(if repeats { marker } else { site }, target),
+        Pair::same(site),
+    )
 }
 
 /// How many times `endbr64` runs from `address` on before anything else does.

@@ -8,7 +8,7 @@ use super::code::{field_range, field_target, transfer_field};
 use super::decode::prefetch_aim;
 use super::edge::Edge;
 use super::mismatch::{self, Check, Pair, in_order};
-use super::patches::{Patches, check_progress};
+use super::patches::{Patches, check_progress, edge_from};
 use super::programs::Programs;
 use super::sources::Source;
 use crate::base::ids::{Addr, Span};
@@ -293,7 +293,12 @@ impl Task<'_> {
         if let Some(target) = field_target(FieldKind::Relative, displacement, instruction.end()) {
             let from = Pair::same(instruction.address);
             let to = Pair::new(field.target, target);
-            self.retargeted.push(Edge::direct(to, from));
+            // Without claims, a patch over an entry's own jump looks like this.
+            let is_jump = matches!(instruction.flow, Flow::Branch(None, _));
+            let as_patch = is_jump.then(|| edge_from(self.programs, instruction.address, target));
+            let as_patch = as_patch.filter(|it| it.to.old != instruction.address);
+            self.retargeted
+                .push(as_patch.unwrap_or(Edge::direct(to, from)));
             let start = instruction.address + u64::from(field.offset);
             self.changes.explain(Span::new(start, instruction.end()));
         }

@@ -31,6 +31,7 @@ pub fn trials() -> Vec<Trial> {
         })
     }));
     trials.push(trial("exception_tables::foreign_pad", foreign_pad));
+    trials.push(trial("exception_tables::unreachable", unreachable_tables));
     trials
 }
 
@@ -51,4 +52,18 @@ fn foreign_pad(dir: &Path) {
     fs::write(&output, bytes).unwrap();
     let outcome = restitch!["verify", input, output].outcome();
     outcome.assert_exit(1).assert_stderr_has("personality");
+}
+
+/// With no index, a dynamic program's threads end without running their cleanups.
+fn unreachable_tables(dir: &Path) {
+    let link_flags = "-pthread -fuse-ld=lld -Wl,--no-eh-frame-hdr";
+    let input = compile(dir, "programs/forced_unwind.cpp", "g++ -O2", link_flags);
+    let output = shuffle(&input, seed_of("unreachable"), &dir.join("out"));
+    assert!(
+        !cmd!["readelf", "-lW", output.path]
+            .text()
+            .contains("GNU_EH_FRAME")
+    );
+    let run = |file| limited(20, file).outcome();
+    run(&output.path).assert_same_as(&run(&input));
 }

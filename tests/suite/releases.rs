@@ -102,6 +102,11 @@ fn stripped_musl(dir: &Path) {
     let output = shuffle(&input, seed_of("musl"), &dir.join("out"));
     assert_same_run(&input, &output.poisoned(), &[]);
 
+    let optimized = dir.join("optimized");
+    restitch!["optimize", input, "-o", optimized, "--", "{}"].text();
+    cmd!["strip", optimized].text();
+    restitch!["verify", input, optimized].text();
+
     let (real, moved) = (symbols(&named), output.moved());
     for function in &output.dump.functions {
         assert!(

@@ -93,11 +93,12 @@ impl Headroom {
         let first = first.ok_or_else(|| no_room("the file does not load its own headers"))?;
         let page = FirstPage::survey(program, first);
         let kept = file.segments.iter().filter(|it| it.kind != elf::PT_NULL);
+
         let count = kept.count()
             + 2
             + usize::from(has_zeros)
             + usize::from(is_divided)
-            + usize::from(file.segment(elf::PT_GNU_EH_FRAME).is_none());
+            + usize::from(needs_new_index(program));
         let can_shift = file.is_fixed_address()
             && first.address.0 >= LOWEST_ADDRESS + PAGE
             // The input's headers stay true unless they lead to the old unwind index.
@@ -303,4 +304,21 @@ fn possible_savings(file: &Elf<'_>, has_zeros: bool) -> Vec<Saving> {
 fn joint(file: &Elf<'_>, number: usize) -> Option<u64> {
     let [before, load]: &[Segment; 2] = file.loads().get(number - 1..)?.first_chunk()?;
     Some(load.address - before.stored().end)
+}
+
+/// Whether the output needs a `PT_GNU_EH_FRAME` that the input lacks. A dynamic file that does not
+/// register its entries either cannot be unwound, and must not begin to run its cleanups.
+pub(super) fn needs_new_index(program: &Program<'_>) -> bool {
+    let (image, file) = (&program.image, program.image.file);
+    let frames = file
+        .section(".eh_frame")
+        .map_or_else(Span::default, |it| it.span);
+    let is_registered = || {
+        !frames
+            .select(&program.survey.data_starts, |&it| it)
+            .is_empty()
+            || (image.relocations.iter()).any(|it| frames.contains(Addr(it.addend as u64)))
+    };
+    file.segment(elf::PT_GNU_EH_FRAME).is_none()
+        && (file.dynamic_value(elf::DT_NEEDED).is_none() || is_registered())
 }

@@ -280,7 +280,7 @@ pub(crate) fn assemble_loaded<'a>(contents: &Contents<'a, 'a>) -> Result<Loaded<
         output.notes.push(note.into());
     }
     Ok(Loaded {
-        segments: loads.headers(file, &headroom, unwinding),
+        segments: loads.headers(program, &headroom, unwinding),
         output,
         table,
         headroom,

@@ -9,6 +9,7 @@ use crate::backend::unwind::Unwinding;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Addr, FileOffset, OutAddr, Span};
 use crate::format::elf::{Elf, FileHeader, PAGE, Segment};
+use crate::recover::Program;
 
 /// The kernel can map code with these only where address and file offset agree modulo this size.
 pub(super) const HUGE_PAGE: u64 = 2 << 20;
@@ -108,10 +109,11 @@ impl Loads {
     /// All the program headers.
     pub(super) fn headers(
         &self,
-        file: &Elf<'_>,
+        program: &Program<'_>,
         headroom: &Headroom,
         unwinding: &Unwinding,
     ) -> Vec<Segment> {
+        let file = program.image.file;
         let leading_to = |kind, table: &BytesAt, alignment| Segment {
             offset: self.offset_of(table.address),
             alignment,
@@ -131,9 +133,7 @@ impl Loads {
                 _ => headers.push(self.carried_over(segment, headroom)),
             }
         }
-        if file.segment(elf::PT_GNU_EH_FRAME).is_none() {
-            headers.push(index);
-        }
+        headers.extend(super::headroom::needs_new_index(program).then_some(index));
         let start = self.0[0].address.unmoved() + size_of::<FileHeader>() as u64;
         let table = (start, headers.len() as u64 * SEGMENT_HEADER_SIZE);
         for own in headers.iter_mut().filter(|it| it.kind == elf::PT_PHDR) {
