@@ -11,7 +11,7 @@ use super::profiles;
 use crate::base::error::{Error, Result};
 use crate::format::elf::{Elf, LE, PAGE, addr_map};
 use crate::recover::Program;
-use crate::report::compare::Comparison;
+use crate::report::compare::{Build, Comparison};
 use crate::report::dump::Dump;
 use crate::{InstrumentOptions, Profile, RewriteOptions, instrument, make_profile, rewrite};
 
@@ -116,7 +116,7 @@ fn measurements(input: &[u8]) {
 
 fn profile_for(bytes: &[u8]) -> Result<Profile> {
     let file = Elf::parse(bytes)?;
-    let text = profiles::moving_everything(&Program::load(&file)?);
+    let text = profiles::moving_everything(&*Program::load(&file)?);
     Ok(Profile::parse(text.as_bytes(), "profile")?)
 }
 
@@ -138,9 +138,9 @@ fn binary(input: &[u8]) -> Result<()> {
             drop(Dump::new(&program, None)?.to_string());
             drop(Dump::new(&program, Some("main"))?.to_string());
             let sound = Program::load(&FILE)?.with_mapped_blocks();
-            let programs = [&sound, &program.with_mapped_blocks()];
-            let mut comparison = Comparison::new(programs, Default::default(), None, None)?;
-            comparison.add_instructions(programs, u64::MAX);
+            let program = program.with_mapped_blocks();
+            let builds = [&sound, &program].map(|it| Build::new(String::new(), it, None));
+            Comparison::new(&builds, None, None)?.add_instructions(&builds, |_, _| true);
             Ok(())
         }
         3 => crate::verify(Path::new("subject"), &saved(input)),
