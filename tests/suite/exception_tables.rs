@@ -56,7 +56,7 @@ fn foreign_pad(dir: &Path) {
 
 /// With no index, a dynamic program's threads end without running their cleanups.
 fn unreachable_tables(dir: &Path) {
-    let link_flags = "-pthread -fuse-ld=lld -Wl,--no-eh-frame-hdr";
+    let link_flags = &format!("-pthread {} -Wl,--no-eh-frame-hdr", linker_option("lld"));
     let input = compile(dir, "programs/forced_unwind.cpp", "g++ -O2", link_flags);
     let output = shuffle(&input, seed_of("unreachable"), &dir.join("out"));
     assert!(

@@ -173,7 +173,8 @@ fn fdata_of_lua(dir: &Path) {
 
     let output = dir.join("out");
     let report = rewrite(&lua.program, &text, &output, &["--strict"]);
-    assert_eq!(report.rewritten, summary.functions);
+    let kept = text.matches("@keep.1 place").count();
+    assert_eq!(report.rewritten + kept, summary.functions);
     assert_same_run(&lua.program, &output, &[&lua.timing]);
 
     let other = corpus("lua-nopic").program;
