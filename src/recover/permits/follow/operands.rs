@@ -1,7 +1,7 @@
 //! What one instruction does with a followed value that is among its operands.
 
 use super::{Exit, Fact, Follower};
-use crate::base::ids::Addr;
+use crate::base::ids::{Addr, Span};
 use crate::recover::permits::finding::Use;
 use crate::recover::permits::place::{Base, Path, Place, Subject, Value};
 use crate::x86::effects::{Gpr, Memory, Operand};
@@ -297,6 +297,35 @@ impl Follower<'_> {
         }
     }
 
+    /// A function that starts by storing a word of its thread may keep its locals on a second stack. It
+    /// then stores from the top of its frame there, and passes on registers that it set up before. These
+    /// are those, each with its distance from the top.
+    fn locals_on_second_stack(&mut self) -> Vec<(Gpr, i64)> {
+        const PROLOGUE: u64 = 128;
+        let (program, here) = (self.program, self.fact.at);
+        let Some(entry) = program
+            .function_at(here)
+            .map(|it| program.functions[it].entry)
+        else {
+            return Vec::new();
+        };
+        let prologue = Span::new(entry, here.min(entry + PROLOGUE));
+        let mut starts = program.image.bytes(prologue).windows(3);
+        let (mut locals, mut at) = (Vec::new(), entry);
+        if starts.any(|it| matches!(it, [0x64, 0x48..=0x4d, 0x89])) {
+            while let Some(operation) = self.operation_at(at).filter(|_| at < prologue.end) {
+                if let (Kind::LoadAddress, Some(Operand::Register(local)), Some(memory)) =
+                    (operation.kind, operation.first, operation.memory())
+                    && memory.displacement < 0
+                {
+                    locals.push((local, memory.displacement));
+                }
+                at = operation.end;
+            }
+        }
+        locals
+    }
+
     fn store(&mut self, operation: &Operation, memory: Memory, path: Path, value: Value) {
         let address = Addr(memory.displacement as u64);
         if memory.base.is_none() || self.loaded.is_absolute(address) {
@@ -321,6 +350,17 @@ impl Follower<'_> {
         );
         if base == Gpr::RSP {
             return;
+        }
+        for (local, offset) in self.locals_on_second_stack() {
+            let word = path.behind(memory.displacement.wrapping_sub(offset));
+            if let Some(word) = word.filter(|_| local != base && offset <= memory.displacement) {
+                self.reach(
+                    operation.end,
+                    Place::register(local, word),
+                    value,
+                    self.frame,
+                );
+            }
         }
         // The base was there before the value, so nothing yet says where it came from.
         for (instruction, variable) in self.program.data_uses_before(self.fact.at, NEARBY) {
