@@ -76,7 +76,7 @@ fn check_use(facts: &Facts<'_>, moved: &[Addr], taker: Addr, address: Addr, how:
             // A loop may read on through the function.
             let function = inventory
                 .extent(start)
-                .filter(|it| offset.is_none() || inventory.is_start(it.start));
+                .filter(|it| inventory.is_start(it.start));
             let span = Span::new(start, function.map_or(start + size, |it| it.end));
             let is_same = programs.old_code.bytes(span) == programs.new_code.bytes(span);
             (has_changed || !is_same && programs.old_code.contains(address))
@@ -124,7 +124,9 @@ fn check_between(facts: &Facts<'_>, moved: &[Addr], span: Span) -> Check {
     let programs = facts.programs;
     let inventory = programs.inventory;
     let is_stretch = (inventory.is_start(span.start) || programs.is_image_start(span.start))
-        && (inventory.is_start(span.end) || inventory.is_end(span.end));
+        && (inventory.is_start(span.end)
+            || inventory.is_end(span.end)
+            || programs.is_end_of_code(span.end));
     let text = programs.files.input.section(".text").map(|it| it.span);
     let has_all_text = text.is_some_and(|it| span.start <= it.start && it.end <= span.end);
     let inside = span.select(moved, |&it| it).iter();

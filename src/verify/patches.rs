@@ -292,9 +292,13 @@ impl Written {
         let before = inventory
             .starts
             .partition_point(|&it| it < instruction.start);
-        let from = inventory.starts[..before].last().ok_or_else(reject)?;
+        let mut sections = programs.files.input.sections.iter();
+        let section = sections.find(|it| it.is_code() && it.span.contains(instruction.start));
+        let from =
+            (inventory.starts[..before].last().copied()).max(section.map(|it| it.span.start));
+        let from = from.ok_or_else(reject)?;
         let mut unreachable_from = None;
-        let span = Span::new(*from, instruction.end + LONGEST_INSTRUCTION);
+        let span = Span::new(from, instruction.end + LONGEST_INSTRUCTION);
         for old in programs.old_code.decode(span) {
             if !old.is_padding() {
                 unreachable_from = None;

@@ -43,6 +43,10 @@ impl Programs<'_> {
             .is_some_and(|it| it.address == address)
     }
 
+    pub(super) fn is_end_of_code(&self, address: Addr) -> bool {
+        self.old_code.spans().any(|it| it.end == address)
+    }
+
     pub(super) fn is_code_or_bound(&self, address: Addr) -> bool {
         self.old_code.contains(address)
             || self.old_code.contains(address - 1)

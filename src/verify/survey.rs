@@ -279,6 +279,7 @@ impl Task<'_> {
             inventory.is_start(it)
                 || inventory.is_end(it)
                 || programs.is_image_start(it)
+                || programs.is_end_of_code(it)
                 || inventory.extent(it).is_some() && (!is_fixed || is_own())
         };
         let address = address

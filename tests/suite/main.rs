@@ -28,6 +28,7 @@ mod packaging;
 mod page;
 mod prefetch;
 mod programs;
+mod rare_options;
 mod real_programs;
 mod refusals;
 mod releases;
@@ -59,6 +60,7 @@ fn main() -> std::process::ExitCode {
         address_maps::trials(),
         output_shape::trials(),
         prefetch::trials(),
+        rare_options::trials(),
         growth::trials(),
         exception_tables::trials(),
         packaging::trials(),

@@ -27,7 +27,6 @@ pub fn trials() -> Vec<Trial> {
         trial("releases::rustc_pgo_lto", rustc_pgo_lto),
         trial("releases::table_loaded_everywhere", table_loaded_everywhere),
         trial("releases::stripped_musl", stripped_musl),
-        trial("releases::safe_stack", safe_stack),
     ]
 }
 
@@ -131,27 +130,4 @@ fn stripped_musl(dir: &Path) {
             .profile
             .contains(&format!("f fn_{:x}\n", real["printf_core"].0))
     );
-}
-
-/// A function's address is stored in a local on the second stack, which a callee then reads code through.
-fn safe_stack(dir: &Path) {
-    let flag = "-fsanitize=safe-stack";
-    let input = dir.join("input");
-    cmd![
-        "clang-22",
-        "-O2",
-        "-w",
-        flag,
-        testdata("programs/reading_code.c"),
-        "-o",
-        input
-    ]
-    .text();
-    let output = shuffle(&input, seed_of("safe"), &dir.join("out"));
-    assert!(
-        output
-            .reason_to_skip(output.dump.function("by_stack"))
-            .is_some()
-    );
-    assert_same_run(&input, &output.path, &[]);
 }

@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::evidence::Evidence;
 use super::finding::{Finding, Use, Used};
-use super::loaded::Loaded;
+use super::loaded::{Loaded, code_segment_ends};
 use super::place::Subject;
 use crate::base::ids::{Addr, Span};
 use crate::recover::{Program, RangeIndex, Skip};
@@ -106,6 +106,14 @@ impl Finder<'_> {
         let (program, image) = (self.program, &self.program.image);
         let section =
             (image.code_section_at(end.address - 1)).filter(|it| it.span.end == end.address);
+        let ends_segment = code_segment_ends(image).any(|it| it == end.address);
+        let last_code = || {
+            image
+                .code_sections
+                .iter()
+                .rfind(|it| it.span.end <= end.address)
+        };
+        let section = section.or_else(|| last_code().copied().filter(|_| ends_segment));
         let ends_a_range =
             program.range_at(end.address - 1).is_some() && program.range_at(end.address).is_none();
         let starts_something = program.function_with_entry(end.address).is_some()
@@ -249,7 +257,10 @@ fn hold_blobs(program: &Program<'_>, evidence: &mut Evidence) {
             .peekable();
         // Where nothing has unwind entries, their lack says nothing.
         let is_unusual = image.frames.fdes.len() * 2 > program.ranges.len() - blob.clone().count();
-        if marker >= done && blob.peek().is_some() && is_unusual && program.is_address_taken(marker)
+        if marker >= done
+            && blob.peek().is_some()
+            && is_unusual
+            && (program.is_address_taken(marker) || is_named_from_got(program, marker))
         {
             done = blob
                 .last()
@@ -258,4 +269,12 @@ fn hold_blobs(program: &Program<'_>, evidence: &mut Evidence) {
             evidence.hold_all(program, Span::new(marker, done), Skip::ReadAsData);
         }
     }
+}
+
+/// The large code model takes an address by adding a constant to the GOT's.
+fn is_named_from_got(program: &Program<'_>, address: Addr) -> bool {
+    program.got_bases().any(|got| {
+        let mut code = program.image.code_sections.iter();
+        code.any(|it| memchr::memmem::find(it.bytes, &(address - got).to_le_bytes()).is_some())
+    })
 }

@@ -28,7 +28,11 @@ impl<'a> Loaded<'a> {
             image,
             data_starts: &program.survey.data_starts,
             words: Vec::new(),
-            bounds: first.into_iter().chain(ends).collect(),
+            bounds: (first
+                .into_iter()
+                .chain(ends)
+                .chain(code_segment_ends(image)))
+            .collect(),
         };
         loaded.bounds.sort_unstable();
         let names_code = |word: &(Addr, Addr)| loaded.names_code(word.1);
@@ -174,4 +178,10 @@ impl<'a> Loaded<'a> {
 /// Whether the word may be a short string, or the end of a longer one.
 pub(super) fn is_text(word: Addr) -> bool {
     (word.0.to_le_bytes().iter()).all(|byte| matches!(byte, 0 | b'\t' | b'\n' | b' '..=b'~'))
+}
+
+/// gold puts `etext` there, behind any read-only data that shares the segment.
+pub(super) fn code_segment_ends(image: &Image<'_>) -> impl Iterator<Item = Addr> {
+    let code = (image.file.loads().iter()).filter(|it| it.flags.contains(elf::PF_X));
+    code.map(|it| it.in_memory().end)
 }

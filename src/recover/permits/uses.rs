@@ -18,6 +18,9 @@ const STEPS_FOR_DATA: u32 = 128;
 const STEPS_FOR_RETURN: u32 = 2048;
 /// The same, from each instruction that loads a variable or calls a function with the value in it.
 const STEPS_BEYOND: u32 = 96;
+/// A file with less code than this can afford more steps in proportion, up to so many times as many.
+const AMPLE_CODE: u64 = 512 << 10;
+const GREATEST_FACTOR: u64 = 8;
 /// Through how many variables and results in a row a value is followed, and to how many users of each.
 const ROUNDS: usize = 3;
 const MOST_USERS: usize = 32;
@@ -31,10 +34,17 @@ struct Start {
 /// Sorted. An address that is only ever called has no finding.
 pub(super) fn find(program: &Program<'_>, loaded: &Loaded<'_>) -> Vec<Used> {
     let mut starts = sources(program, loaded);
+    let code: u64 = program
+        .image
+        .code_sections
+        .iter()
+        .map(|it| it.span.size())
+        .sum();
+    let factor = (AMPLE_CODE / code.max(1)).clamp(1, GREATEST_FACTOR) as u32;
     let (mut used, mut seen) = (Vec::new(), FxHashSet::default());
     for round in 0..=ROUNDS {
         let follow = |follower: &mut Follower<'_>, start: &Start| {
-            let trail = follower.follow(start.fact, start.steps);
+            let trail = follower.follow(start.fact, start.steps * factor);
             let is_empty = trail.findings.is_empty() && trail.exits.is_empty();
             (!is_empty).then_some((start.source, trail))
         };
@@ -137,19 +147,31 @@ fn sources(program: &Program<'_>, loaded: &Loaded<'_>) -> Vec<Start> {
                     || tables.get(&target).is_some_and(is_foreign))
                 .then(|| start(at, target, value, STEPS_FOR_DATA))
             });
-            let slot = Path::default()
-                .behind(0)
-                .filter(|_| scan.may_touch_return_address);
-            let returning = slot.filter(|_| program.function_with_entry(span.start).is_some());
-            let returning = returning.map(|path| Start {
-                source: span.start,
-                fact: Fact {
-                    at: span.start,
-                    place: Place::register(Gpr::RSP, path),
-                    value: Value::Code(Subject::ReturnAddress, Some(0)),
-                },
-                steps: STEPS_FOR_RETURN,
+            let is_entry =
+                scan.may_touch_return_address && program.function_with_entry(span.start).is_some();
+            // A callee may lie in code that no function accounts for.
+            let calls = scan.references.iter().filter(|it| {
+                it.role == Role::Call && program.function_with_entry(it.target).is_none()
             });
+            let unknown = calls.map(|it| it.target).filter(|it| {
+                !program.plt_slots.contains_key(it) && program.function_at(*it).is_none()
+            });
+            let entries = is_entry
+                .then_some((span.start, STEPS_FOR_RETURN))
+                .into_iter();
+            let returning = entries
+                .chain(unknown.map(|it| (it, STEPS_FOR_DATA)))
+                .filter_map(|(entry, steps)| {
+                    Some(Start {
+                        source: entry,
+                        fact: Fact {
+                            at: entry,
+                            place: Place::register(Gpr::RSP, Path::default().behind(0)?),
+                            value: Value::Code(Subject::ReturnAddress, Some(0)),
+                        },
+                        steps,
+                    })
+                });
             (operands
                 .map(|it| code(it.instruction, it.target))
                 .chain(data))

@@ -115,6 +115,18 @@ impl<'a> Walk<'a> {
         // Or it is a mark of its own, and then a jump into a pad that the walk has come to.
         let mark = x86::ENDBR64.len() as u64;
         let behind = programs.new_code.settle(pad.new + mark)?;
+        // Either may lead to a pad that stays in the old body.
+        for &old in &pad.candidates {
+            let is_marked = programs.old_code.has_endbr(old);
+            let (from, reached) = if is_marked {
+                (old + mark, behind)
+            } else {
+                (old, settled)
+            };
+            if reached.is_some() && programs.old_code.settle(from)? == reached {
+                return Ok(edge(old));
+            }
+        }
         let known = behind.and_then(|new| Some(self.slot(new)?.load(Relaxed)));
         for &old in pad
             .candidates

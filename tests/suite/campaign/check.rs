@@ -100,7 +100,9 @@ impl Runner<'_> {
         };
         command.args(self.arguments).current_dir(self.dir);
         let outcome = command.env("TRAINING", self.training.to_string()).outcome();
-        if outcome.status.code() == Some(2) {
+        // Every function that the training ran may have had to stay.
+        if outcome.status.code() == Some(2) || outcome.stderr.contains("never ran a function of it")
+        {
             let message = outcome.stderr.lines().find(|it| it.starts_with("error"));
             let message = message
                 .unwrap_or_default()

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{env, fs, thread};
 
 use fastrand::Rng;
+use object::{Object, ObjectSection};
 
 use self::build::{Case, LIBRARY, Linked};
 use self::check::{Runner, Verdict};
@@ -147,6 +148,10 @@ impl Campaign {
             self.not_counted("the input does not run");
             return true;
         };
+        if hides_an_fde(&fs::read(&linked.file).unwrap()) == Some(true) {
+            self.not_counted("the linker's unwind index hides an entry");
+            return true;
+        }
         let folder = linked.file.parent().unwrap().with_extension("stripped");
         fs::create_dir(&folder).unwrap();
         let stripped = folder.join(linked.file.file_name().unwrap());
@@ -232,4 +237,33 @@ impl Totals {
         }
         text
     }
+}
+
+/// Of several FDEs with one start, lld lists only the first. If that is empty, the input cannot be
+/// unwound there, and the output can.
+fn hides_an_fde(bytes: &[u8]) -> Option<bool> {
+    let file = object::File::parse(bytes).ok()?;
+    let [index, frames] = [".eh_frame_hdr", ".eh_frame"].map(|it| file.section_by_name(it));
+    let (index, frames) = (index?, frames?);
+    let words = index.data().ok()?.get(12..)?.as_chunks().0;
+    let table = Vec::from_iter(
+        words
+            .as_chunks()
+            .0
+            .iter()
+            .map(|it: &[_; 2]| it.map(i32::from_le_bytes)),
+    );
+    let is_empty = |fde: i32| {
+        let at = (index.address().wrapping_add_signed(fde.into())).wrapping_sub(frames.address());
+        let size = frames
+            .data()
+            .ok()
+            .and_then(|it| it.get(at as usize..)?.get(12..16));
+        size == Some(&[0; 4])
+    };
+    Some(
+        table
+            .chunk_by(|a, b| a[0] == b[0])
+            .any(|it| it.len() == 1 && is_empty(it[0][1])),
+    )
 }

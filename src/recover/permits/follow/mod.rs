@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::finding::{Finding, Use};
 use super::loaded::Loaded;
 use super::place::{Base, Path, Place, Subject, Value};
-use crate::base::ids::Addr;
+use crate::base::ids::{Addr, Span};
 use crate::recover::Program;
 use crate::x86::effects::{Gpr, Gprs, Operand};
 use crate::x86::operation::{Kind, Operation, Operations};
@@ -126,10 +126,15 @@ impl<'a> Follower<'a> {
             }
         }
         if self.is_tagged {
+            // An offset is read only once a table has been added to it. A check of alignment tests that bit too.
             let is_in_vtable = |it: &Finding| {
                 matches!(
                     it.how,
-                    Use::Read { .. } | Use::Offset(_) | Use::EnteredAt(_)
+                    Use::Read {
+                        offset: None | Some(..0),
+                        ..
+                    } | Use::Offset(_)
+                        | Use::EnteredAt(_)
                 )
             };
             self.trail.findings.retain(|it| !is_in_vtable(it));
@@ -171,6 +176,9 @@ impl<'a> Follower<'a> {
             Kind::Pop if base == Gpr::RSP => self.pop(operation),
             Kind::String if is_whole && [Gpr::RSI, Gpr::RDI].contains(&base) => self.read_from(),
             Kind::Call => return self.call(operation, base),
+            Kind::Jump if base == Gpr::RAX && self.is_hardened_return(operation) => {
+                return self.leave(base);
+            }
             Kind::Jump => return self.transfer(operation.first, self.frame),
             Kind::Branch => {
                 self.transfer(operation.first, self.frame);
@@ -182,6 +190,16 @@ impl<'a> Follower<'a> {
             _ => {}
         }
         is_intact && !operation.clobbers.contains(base)
+    }
+
+    /// `pop`, `lfence` and a jump through that register, as against load value injection.
+    fn is_hardened_return(&self, jump: &Operation) -> bool {
+        let before = self
+            .program
+            .image
+            .bytes(Span::new(self.fact.at - 4, self.fact.at));
+        matches!(jump.first, Some(Operand::Register(it)) if it != Gpr::RAX)
+            && matches!(before, [0x58..=0x5f, 0x0f, 0xae, 0xe8])
     }
 
     fn adjust_stack(&mut self, amount: i64) {

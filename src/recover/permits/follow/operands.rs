@@ -4,11 +4,11 @@ use super::{Exit, Fact, Follower};
 use crate::base::ids::{Addr, Span};
 use crate::recover::permits::finding::Use;
 use crate::recover::permits::place::{Base, Path, Place, Subject, Value};
-use crate::x86::effects::{Gpr, Memory, Operand};
+use crate::x86::effects::{Gpr, Gprs, Memory, Operand};
 use crate::x86::operation::{Kind, Operation, VectorMove};
 
-/// How far back the instruction may lie that gave a register the address of a variable.
-const NEARBY: u64 = 64;
+/// How far back the instruction may lie that gave a register the address of a variable or a local.
+const NEARBY: u64 = 160;
 /// A pointer that is further from the value than this is one to some other object.
 const LARGEST_OBJECT: i64 = 512;
 
@@ -297,6 +297,33 @@ impl Follower<'_> {
         }
     }
 
+    /// The registers that calls preserve and that were just pointed into the frame, each with its distance
+    /// from `base`. Instructions cannot be read backwards, so each byte that could start one is tried.
+    fn locals_taken_before(&mut self, base: Gpr) -> Vec<(Gpr, i64)> {
+        let (program, here) = (self.program, self.fact.at);
+        let start = program
+            .range_at(here)
+            .map_or(here, |it| program.ranges[it].span.start);
+        let before = Span::new(start.max(Addr(here.0.saturating_sub(NEARBY))), here);
+        let bytes = program.image.bytes(before).windows(2).zip(0..);
+        let starts = bytes.filter(|(it, _)| matches!(it, [0x48..=0x4d, 0x89 | 0x8d]));
+        let taken =
+            |operation: Operation| match (operation.kind, operation.first?, operation.second?) {
+                (Kind::Copy, Operand::Register(to), Operand::Register(from)) if from == base => {
+                    Some((to, 0))
+                }
+                (Kind::LoadAddress, Operand::Register(to), Operand::Memory(from))
+                    if from.base == Some(base) =>
+                {
+                    Some((to, from.displacement))
+                }
+                _ => None,
+            };
+        let all = starts.filter_map(|(_, offset)| taken(self.operation_at(before.start + offset)?));
+        all.filter(|it| !Gprs::CALLER_SAVED.contains(it.0) && it.0 != Gpr::RSP)
+            .collect()
+    }
+
     /// A function that starts by storing a word of its thread may keep its locals on a second stack. It
     /// then stores from the top of its frame there, and passes on registers that it set up before. These
     /// are those, each with its distance from the top.
@@ -348,19 +375,24 @@ impl Follower<'_> {
             value,
             self.frame,
         );
-        if base == Gpr::RSP {
-            return;
-        }
-        for (local, offset) in self.locals_on_second_stack() {
-            let word = path.behind(memory.displacement.wrapping_sub(offset));
-            if let Some(word) = word.filter(|_| local != base && offset <= memory.displacement) {
+        let aliases = match base.is_for_the_stack() {
+            true => self.locals_taken_before(base),
+            false => self.locals_on_second_stack(),
+        };
+        for (alias, offset) in aliases {
+            let distance = memory.displacement.wrapping_sub(offset);
+            let is_in_object = alias != base && (0..LARGEST_OBJECT).contains(&distance);
+            if let Some(word) = path.behind(distance).filter(|_| is_in_object) {
                 self.reach(
                     operation.end,
-                    Place::register(local, word),
+                    Place::register(alias, word),
                     value,
                     self.frame,
                 );
             }
+        }
+        if base == Gpr::RSP {
+            return;
         }
         // The base was there before the value, so nothing yet says where it came from.
         for (instruction, variable) in self.program.data_uses_before(self.fact.at, NEARBY) {
@@ -368,7 +400,11 @@ impl Follower<'_> {
                 continue;
             };
             let is_base = |it| matches!(it, Some(Operand::Register(register)) if register == base);
-            if is_base(earlier.first) || is_base(earlier.second) {
+            let is_copied_to_base = self.operation_at(earlier.end).is_some_and(|next| {
+    let is_same = matches!((next.second, earlier.second), (Some(Operand::Register(a)), Some(Operand::Register(b))) if a == b);
+    next.kind == Kind::Copy && is_base(next.first) && is_same
+});
+            if is_base(earlier.first) || is_base(earlier.second) || is_copied_to_base {
                 let exit = match earlier.kind == Kind::LoadAddress || earlier.memory().is_none() {
                     true => (
                         Exit::Variable(variable.offset(memory.displacement)),

@@ -62,11 +62,14 @@ pub(super) fn inlined(
     while let Some(at) = pending.pop() {
         let refuse =
             |what: &str| at.mismatch(format!("the call at {} is gone, but {what}", call.address));
-        let old = programs
-            .old_code
-            .settle(at.old)?
-            .and_then(|old| programs.old_code.at(old));
-        let old = old.ok_or_else(|| refuse("its callee cannot be read"))?;
+        let Some(old) = programs.old_code.settle(at.old)? else {
+            // The callee's jumps go round for ever, so the copy's must.
+            match settle(walker, call, at)? {
+                None => continue,
+                Some(_) => return Err(refuse("its callee never goes on from here")),
+            }
+        };
+        let old = (programs.old_code.at(old)).ok_or_else(|| refuse("its callee cannot be read"))?;
         let raw = programs.old_code.raw(old.address);
         let returns = is_plain_return(&raw);
         if !walker.is_frameless(old.address)? || !returns && !ignores_the_stack(&raw) {
@@ -77,7 +80,8 @@ pub(super) fn inlined(
             walker.require(Edge::direct(Pair::new(call.end(), at.new), site));
             continue;
         }
-        let new = settle(walker, call, at)?;
+        let new = settle(walker, call, at)?
+            .ok_or_else(|| at.mismatch("the output's jumps go round for ever"))?;
         if !seen.insert(Pair::new(old.address, new.address)) {
             continue;
         }
@@ -102,7 +106,8 @@ pub(super) fn inlined(
     Ok(Step::End)
 }
 
-fn settle(walker: &mut Walker<'_>, call: &Instruction, at: Pair) -> Check<Instruction> {
+/// `None` if the jumps go round for ever.
+fn settle(walker: &mut Walker<'_>, call: &Instruction, at: Pair) -> Check<Option<Instruction>> {
     let programs = walker.facts.programs;
     let (mut address, mut trail): (Addr, _) = (at.new, Trail::default());
     loop {
@@ -112,10 +117,10 @@ fn settle(walker: &mut Walker<'_>, call: &Instruction, at: Pair) -> Check<Instru
             .filter(|_| programs.files.new_code.contains(address));
         let new = new.ok_or_else(|| at.mismatch("inlined code leaves the new code"))?;
         let Some(next) = silent_successor(&new) else {
-            return Ok(new);
+            return Ok(Some(new));
         };
         if trail.comes_round(at, address)? {
-            return Err(at.mismatch("the output's jumps go round for ever"));
+            return Ok(None);
         }
         reach(walker, call, &new)?;
         address = next;
