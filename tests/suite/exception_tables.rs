@@ -66,4 +66,22 @@ fn unreachable_tables(dir: &Path) {
     );
     let run = |file| limited(20, file).outcome();
     run(&output.path).assert_same_as(&run(&input));
+
+    let source = testdata("programs/cleanups_in_c.c");
+    let mut link = cmd![
+        "clang-22",
+        "-w",
+        "-fexceptions",
+        "--rtlib=compiler-rt",
+        "--unwindlib=libgcc",
+        source,
+        "-o",
+        input
+    ];
+    link.args(["-static-libgcc", "-fuse-ld=lld", "-Wl,--no-eh-frame-hdr"])
+        .text();
+    let refused = restitch!["instrument", input, "-o", output.path].outcome();
+    refused
+        .assert_exit(2)
+        .assert_stderr_has("link with --eh-frame-hdr");
 }

@@ -53,13 +53,16 @@ pub fn trials() -> Vec<Trial> {
         trial(format!("rare_options::{name}"), move |dir| {
             let (input, output) = (dir.join("input"), dir.join("output"));
             let (compiler, flags) = command.split_once(' ').unwrap();
-            let source = testdata(&format!("programs/{program}.c"));
+            let source = testdata(format!("programs/{program}.c"));
             cmd![compiler, "-w", source, "-o", input]
                 .args(flags.split(' '))
                 .text();
             restitch!["optimize", input, "-o", output, "--", "{}"].text();
-            assert_same_run(&input, &output, &[]);
-            assert_same_run(&input, &shuffle(&input, seed_of(name), &output).path, &[]);
+            // Sanitizers print addresses to standard error.
+            let printed = |file| limited(30, file).outcome().assert_exit(0).stdout.clone();
+            assert_eq!(printed(&output), printed(&input));
+            shuffle(&input, seed_of(name), &output);
+            assert_eq!(printed(&output), printed(&input));
         })
     }))
 }

@@ -91,6 +91,7 @@ impl Headroom {
         };
         let first = file.loads().first().filter(|first| first.offset.0 == 0);
         let first = first.ok_or_else(|| no_room("the file does not load its own headers"))?;
+        refuse_private_unwinder(program)?;
         let page = FirstPage::survey(program, first);
         let kept = file.segments.iter().filter(|it| it.kind != elf::PT_NULL);
 
@@ -321,4 +322,20 @@ pub(super) fn needs_new_index(program: &Program<'_>) -> bool {
     };
     file.segment(elf::PT_GNU_EH_FRAME).is_none()
         && (file.dynamic_value(elf::DT_NEEDED).is_none() || is_registered())
+}
+
+/// A new index would show the C library's unwinder entries that only the program's own has seen.
+fn refuse_private_unwinder(program: &Program<'_>) -> Result<()> {
+    let mut imports = (program.image.dynamic_symbols.iter()).filter(|it| !it.is_defined());
+    if program.image.file.dynamic_value(elf::DT_NEEDED).is_some()
+        && needs_new_index(program)
+        && !imports.any(|it| it.name.starts_with(b"__register_frame"))
+    {
+        return Err(Error::Unsupported(
+            "the file registers its unwind entries with an unwinder of its own, and has no index of \
+             them; link with --eh-frame-hdr"
+                .into(),
+        ));
+    }
+    Ok(())
 }
