@@ -89,7 +89,7 @@ pub(crate) fn profile_program(
 ) -> Result<(Profile, LayoutSummary)> {
     let mut sources = Measurements::merge(sources);
     let mut layout = timings.phase("lay out", || {
-        measure::add_unsampled(program, &mut sources);
+        measure::interpret_samples(program, &mut sources);
         layout::lay_out(program, &sources, options, &stale::stamper(program))
     })?;
     if layout.profile.functions.is_empty() {

@@ -2,6 +2,7 @@
 
 use crate::profiling::measure::{Evidence, Support};
 
+/// For a function that has only its own samples to go by. Most also learn from the whole program's.
 const MIN_SAMPLES_TO_ORDER: u64 = 2;
 const MIN_SAMPLES_TO_SPLIT: u64 = 5;
 /// Plain samples needed to beat an order that a profile gave: in all, and for each block that has any.
@@ -35,9 +36,14 @@ impl Trust {
             {
                 Self::Presence
             }
-            Evidence::Samples if it.events >= MIN_SAMPLES_TO_SPLIT => Self::Complete,
-            Evidence::Samples if it.events >= MIN_SAMPLES_TO_ORDER => Self::Order,
-            Evidence::Branches | Evidence::Samples => Self::Presence,
+            Evidence::Samples if it.may_miss_blocks && it.events < MIN_SAMPLES_TO_ORDER => {
+                Self::Presence
+            }
+            Evidence::Samples if it.may_miss_blocks || it.events < MIN_SAMPLES_TO_SPLIT => {
+                Self::Order
+            }
+            Evidence::Samples => Self::Complete,
+            Evidence::Branches => Self::Presence,
         };
         support.iter().map(earned).max().unwrap_or(Self::Presence)
     }

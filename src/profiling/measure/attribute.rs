@@ -211,6 +211,7 @@ impl<'a> Counter<'a> {
         for &(address, count) in &records.samples {
             if let Some(block) = self.block_reached(address) {
                 self.add_to_block(block, count);
+                self.counts.hits.insert(address, count);
             }
         }
         for &(from, to, count) in &records.branches {

@@ -8,10 +8,11 @@
 use std::collections::VecDeque;
 
 use super::flow::{self, Quantity, Step, UNLIMITED};
+use super::model::Flow;
 use super::{saturating_sum, scale};
 
 /// The count that one sample stands for in a block of one instruction.
-pub(super) const COUNT_PER_SAMPLE: u64 = 16384;
+pub(super) const COUNT_PER_SAMPLE: u64 = 1 << 18;
 
 /// In percent of the measured value, with the cost per unit, where 100 is one unseen instruction.
 const RISES: [(u64, i64); 2] = [(50, 20), (150, 55)];
@@ -59,21 +60,6 @@ pub(super) struct Link {
     pub(super) to: usize,
     pub(super) estimate: Estimate,
     pub(super) taken: bool,
-}
-
-#[derive(Debug, PartialEq)]
-pub(super) struct Flow {
-    pub(super) blocks: Vec<u64>,
-    pub(super) edges: Vec<u64>,
-}
-
-impl Flow {
-    pub(super) fn add(&mut self, other: &Self) {
-        let totals = self.blocks.iter_mut().chain(&mut self.edges);
-        for (total, count) in totals.zip(other.blocks.iter().chain(&other.edges)) {
-            *total = total.saturating_add(*count);
-        }
-    }
 }
 
 pub(super) fn infer(sites: &[Site], links: &[Link], has_trained_order: bool) -> Flow {

@@ -5,13 +5,12 @@ pub(crate) mod counters;
 mod fdata;
 mod flow;
 mod infer;
-mod likely;
 mod model;
 mod origins;
 mod perf;
 mod recording;
 mod repair;
-mod unsampled;
+mod sampled;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -22,7 +21,7 @@ pub(crate) use model::{
 };
 pub(crate) use origins::Origins;
 pub(crate) use repair::{Blend, LeftOut, RepairedCounts, Support};
-pub(crate) use unsampled::add_unsampled;
+pub(crate) use sampled::interpret_samples;
 
 use self::counters::file::CountsFile;
 use crate::base::error::{Error, Result};
@@ -135,5 +134,8 @@ pub(crate) fn read(program: &Program, recorded: Recorded<'_>, path: &Path) -> Re
         }
         fdata::read(&text, &name, &program.image.symbols)?
     };
-    attribute::attribute(program, recording, &name)
+    Ok(Measurements {
+        is_of_output: recorded.origins.is_some(),
+        ..attribute::attribute(program, recording, &name)?
+    })
 }

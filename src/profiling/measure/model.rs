@@ -60,14 +60,34 @@ pub(crate) struct FunctionCounts {
     /// By the address of the calling or jumping instruction, and the callee. A direct call may be
     /// left out: it runs as often as its block.
     pub(crate) calls: BTreeMap<(Addr, FunctionIndex), u64>,
-    /// How often it was called: as a list of branches has it, or as guessed if it has no samples.
+    /// How often it was called: as a list of branches has it.
     pub(crate) entries: Option<u64>,
+    /// Where its plain samples fell.
+    pub(crate) hits: BTreeMap<Addr, u64>,
+    /// What those of the whole program imply for it.
+    pub(crate) fitted: Option<Flow>,
     /// More counts, which can only be worked out with the function's graph.
     pub(crate) unsolved: Vec<Counters>,
-    /// Whether they look exact, but were made from samples.
+    /// Whether they rest on samples, and a block with no count may well have run.
     pub(crate) may_miss_blocks: bool,
     /// Whether its blocks seem to be in the order of an earlier profile, which samples seldom beat.
     pub(crate) has_trained_order: bool,
+}
+
+/// Counts of all blocks, and of their edges in the order of their successors.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Flow {
+    pub(super) blocks: Vec<u64>,
+    pub(super) edges: Vec<u64>,
+}
+
+impl Flow {
+    pub(super) fn add(&mut self, other: &Self) {
+        let totals = self.blocks.iter_mut().chain(&mut self.edges);
+        for (total, count) in totals.zip(other.blocks.iter().chain(&other.edges)) {
+            *total = total.saturating_add(*count);
+        }
+    }
 }
 
 /// One function's counters, as a counts file has them.
@@ -97,6 +117,7 @@ impl FunctionCounts {
         }
         add_counts(&mut self.paths, other.paths);
         add_counts(&mut self.calls, other.calls);
+        add_counts(&mut self.hits, other.hits);
     }
 
     fn multiply(&mut self, factor: u64) {
@@ -112,6 +133,7 @@ impl FunctionCounts {
         for count in counted
             .chain(counters)
             .chain(others)
+            .chain(self.hits.values_mut())
             .chain(&mut self.entries)
         {
             *count = count.saturating_mul(factor);
@@ -127,6 +149,8 @@ pub(crate) struct Measurements {
     pub(crate) functions: BTreeMap<FunctionIndex, FunctionCounts>,
     /// The most that any of the counts were multiplied by.
     pub(crate) factor: u64,
+    /// Whether any were recorded on an output of the program.
+    pub(crate) is_of_output: bool,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -136,6 +160,7 @@ impl Measurements {
             evidence,
             functions: BTreeMap::new(),
             factor: 1,
+            is_of_output: false,
             warnings: Vec::new(),
         }
     }
@@ -157,6 +182,7 @@ impl Measurements {
                 continue;
             };
             sum.factor = sum.factor.max(source.factor);
+            sum.is_of_output |= source.is_of_output;
             sum.warnings.extend(source.warnings);
             for (function, counts) in source.functions {
                 match sum.functions.get_mut(&function) {

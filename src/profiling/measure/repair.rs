@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::counters::{self, Solved};
-use super::infer::{self, COUNT_PER_SAMPLE, Estimate, Flow, Link, Site};
-use super::model::add_counts;
-use super::{Count, Evidence, FunctionCounts, Measurements, likely, saturating_sum, scale};
+use super::infer::{self, COUNT_PER_SAMPLE, Estimate, Link, Site};
+use super::model::{Flow, add_counts};
+use super::{Count, Evidence, FunctionCounts, Measurements, saturating_sum, scale};
 use crate::base::ids::Addr;
 use crate::recover::{Block, BlockIndex, Continuation, FunctionIndex, Graph, Program, Target};
 
@@ -251,6 +251,9 @@ fn repair(
     evidence: Evidence,
     may_have_run: impl Fn(BlockIndex) -> bool,
 ) -> Flow {
+    if let Some(flow) = &counts.fitted {
+        return flow.clone();
+    }
     let edge_count = |edge| counts.edges.get(&edge).copied().unwrap_or_default();
     if evidence == Evidence::Exact
         && let Some(blocks) = counts.blocks.iter().map(|count| count.known()).collect()
@@ -312,13 +315,6 @@ fn repair(
     flow.edges = edges(graph).map(count).map(|it| it.unwrap_or(0)).collect();
     if evidence != Evidence::Samples {
         keep_what_ran(counts, &mut flow);
-    } else {
-        let length = |site: &Site| match site.estimate {
-            Estimate::Samples { instructions, .. } => instructions,
-            _ => 0,
-        };
-        let lengths = Vec::from_iter(sites.iter().map(length));
-        likely::spread(graph, &lengths, counts.entries.unwrap_or(0), &mut flow);
     }
     flow
 }

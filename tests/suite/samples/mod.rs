@@ -24,6 +24,9 @@ pub fn trials() -> Vec<Trial> {
         trial("samples::plain_samples", plain_samples),
         trial("samples::thin_data", thin_data),
         trial("samples::unsampled_code", unsampled_code),
+        trial("samples::like_branches", like_branches),
+        trial("samples::callees_show_the_way", callees_show_the_way),
+        trial("samples::sampled_landing_pad", sampled_landing_pad),
         trial("samples::trained_order", trained_order),
         trial("samples::branch_stacks", branch_stacks),
         trial("samples::clang_agrees", clang_agrees),
@@ -198,7 +201,10 @@ fn plain_samples(dir: &Path) {
     let counted = bolt_fdata(dir, &sqlite.program, &[&sqlite.timing]);
     let truth = profile(dir, &sqlite.program, &[&counted], &[]).1;
     let sampled = record(dir, &sqlite.program, &sqlite.training, 20_000);
-    let made = parse(&profile(dir, &sqlite.program, &[&sampled], &[]).1);
+    let text = profile(dir, &sqlite.program, &[&sampled], &[]).1;
+    let alone = profile(dir, &sqlite.program, &[&sampled], &["--threads", "1"]).1;
+    assert!(text == alone, "the number of threads changes the profile");
+    let made = parse(&text);
 
     let (dump, mut function) = (dump(&sqlite.program), "");
     let (mut before, mut after) = (0, 0);
@@ -248,13 +254,14 @@ fn thin_data(dir: &Path) {
     let sqlite = corpus("sqlite");
     let data = record(dir, &sqlite.program, &sqlite.training, 4000);
     let (summary, text) = profile(dir, &sqlite.program, &[&data], &[]);
-    assert!(summary.thin_functions > 20, "{summary:?}");
     let (dump, made) = (dump(&sqlite.program), parse(&text));
-    let keeps_order =
-        |function: &&Function| made.clusters(&function.name) == Some(&[compiler_order(function)]);
-    assert!(dump.functions.iter().filter(keeps_order).count() >= summary.thin_functions);
-    let shown = restitch!["profile", sqlite.program, data, "-o", dir.join("again")].text();
-    assert!(shown.contains("the compiler's block order"), "{shown}");
+    let is_reordered_whole = |function: &&Function| {
+        let old = compiler_order(function);
+        made.clusters(&function.name)
+            .is_some_and(|new| new[0].len() == old.len() && new[0] != old)
+    };
+    let whole = dump.functions.iter().filter(is_reordered_whole).count();
+    assert!(whole > 20, "{whole} of {summary:?}");
 
     let output = dir.join("out");
     let report = rewrite(&sqlite.program, &text, &output, &["--strict"]);
@@ -315,15 +322,66 @@ fn unsampled_code(dir: &Path) {
     assert!(summary.warnings[0].contains("about 25% of the time"));
 }
 
+/// The id of the block that follows the entry.
+fn second_block(made: &Profile, function: &str) -> u32 {
+    made.clusters(function).unwrap()[0][1].block.0
+}
+
+/// A function with no samples follows the others that make the same test.
+fn like_branches(dir: &Path) {
+    let body = "cmp $7, %edi\njne 1f\nimul %esi, %eax\nret\n1: shl $3, %eax\nret";
+    let names = Vec::from_iter((0..40).map(|it| format!("like{it}")));
+    let mut functions = vec![("main", "call unseen\nret"), ("unseen", body)];
+    functions.extend(names.iter().map(|name| (name.as_str(), body)));
+    let input = assembled(dir, &functions);
+    for arm in [5, 9] {
+        let lines = names.iter().map(|name| format!("{name} {arm} 2\n"));
+        let samples = String::from_iter(lines) + "main 0 1";
+        assert_eq!(
+            second_block(&from_samples(dir, &input, &samples).1, "unseen"),
+            arm
+        );
+    }
+}
+
+/// The samples of a callee show which arm of its caller ran, though neither arm has any.
+fn callees_show_the_way(dir: &Path) {
+    let main = "test %edi, %edi\njnz 1f\ncall near\nret\n1: call far\nret";
+    let leaf = "imul %esi, %eax\n".repeat(20) + "ret";
+    let input = assembled(dir, &[("main", main), ("near", &leaf), ("far", &leaf)]);
+    for (callee, arm) in [("near", 4), ("far", 10)] {
+        let made = from_samples(dir, &input, &format!("main 0 2\n{callee} 3 12")).1;
+        assert_eq!(second_block(&made, "main"), arm);
+    }
+}
+
+/// No branch leads to a landing pad, so its samples must be kept in another way.
+fn sampled_landing_pad(dir: &Path) {
+    let source = "programs/exceptions.cpp";
+    let input = compile(dir, source, MAPPED_CLANG, "-Wl,--emit-relocs");
+    let dump = dump(&input);
+    let (function, pad) = (dump.functions.iter())
+        .find_map(|it| Some((it, it.blocks.iter().find(|block| block.landing_pad)?)))
+        .unwrap();
+    let (name, offset) = (&function.name, pad.address - function.blocks[0].address);
+    let made = from_samples(dir, &input, &format!("{name} 0 9\n{name} {offset:x} 9")).1;
+    assert!(made.block_count_or_zero(name, BlockId(pad.id).into()) > 0);
+    assert_eq!(made.clusters(name).unwrap()[0].len(), function.blocks.len());
+}
+
 /// The same samples reorder `skewed`, unless the rest of the program shows that the compiler knew.
 fn trained_order(dir: &Path) {
     let body = "test %edi, %edi\njnz 1f\nmov $0, %eax\nret\n1: mov $0, %eax\nret";
     let input = assembled(dir, &[("main", body), ("skewed", body)]);
     for (offset, second) in [("a", 10), ("4", 4)] {
         let samples = format!("skewed 0 20\nskewed a 20\nmain 0 900\nmain {offset} 900");
-        let made = from_samples(dir, &input, &samples).1;
-        assert_eq!(made.clusters("skewed").unwrap()[0][1].block.0, second);
+        let (summary, made) = from_samples(dir, &input, &samples);
+        assert_eq!(second_block(&made, "skewed"), second);
+        assert_eq!(summary.thin_functions, usize::from(second == 4));
     }
+    let (data, output) = (dir.join("samples"), dir.join("again"));
+    let shown = restitch!["profile", input, data, "-o", output].text();
+    assert!(shown.contains("the compiler's block order"), "{shown}");
 }
 
 /// Two static functions of one name, which BOLT numbers, each get their own counts and entry.

@@ -18,7 +18,7 @@ use super::dispatch::{self, Dispatch};
 use super::estimate::{Estimate, Predecessors};
 use super::spanning::{self, Arc, OUTSIDE};
 use crate::base::ids::Addr;
-use crate::profiling::measure::infer::Flow;
+use crate::profiling::measure::model::Flow;
 use crate::profiling::measure::model::add_counts;
 use crate::recover::{Block, BlockIndex, Continuation, FunctionIndex, Graph, Image, Target};
 use crate::x86::flags::{FlagUse, Flags};
