@@ -4,6 +4,8 @@
 #   scripts/options-campaign.sh [BUILDS [SEED]]      10,000 builds by default
 #   scripts/options-campaign.sh --case NUMBER [SEED] one case of it again
 #
+# RESTITCH_CAMPAIGN_PROGRAMS="reading_code code_bounds" draws only those of the test programs.
+#
 # A build is a distinct file that runs. Its optimised, instrumented, shuffled and poisoned copies
 # must print what it prints. The files of a case with a difference are kept.
 set -euo pipefail

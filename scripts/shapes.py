@@ -9,6 +9,7 @@ is marked, and the exit status is 1, where either grows more than 15 times.
 """
 
 import argparse
+import json
 import os
 import random
 import sys
@@ -105,7 +106,8 @@ SHAPES: dict[Callable[[int], Shape], int] = {
     aliases: 20_000,
     namesakes: 2_000,
     clusters: 6_000,
-    interpreters: 4,
+    # Ten are as many as the limit on indirect jumps allows.
+    interpreters: 1,
 }
 
 
@@ -131,6 +133,9 @@ def costs(restitch: Path, shape: Shape, folder: Path) -> dict[str, Cost]:
         folder / name for name in ("counting", "counts", "measured", "given", "output")
     )
     found = {"instrument": measure([restitch, "instrument", binary, "-o", counting], None)}
+    # A function that is left alone costs nothing, at any size.
+    if skipped := json.loads(run([restitch, "instrument", binary, "-o", counting, "--json"]))["skipped"]:
+        raise BenchError(f"{skipped[0]['function']} is skipped, as {skipped[0]['reason']}")
     run([counting], env={"RESTITCH_COUNTS": str(counts)})
     found["profile"] = measure([restitch, "profile", binary, counts, "-o", measured], None)
     given.write_text(shape.profile or measured.read_text())

@@ -30,6 +30,9 @@ LEAST_MOVED_PERCENT = 98
 # Lower, because samples also fall on the jumps at old entries.
 LEAST_SAMPLED_PERCENT = 95
 LEAST_COMPARED_PERCENT = 99.9
+# With so many, a share near the floor is known to about 0.7 points, 19 times in 20.
+LEAST_SAMPLES = 4000
+MOST_RUNS = 30
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,20 @@ def samples_by_section(data: Path, file: Path) -> Counter[str]:
     return found
 
 
+def sample(runner: Path, file: Path, data: Path) -> tuple[bytes, int, int]:
+    """Runs the workload until there are enough samples. Gives what it printed, those in new code, and all."""
+    perf: list[str | Path] = ["perf", "record", "-q", "--no-buildid-cache", "-e", "cpu-clock:u", "-F", "4000"]
+    new = total = 0
+    for _ in range(MOST_RUNS):
+        printed = run([*perf, "-o", data, "--", "bash", runner, file])
+        samples = samples_by_section(data, file)
+        moved = sum(count for section, count in samples.items() if section.startswith(".text."))
+        new, total = new + moved, total + moved + samples[".text"]
+        if total >= LEAST_SAMPLES:
+            return printed, new, total
+    raise BenchError(f"{MOST_RUNS} runs gave only {total} samples")
+
+
 def comparison_faults(restitch: Path, before: Path, after: Path, profile: Path) -> list[str]:
     comparison = json.loads(run([restitch, "diff", before, after, "--profile", profile, "--fail-if-worse", "--json"]))
     counts = {status: comparison["statuses"][status] for status in ("changed", "added", "removed")}
@@ -113,12 +130,8 @@ def check(name: str, restitch: Path, folder: Path) -> tuple[str, list[str]]:
     run([restitch, "verify", before, after])
 
     expected = run(["bash", runner, before])
-    perf: list[str | Path] = ["perf", "record", "-q", "--no-buildid-cache", "-e", "cpu-clock:u", "-F", "2000"]
-    actual = run([*perf, "-o", data, "--", "bash", runner, after])
-    samples = samples_by_section(data, after)
-    new = sum(count for section, count in samples.items() if section.startswith(".text."))
-    total = new + samples[".text"]
-    moved, sampled = summary["applied_percent"], 100 * new / max(total, 1)
+    actual, new, total = sample(runner, after, data)
+    moved, sampled = summary["applied_percent"], 100 * new / total
 
     faults = comparison_faults(restitch, before, after, profile)
     if not expected or actual != expected:

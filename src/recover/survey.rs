@@ -118,17 +118,6 @@ impl Scan {
     pub(super) fn data_uses(&self, span: Span) -> impl Iterator<Item = (Addr, Addr, Usage)> {
         (self.data.iter()).map(move |it| (span.start + it.offset.into(), it.target, it.usage))
     }
-
-    /// The instruction and target of those before `address`, the nearest first.
-    pub(super) fn data_uses_before(
-        &self,
-        span: Span,
-        address: Addr,
-    ) -> impl Iterator<Item = (Addr, Addr)> {
-        let place = move |it: &DataUse| span.start + it.offset.into();
-        let earlier = &self.data[..self.data.partition_point(|it| place(it) < address)];
-        earlier.iter().rev().map(move |it| (place(it), it.target))
-    }
 }
 
 pub(crate) struct Survey {

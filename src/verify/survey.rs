@@ -128,7 +128,7 @@ impl Survey {
         Ok(survey)
     }
 
-    /// An anchor is only added to, so it may point into a patch.
+    /// An anchor is only added to, so it may point into a patch. With one, constants take addresses too.
     fn set_anchors_apart(&mut self, programs: &Programs<'_>) {
         let bases = programs.got_bases();
         let is_anchor = |&(at, address): &(Addr, Addr)| {
@@ -137,6 +137,13 @@ impl Survey {
             at - address < 512 && constants.any(|it| bases.contains(&(address + it.1)))
         };
         (self.anchors, self.takers) = self.takers.iter().partition(|it| is_anchor(it));
+        if !self.anchors.is_empty() {
+            let constants = self.wide_constants.iter();
+            let sums = constants.flat_map(|&(at, it)| bases.iter().map(move |&got| (at, got + it)));
+            self.takers
+                .extend(sums.filter(|it| programs.inventory.is_start(it.1)));
+            self.takers.sort_unstable();
+        }
         let is_in_anchor = |source: &Source| {
             let instruction = Span::new(source.location.start - 4, source.location.start);
             !instruction.select(&self.anchors, |it| it.0).is_empty()

@@ -374,7 +374,12 @@ fn faults_without_evidence(input: &[u8]) -> String {
 #[test]
 fn what_depends_on_the_old_place_is_rejected_in_every_function() {
     let fixed = ["-fno-pic", "-no-pie"];
-    let cases: [(&str, &[&str], &[&str]); 6] = [
+    let cases: [(&str, &[&str], &[&str]); 7] = [
+        (
+            "../inputs/direct_read.c",
+            &["-mcmodel=large", "-fPIE", "-pie"],
+            &["by_name: the program reads"],
+        ),
         (
             "reading_code.c",
             &[],

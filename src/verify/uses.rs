@@ -40,13 +40,15 @@ struct Holder {
     at: Addr,
     register: Register,
     offset: Option<i64>,
+    /// Whether the GOT's address is still to be added, as in the large code model.
+    lacks_got: bool,
 }
 
 pub(super) struct Tracer<'a> {
     programs: &'a Programs<'a>,
     factory: InstructionInfoFactory,
     pending: VecDeque<Holder>,
-    seen: FxHashSet<(Addr, Register)>,
+    seen: FxHashSet<(Addr, Register, bool)>,
     uses: Vec<Use>,
 }
 
@@ -68,6 +70,18 @@ impl<'a> Tracer<'a> {
         self.uses.clear();
         let raw = self.programs.old_code.raw(start);
         match raw.mnemonic() {
+            Mnemonic::Mov
+                if raw.op1_kind() == OpKind::Immediate64
+                    && !self.programs.inventory.is_start(Addr(raw.immediate64()))
+                    && !self.programs.files.input.is_fixed_address() =>
+            {
+                self.reach(Holder {
+                    at: Addr(raw.next_ip()),
+                    register: raw.op0_register(),
+                    offset: Some(0),
+                    lacks_got: true,
+                });
+            }
             Mnemonic::Mov | Mnemonic::Lea if raw.op0_kind() == OpKind::Register => {
                 self.give(&raw, Some(0))
             }
@@ -88,12 +102,33 @@ impl<'a> Tracer<'a> {
             {
                 return &[];
             }
-            self.step(&raw, holder);
+            match holder.lacks_got {
+                true => self.add_got(&raw, holder.register),
+                false => self.note_use(&raw, holder),
+            }
+            self.go_on(&raw, holder);
         }
         &self.uses
     }
 
-    fn step(&mut self, raw: &Raw, holder: Holder) {
+    fn add_got(&mut self, raw: &Raw, distance: Register) {
+        let is_sum =
+            |pair: [Register; 2]| pair.contains(&distance) && !pair.contains(&Register::None);
+        let offset = Some(raw.memory_displacement64() as i64);
+        match raw.mnemonic() {
+            Mnemonic::Add if is_sum([raw.op0_register(), raw.op1_register()]) => {
+                self.give(raw, Some(0))
+            }
+            _ if !is_sum([raw.memory_base(), raw.memory_index()]) => {}
+            Mnemonic::Lea => self.give(raw, offset),
+            Mnemonic::Nop => {}
+            _ => self
+                .uses
+                .push(Use::Read(offset, raw.memory_size().size() as u64)),
+        }
+    }
+
+    fn note_use(&mut self, raw: &Raw, holder: Holder) {
         let is_operand = |index| {
             raw.op_kind(index) == OpKind::Register && raw.op_register(index) == holder.register
         };
@@ -145,6 +180,9 @@ impl<'a> Tracer<'a> {
             }
             _ => {}
         }
+    }
+
+    fn go_on(&mut self, raw: &Raw, holder: Holder) {
         let go_to = |at| Holder {
             at: Addr(at),
             ..holder
@@ -188,18 +226,22 @@ impl<'a> Tracer<'a> {
         }
         let (at, register) = (Addr(raw.next_ip()), register.full_register());
         // A pointer that has been stepped may be in a loop.
-        let offset = offset.filter(|_| !self.seen.contains(&(at, register)));
+        let offset = offset.filter(|_| !self.seen.contains(&(at, register, false)));
         if is_whole {
             self.reach(Holder {
                 at,
                 register,
                 offset,
+                lacks_got: false,
             });
         }
     }
 
     fn reach(&mut self, holder: Holder) {
-        if self.seen.insert((holder.at, holder.register)) {
+        if self
+            .seen
+            .insert((holder.at, holder.register, holder.lacks_got))
+        {
             self.pending.push_back(holder);
         }
     }

@@ -16,6 +16,7 @@ pub(crate) struct Gpr(u8);
 pub(crate) struct Gprs(u16);
 
 impl Gpr {
+    pub(crate) const COUNT: usize = 16;
     pub(crate) const RAX: Self = Self(0);
     pub(crate) const RSP: Self = Self(4);
     pub(crate) const RBP: Self = Self(5);
@@ -24,6 +25,14 @@ impl Gpr {
     /// In the order in which the calling convention fills them.
     pub(crate) const ARGUMENTS: [Self; 6] =
         [Self::RDI, Self::RSI, Self(2), Self(1), Self(8), Self(9)];
+
+    pub(crate) fn all() -> [Self; Self::COUNT] {
+        std::array::from_fn(|number| Self(number as u8))
+    }
+
+    pub(crate) fn index(self) -> usize {
+        self.0.into()
+    }
 
     pub(crate) fn is_for_the_stack(self) -> bool {
         [Self::RSP, Self::RBP].contains(&self)
@@ -43,11 +52,20 @@ impl Gprs {
     pub(super) const PRODUCT: Self = Self(0b101);
     /// What `syscall`, `cpuid` and their kin overwrite.
     pub(super) const SYSTEM: Self = Self(0b1000_0000_1111);
+    /// `rcx`, `rsi` and `rdi`.
+    pub(super) const STRING: Self = Self(0b1100_0010);
+    /// `rcx` and `rdi`.
+    pub(super) const FILL: Self = Self(0b1000_0010);
     /// `rsp` and `rbp`.
     pub(super) const FRAME: Self = Self(0b11_0000);
 
     pub(super) fn only(register: Register) -> Self {
         Self(Gpr::of(register).map_or(0, |it| 1 << it.0))
+    }
+
+    pub(crate) fn iter(self) -> impl Iterator<Item = Gpr> {
+        let end = (u16::BITS - self.0.leading_zeros()) as u8;
+        (0..end).map(Gpr).filter(move |&it| self.contains(it))
     }
 
     pub(crate) fn contains(self, register: Gpr) -> bool {

@@ -40,7 +40,7 @@ pub(crate) enum Kind {
     Test,
     Push,
     Pop,
-    /// Reads or writes memory through `rsi` and `rdi`.
+    /// Reads or writes memory through those of `rsi` and `rdi` that it clobbers.
     String,
     /// Moves bytes into a vector register, out of one, or between two.
     Vector(VectorMove),
@@ -212,12 +212,13 @@ fn classify(raw: &Instruction) -> (Kind, Gprs) {
         Pop => Kind::Pop,
         Nop | Endbr64 | Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchw
         | Prefetchit0 | Prefetchit1 => Kind::Idle,
-        Cdqe => Kind::Idle,
+        Cdqe | Lfence => Kind::Idle,
         Cdq | Cqo | Cwde | Rdtsc | Cmpxchg => return (Kind::Other, Gprs::PRODUCT),
         Cpuid | Syscall | Rdtscp | Xgetbv => return (Kind::Idle, Gprs::SYSTEM),
         Leave => return (Kind::Idle, Gprs::FRAME),
         Hlt | Int3 => Kind::Stop,
-        _ if raw.is_string_instruction() => return (Kind::String, Gprs::CALLER_SAVED),
+        Stosb | Stosw | Stosd | Stosq | Scasb => return (Kind::String, Gprs::FILL),
+        _ if raw.is_string_instruction() => return (Kind::String, Gprs::STRING),
         _ => match raw.flow_control() {
             FlowControl::Call | FlowControl::IndirectCall => Kind::Call,
             FlowControl::UnconditionalBranch | FlowControl::IndirectBranch => Kind::Jump,

@@ -1,8 +1,105 @@
 //! Builds with options that hide what a program does with its code, which the campaign seldom draws.
 
+use std::fs;
+use std::path::Path;
+
+use object::{Object, ObjectSection};
+
 use crate::support::*;
 
 pub fn trials() -> Vec<Trial> {
+    let mut trials = vec![
+        trial("rare_options::hoisted_table", |dir| {
+            reads_are_seen(dir, "inputs/hoisted_table.c", "gcc -O2")
+        }),
+        trial(
+            "rare_options::build_id_like_a_distance",
+            build_id_names_nothing,
+        ),
+    ];
+    trials.extend(small_programs());
+    trials.extend(large_programs());
+    trials
+}
+
+fn large_programs() -> Vec<Trial> {
+    let builds = [
+        ("from_got", "gcc -O2 -mcmodel=large -fPIC -pie"),
+        ("from_spilled_got", "clang-22 -O0 -mcmodel=large -fPIE -pie"),
+        (
+            "through_registers",
+            "clang-22 -O1 -mcmodel=large -fno-pic -no-pie",
+        ),
+        (
+            "far_data",
+            "gcc -O2 -mcmodel=medium -mlarge-data-threshold=0 -fPIE -pie",
+        ),
+        ("return_thunk", "gcc -O2 -mfunction-return=thunk"),
+        ("spared_register", "gcc -Os -fsanitize=address -DTRAINS"),
+        ("string_copy", "gcc -Os -fprofile-generate -DTRAINS"),
+        (
+            "older_pointer",
+            "gcc -O1 -fsanitize=undefined -fno-pic -no-pie",
+        ),
+        ("copied_constant", "clang-22 -O0 -fno-pic -no-pie"),
+        ("fenced_vector", "clang-22 -O1 -mseses"),
+    ];
+    Vec::from(builds.map(|(name, command)| {
+        trial(format!("rare_options::large::{name}"), move |dir| {
+            reads_are_seen(dir, "programs/reading_code.c", command)
+        })
+    }))
+}
+
+/// A function may keep its bytes by luck, since a read of its neighbour could reach it. So this asks for each verdict.
+fn reads_are_seen(dir: &Path, source: &str, command: &str) {
+    let (input, (compiler, flags)) = (dir.join("input"), command.split_once(' ').unwrap());
+    cmd![
+        compiler,
+        "-w",
+        testdata(source),
+        testdata("inputs/filler.s"),
+        "-o",
+        input
+    ]
+    .args(flags.split(' '))
+    .text();
+    let functions = dump(&input).functions;
+    let is_read = |it: &Function| {
+        it.skipped
+            .as_ref()
+            .is_some_and(|why| why.contains("read as data"))
+    };
+    let read = Vec::from_iter(functions.iter().filter(|it| is_read(it)).map(|it| &it.name));
+    let named = functions.iter().filter(|it| it.name.starts_with("by_"));
+    assert!(!read.is_empty());
+    assert_eq!(read, Vec::from_iter(named.map(|it| &it.name)));
+}
+
+fn build_id_names_nothing(dir: &Path) {
+    let main_with = |id: u32| {
+        let flags = format!("-Wl,--build-id=0x{:08x}", id.swap_bytes());
+        let input = compile(dir, "inputs/hoisted_table.c", "gcc -O2", &flags);
+        let bytes = fs::read(&input).unwrap();
+        let file = object::File::parse(&*bytes).unwrap();
+        let note = file.section_by_name(".note.gnu.build-id").unwrap();
+        let mut functions = dump(&input).functions.into_iter();
+        (
+            functions.find(|it| it.name == "main").unwrap(),
+            note.address() + 16,
+        )
+    };
+    let (main, id) = main_with(0);
+    // The first instruction saves a register, in one byte or two.
+    for second in [1, 2] {
+        assert_eq!(
+            main_with((main.address + second - id) as u32).0.skipped,
+            None
+        );
+    }
+}
+
+fn small_programs() -> Vec<Trial> {
     let bare = "-fno-asynchronous-unwind-tables -fno-pic -no-pie -s";
     let signed = format!("clang-22 -O3 -fsanitize=undefined -fsanitize-trap=all {bare}");
     let builds = [

@@ -1,5 +1,6 @@
 //! What the file shows to depend on the places that its code has now.
 
+use super::far::Far;
 use crate::base::ids::{Addr, Span};
 use crate::recover::{FunctionIndex, Program, Skip};
 
@@ -15,6 +16,7 @@ pub(crate) struct Evidence {
     pub(super) landings: Vec<Addr>,
     /// The constants in code that equal an address inside some other function.
     pub(super) stray_numbers: Vec<Addr>,
+    pub(super) far: Far,
     /// Whether the file may have relocations that we cannot read.
     pub(super) has_unknown_tables: bool,
 }

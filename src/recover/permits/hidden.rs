@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::{Elf, Section};
-use crate::recover::{Program, Scan};
+use crate::recover::Program;
 use crate::x86::Flow;
 
 /// The entries among `candidates` whose address may be used in a way that cannot be changed.
@@ -53,8 +53,10 @@ pub(super) fn uses(program: &Program<'_>, is_patchable: &[bool], candidates: &[A
             .filter(|target| wanted.contains(target)),
     );
     found.extend(
-        from_the_got(program)
-            .into_iter()
+        program
+            .evidence
+            .far
+            .possible_targets()
             .filter(|it| wanted.contains(it)),
     );
     for section in (image.file.sections.iter()).filter(|it| may_hold_anything(image.file, it)) {
@@ -145,30 +147,6 @@ fn all_code(program: &Program<'_>) -> Span {
     (sections.first().zip(sections.last())).map_or(Span::default(), |(first, last)| {
         Span::new(first.span.start, last.span.end)
     })
-}
-
-/// Whatever a 64-bit constant in code could name as a distance from the GOT, as in the large code
-/// model. Only code that has the GOT's address can use one.
-fn from_the_got(program: &Program<'_>) -> Vec<Addr> {
-    let bases: Vec<Addr> = program.got_bases().collect();
-    let is_taken = |base: &Addr| program.survey.data_starts.binary_search(base).is_ok();
-    let has_anchor = |scan: &Scan| scan.references.iter().any(|it| program.is_anchor(it));
-    if !bases.iter().any(is_taken) && !program.survey.ranges.par_iter().any(has_anchor) {
-        return Vec::new();
-    }
-    let code = program.image.code_sections.par_iter();
-    let constants = code
-        .flat_map(|it| it.bytes.par_windows(10))
-        .filter_map(|bytes| match *bytes {
-            // movabs
-            [0x48 | 0x49, 0xb8..=0xbf, ref constant @ ..] => {
-                Some(u64::from_le_bytes(*constant.first_chunk()?))
-            }
-            _ => None,
-        });
-    constants
-        .flat_map_iter(|distance| bases.iter().map(move |&base| base + distance))
-        .collect()
 }
 
 /// Whether the address may also mark the start of a section or the end of what lies before it, or

@@ -11,7 +11,7 @@ use super::finding::{Use, Used};
 use super::loaded::{Loaded, is_text};
 use super::place::Subject;
 use crate::base::ids::{Addr, Span};
-use crate::format::elf::{Section, trace_points};
+use crate::format::elf::{Elf, Section, trace_points};
 use crate::recover::{CodePointer, Program, Skip};
 use crate::x86::{ENDBR64, Flow};
 
@@ -47,7 +47,7 @@ pub(super) fn find(
         .file
         .sections
         .iter()
-        .filter(|it| is_special(it))
+        .filter(|it| is_special(image.file, it))
         .filter(is_read)
     {
         let numbers = || numbers(program, section.span);
@@ -84,13 +84,21 @@ pub(super) fn find(
 }
 
 /// Whether the program, or a tool, has put something in a section of its own.
-fn is_special(section: &Section<'_>) -> bool {
+fn is_special(file: &Elf<'_>, section: &Section<'_>) -> bool {
     let is_data = section.is_program_data() && section.kind == elf::SHT_PROGBITS;
+    // GNU's notes name no instruction, but a build id or the word "GNU" may seem to.
+    let has_foreign_note = || {
+        let mut own = file
+            .notes()
+            .filter(|it| file.sections[it.section].span == section.span)
+            .peekable();
+        own.peek().is_none() || own.any(|it| it.owner != b"GNU")
+    };
     is_data
         && !GENERAL_SECTIONS
             .iter()
             .any(|it| section.name.starts_with(it))
-        || section.is_loaded() && section.kind == elf::SHT_NOTE
+        || section.is_loaded() && section.kind == elf::SHT_NOTE && has_foreign_note()
 }
 
 /// The 32-bit words of `span`, each with its place.

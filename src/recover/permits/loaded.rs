@@ -2,6 +2,7 @@
 
 use object::elf;
 
+use super::far::Far;
 use super::place::{Subject, Value};
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::symbols::Symbol;
@@ -17,6 +18,7 @@ pub(super) struct Loaded<'a> {
     words: Vec<(Addr, Addr)>,
     /// The start of the image and the end of each code section: `__executable_start`, `etext`, `__stop_*`.
     bounds: Vec<Addr>,
+    pub(super) far: Far,
 }
 
 impl<'a> Loaded<'a> {
@@ -28,6 +30,7 @@ impl<'a> Loaded<'a> {
             image,
             data_starts: &program.survey.data_starts,
             words: Vec::new(),
+            far: Far::find(program),
             bounds: (first
                 .into_iter()
                 .chain(ends)
@@ -65,6 +68,12 @@ impl<'a> Loaded<'a> {
     /// Whether a displacement is the address of a variable, as in code that is not position-independent.
     pub(super) fn is_absolute(&self, displacement: Addr) -> bool {
         self.image.may_be_absolute(displacement)
+    }
+
+    pub(super) fn is_in_memory(&self, address: Addr) -> bool {
+        // Small numbers are addresses in a position-independent file, but only of its headers.
+        (self.image.file.loads().iter()).any(|it| it.in_memory().contains(address))
+            && !self.image.near_headers.contains(address)
     }
 
     pub(super) fn is_distance_to_code(&self, location: Addr) -> bool {

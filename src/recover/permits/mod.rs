@@ -10,6 +10,7 @@ mod boundaries;
 mod bounds;
 mod consequences;
 mod evidence;
+mod far;
 mod finding;
 mod follow;
 mod hidden;
@@ -46,6 +47,7 @@ pub(super) fn gather(program: &Program<'_>) -> (Evidence, Vec<(FunctionIndex, Sk
     consequences::draw(program, &loaded, &used, &read_to_an_end, &mut evidence);
     evidence.has_unknown_tables =
         !(program.image.file.dynamic.iter()).all(|it| is_understood(it.tag));
+    evidence.far = loaded.far;
     evidence.frozen.settle();
     evidence.pinned.settle();
     evidence.landings.sort();

@@ -34,6 +34,10 @@ pub(super) enum Value {
     Table { address: Addr, has_index: bool },
     /// The 32 bits at this address, which may be a distance to code.
     Distance(Addr),
+    /// What gives this code address once the GOT's is added.
+    CodeFromGot(Addr),
+    /// The same for a table.
+    TableFromGot(Addr),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -108,7 +112,20 @@ impl Value {
                 has_index: false,
             },
             Self::Distance(_) => Self::Distance(Addr(0)),
+            Self::CodeFromGot(_) => self,
+            Self::TableFromGot(_) => Self::TableFromGot(Addr(0)),
         }
+    }
+
+    pub(super) fn table(self) -> Option<Addr> {
+        match self {
+            Self::Table { address, .. } | Self::TableFromGot(address) => Some(address),
+            _ => None,
+        }
+    }
+
+    pub(super) fn indexed(self, has_index: bool) -> Self {
+        if has_index { self.plus(None) } else { self }
     }
 
     /// What it is once a constant, or else something unknown, has been added.
@@ -122,7 +139,15 @@ impl Value {
                 address: address.offset(amount.unwrap_or(0)),
                 has_index: has_index || amount.is_none(),
             },
-            (Self::Distance(_), _) => self,
+            (Self::CodeFromGot(address), None) => Self::Code(Subject::Address(address), Some(0)),
+            (Self::TableFromGot(address), None) => Self::Table {
+                address,
+                has_index: false,
+            },
+            (Self::TableFromGot(address), Some(amount)) => {
+                Self::TableFromGot(address.offset(amount))
+            }
+            (Self::Distance(_) | Self::CodeFromGot(_), _) => self,
         }
     }
 }

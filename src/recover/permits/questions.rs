@@ -34,19 +34,6 @@ impl Program<'_> {
                 .is_none_or(|it| self.ranges[it].span.end != next)
     }
 
-    /// The operands shortly before `address` that name data, the nearest first, each with its instruction.
-    pub(super) fn data_uses_before(
-        &self,
-        address: Addr,
-        reach: u64,
-    ) -> impl Iterator<Item = (Addr, Addr)> {
-        let range = self.range_at(address).into_iter();
-        let uses = range.flat_map(move |it| {
-            self.survey.ranges[it].data_uses_before(self.ranges[it].span, address)
-        });
-        uses.take_while(move |it| address - it.0 <= reach)
-    }
-
     pub(super) fn names_in_an_operand(&self, instruction: Addr, target: Addr) -> bool {
         let scan = self.range_at(instruction).map(|it| &self.survey.ranges[it]);
         let own =
@@ -150,32 +137,34 @@ impl Program<'_> {
     /// Whether the operand is the place in its own function from which the large code model finds
     /// the GOT. It keeps its value wherever the instruction goes.
     pub(in crate::recover) fn is_anchor(&self, operand: &Reference) -> bool {
+        self.got_behind(operand).is_some()
+    }
+
+    /// The GOT's address, if the operand is an anchor.
+    pub(super) fn got_behind(&self, operand: &Reference) -> Option<Addr> {
         const NEARBY: u64 = 256;
         if !operand.takes_address()
             || operand.is_absolute()
             || operand.instruction - operand.target > NEARBY
         {
-            return false;
+            return None;
         }
-        let Some(range) = self
-            .range_at(operand.instruction)
-            .map(|it| self.ranges[it].span)
-        else {
-            return false;
-        };
+        let range = self.ranges[self.range_at(operand.instruction)?].span;
         let near = Span::new(
             range
                 .start
                 .max(Addr(operand.target.0.saturating_sub(NEARBY))),
             range.end.min(operand.instruction + NEARBY),
         );
-        let has_distance = |got: Addr| {
+        let has_distance = |&got: &Addr| {
             memchr::memmem::find(
                 self.image.bytes(near),
                 &(got - operand.target).to_le_bytes(),
             )
             .is_some()
         };
-        range.contains(operand.target) && self.got_bases().any(has_distance)
+        self.got_bases()
+            .filter(|_| range.contains(operand.target))
+            .find(has_distance)
     }
 }

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::finding::{Finding, Use, Used};
-use super::follow::{Exit, Fact, Follower};
+use super::follow::{Exit, Fact, Follower, Trail};
 use super::loaded::Loaded;
 use super::place::{Base, Path, Place, Subject, Value};
 use crate::base::ids::{Addr, Span};
@@ -34,26 +34,12 @@ struct Start {
 /// Sorted. An address that is only ever called has no finding.
 pub(super) fn find(program: &Program<'_>, loaded: &Loaded<'_>) -> Vec<Used> {
     let mut starts = sources(program, loaded);
-    let code: u64 = program
-        .image
-        .code_sections
-        .iter()
-        .map(|it| it.span.size())
-        .sum();
-    let factor = (AMPLE_CODE / code.max(1)).clamp(1, GREATEST_FACTOR) as u32;
-    let (mut used, mut seen) = (Vec::new(), FxHashSet::default());
+    let (mut used, mut seen, mut calls) = (Vec::new(), FxHashSet::default(), Vec::new());
     for round in 0..=ROUNDS {
-        let follow = |follower: &mut Follower<'_>, start: &Start| {
-            let trail = follower.follow(start.fact, start.steps * factor);
-            let is_empty = trail.findings.is_empty() && trail.exits.is_empty();
-            (!is_empty).then_some((start.source, trail))
-        };
-        let trails: Vec<_> = (starts.par_iter().with_min_len(64))
-            .map_init(|| Follower::new(program, loaded), follow)
-            .flatten_iter()
-            .collect();
+        let trails = follow_all(program, loaded, &starts);
         let mut exits = Vec::new();
-        for (source, trail) in trails {
+        for (&Start { source, .. }, trail) in trails {
+            calls.extend(trail.calls);
             used.extend(trail.findings.into_iter().map(|finding| (source, finding)));
             for (exit, path, value) in trail.exits {
                 let exit = match exit {
@@ -70,11 +56,30 @@ pub(super) fn find(program: &Program<'_>, loaded: &Loaded<'_>) -> Vec<Used> {
                 }
             }
         }
-        starts = continuations(program, &exits);
+        starts = continuations(program, loaded, &exits, &calls);
     }
     used.par_sort_unstable();
     used.dedup();
     used
+}
+
+/// The trails that are not empty.
+fn follow_all<'a>(
+    program: &Program<'_>,
+    loaded: &Loaded<'_>,
+    starts: &'a [Start],
+) -> Vec<(&'a Start, Trail)> {
+    let sections = program.image.code_sections.iter();
+    let code: u64 = sections.map(|it| it.span.size()).sum();
+    let factor = (AMPLE_CODE / code.max(1)).clamp(1, GREATEST_FACTOR) as u32;
+    let follow = |follower: &mut Follower<'_>, start: &'a Start| {
+        let trail = follower.follow(start.fact, start.steps * factor);
+        (trail != Trail::default()).then_some((start, trail))
+    };
+    (starts.par_iter().with_min_len(64))
+        .map_init(|| Follower::new(program, loaded), follow)
+        .flatten_iter()
+        .collect()
 }
 
 fn scans<'a>(program: &'a Program<'_>) -> impl ParallelIterator<Item = (Span, &'a Scan)> {
@@ -120,6 +125,23 @@ fn sources(program: &Program<'_>, loaded: &Loaded<'_>) -> Vec<Start> {
             STEPS_FOR_CODE,
         )
     };
+    let table = |address| Value::Table {
+        address,
+        has_index: false,
+    };
+    let far = loaded.far.operands().filter_map(|(at, constant, target)| {
+        if program.function_with_entry(target).is_some() || loaded.is_bound(target) {
+            return Some(start(
+                at,
+                constant,
+                Value::CodeFromGot(target),
+                STEPS_FOR_CODE,
+            ));
+        }
+        (words.contains(target) && loaded.leads_to_code(target))
+            .then(|| start(at, constant, Value::TableFromGot(target), STEPS_FOR_DATA))
+    });
+    let far: Vec<Start> = far.collect();
     scans(program)
         .flat_map_iter(|(span, scan)| {
             let operands = scan.references.iter().filter(move |it| {
@@ -139,13 +161,9 @@ fn sources(program: &Program<'_>, loaded: &Loaded<'_>) -> Vec<Start> {
                 }
                 let is_foreign =
                     |&first: &Addr| program.function_at(first) != program.function_at(at);
-                let value = Value::Table {
-                    address: target,
-                    has_index: false,
-                };
                 (words.contains(target) && loaded.leads_to_code(target)
                     || tables.get(&target).is_some_and(is_foreign))
-                .then(|| start(at, target, value, STEPS_FOR_DATA))
+                .then(|| start(at, target, table(target), STEPS_FOR_DATA))
             });
             let is_entry =
                 scan.may_touch_return_address && program.function_with_entry(span.start).is_some();
@@ -177,11 +195,17 @@ fn sources(program: &Program<'_>, loaded: &Loaded<'_>) -> Vec<Start> {
                 .chain(data))
             .chain(returning)
         })
+        .chain(far)
         .collect()
 }
 
-/// Where to go on from variables and results.
-fn continuations(program: &Program<'_>, exits: &[(Addr, Exit, Path, Value)]) -> Vec<Start> {
+/// Where to go on from variables and results. `calls` are those that are made through a pointer.
+fn continuations(
+    program: &Program<'_>,
+    loaded: &Loaded<'_>,
+    exits: &[(Addr, Exit, Path, Value)],
+    calls: &[(Addr, Addr)],
+) -> Vec<Start> {
     let starts = &program.survey.data_starts;
     // A variable may also be a field of the object that starts below it.
     let names_of = |exit: Exit| match exit {
@@ -194,44 +218,59 @@ fn continuations(program: &Program<'_>, exits: &[(Addr, Exit, Path, Value)]) -> 
         }
         Exit::Result(_) => [Some(exit), None],
     };
-    let mut users: FxHashMap<Exit, Vec<Addr>> = (exits.iter())
+    let mut users: FxHashMap<Exit, Vec<(Addr, Addr)>> = (exits.iter())
         .flat_map(|exit| names_of(exit.1).into_iter().flatten())
         .map(|name| (name, Vec::new()))
         .collect();
     if users.is_empty() {
         return Vec::new();
     }
+    let stubs = program.plt_slots.iter();
+    let stubs: FxHashMap<Addr, Addr> = stubs
+        .filter_map(|(&stub, &slot)| Some((stub, loaded.function_behind(slot)?)))
+        .collect();
     let found: Vec<(Exit, Addr)> = scans(program)
         .flat_map_iter(|(span, scan)| {
             let calls = scan.references.iter().filter(|it| it.role == Role::Call);
-            let calls =
-                calls.map(|it| (Exit::Result(it.target), it.instruction + it.length.into()));
+            let calls = calls.map(|it| {
+                let callee = stubs.get(&it.target).unwrap_or(&it.target);
+                (Exit::Result(*callee), it.instruction + it.length.into())
+            });
             calls.chain((scan.data_uses(span)).map(|(at, target, _)| (Exit::Variable(target), at)))
         })
         .filter(|(name, _)| users.contains_key(name))
         .collect();
-    for (name, user) in found {
-        users.entry(name).or_default().push(user);
+    // Each user, with the constant by which it names a variable.
+    let near = found
+        .into_iter()
+        .chain(calls.iter().map(|it| (Exit::Result(it.0), it.1)));
+    let near = near.map(|(name @ (Exit::Variable(it) | Exit::Result(it)), at)| (name, (at, it)));
+    let far = loaded
+        .far
+        .operands()
+        .map(|(at, constant, it)| (Exit::Variable(it), (at, constant)));
+    for (name, user) in near.chain(far) {
+        users.entry(name).and_modify(|it| it.push(user));
     }
     let mut starts = Vec::new();
     for &(source, exit, path, value) in exits {
         for name in names_of(exit).into_iter().flatten() {
-            let place = match (exit, name) {
+            let place = |constant| match (exit, name) {
                 (Exit::Variable(at), Exit::Variable(base)) => {
                     path.behind((at - base) as i64).map(|path| Place {
-                        base: Base::Constant(base),
+                        base: Base::Constant(constant),
                         path,
                     })
                 }
                 _ => Some(Place::register(Gpr::RAX, path)),
             };
             let users = users[&name].iter().take(MOST_USERS);
-            starts.extend(users.filter_map(|&at| {
+            starts.extend(users.filter_map(|&(at, constant)| {
                 Some(Start {
                     source,
                     fact: Fact {
                         at,
-                        place: place?,
+                        place: place(constant)?,
                         value,
                     },
                     steps: STEPS_BEYOND,

@@ -94,6 +94,13 @@ impl<'a> Case<'a> {
         command
     }
 
+    /// A program that steps through ThreadSanitizer's runtime enters it again from the signal handler,
+    /// and hangs if a lock is held just then. The input does so too, at times.
+    pub fn may_deadlock(&self) -> bool {
+        self.subject.sources[0].ends_with("single_step.c")
+            && self.flags.iter().any(|it| it == "-fsanitize=thread")
+    }
+
     pub fn links(&self) -> usize {
         if self.objects.is_empty() {
             1

@@ -134,7 +134,10 @@ impl Runner<'_> {
         };
         // Cold blocks stay in the old bodies, so only the training's own run can do without those.
         if let Some(file) = poisoned("optimised-poisoned", &optimised) {
-            self.train(&file).assert_same_as(&self.train(input));
+            // Sanitizers print addresses to standard error, which differ from run to run.
+            let [poisoned, plain] = [&file, input].map(|it| self.train(it));
+            let is_same = poisoned.status == plain.status && poisoned.stdout == plain.stdout;
+            assert!(is_same, "{poisoned}\ndiffers from {plain}");
         }
         if dump.functions.iter().any(is_wanted) {
             let rewrite = |text: &str, output: &Path| {

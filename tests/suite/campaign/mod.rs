@@ -120,6 +120,7 @@ impl Campaign {
         let mut is_sound = true;
         match Case::compile(&dir, number, &subject, &mut random) {
             None => self.not_counted("rejected by the compiler"),
+            Some(case) if case.may_deadlock() => self.not_counted("the input may hang"),
             Some(case) => {
                 for index in 0..case.links() {
                     let (folder, mut random) = (dir.join(index.to_string()), random.fork());

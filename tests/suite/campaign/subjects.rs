@@ -1,9 +1,9 @@
 //! The programs that the campaign builds. With `TRAINING` set, each takes other and fewer paths.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::{env, fs};
 
 use fastrand::Rng;
 
@@ -39,9 +39,15 @@ impl Subjects {
                 .is_some_and(|it| it == "c" || it == "cpp")
                 && fs::read_to_string(source).unwrap().contains("int main(")
         };
+        let wanted = env::var("RESTITCH_CAMPAIGN_PROGRAMS").ok();
+        let is_wanted = |source: &PathBuf| {
+            let is_named = |name| source.file_stem().is_some_and(|it| it == name);
+            wanted.as_ref().is_none_or(|it| it.split(' ').any(is_named))
+        };
         let sources = files_in(&testdata("programs"))
             .into_iter()
-            .filter(is_program);
+            .filter(is_program)
+            .filter(is_wanted);
         let samples = sources.map(|source| Declaration::read(&source));
         Self {
             dir: dir.to_owned(),

@@ -4,21 +4,30 @@
 //! Only one value is known at a time, and no branch is decided, so this finds what *may* happen.
 //! It ends where the value reaches a variable or a caller, from which `uses` goes on.
 
+mod decoded;
 mod operands;
+mod origins;
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
+use self::decoded::Decoded;
+use self::origins::{Origins, Root};
 use super::finding::{Finding, Use};
 use super::loaded::Loaded;
 use super::place::{Base, Path, Place, Subject, Value};
 use crate::base::ids::{Addr, Span};
 use crate::recover::Program;
-use crate::x86::effects::{Gpr, Gprs, Operand};
-use crate::x86::operation::{Kind, Operation, Operations};
+use crate::x86::effects::{Gpr, Gprs, Memory, Operand};
+use crate::x86::operation::{Kind, Operation};
 
+/// A base may be set up long before its use. While a register holds it in the function where following
+/// began, a step costs so many times less.
+const HOISTED: u32 = 8;
+/// A table gets few steps. If an address is copied out of it, it gets so many times as many.
+const COPIED: u32 = 4;
 /// How many calls deep a value is followed.
 const DEEPEST: u8 = 4;
 
@@ -37,10 +46,12 @@ pub(super) struct Fact {
     pub(super) value: Value,
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(super) struct Trail {
     pub(super) findings: Vec<Finding>,
     pub(super) exits: Vec<(Exit, Path, Value)>,
+    /// The functions that are called through the value, each with the place that it returns to.
+    pub(super) calls: Vec<(Addr, Addr)>,
 }
 
 /// A call that the value has been followed into.
@@ -55,7 +66,8 @@ struct Frame {
 pub(super) struct Follower<'a> {
     program: &'a Program<'a>,
     loaded: &'a Loaded<'a>,
-    operations: Operations<'a>,
+    code: Decoded<'a>,
+    origins: Origins<'a>,
     pending: VecDeque<(Fact, Option<u32>)>,
     seen: FxHashMap<(Addr, Place, Value), Value>,
     frames: Vec<Frame>,
@@ -77,7 +89,8 @@ impl<'a> Follower<'a> {
         Self {
             program,
             loaded,
-            operations: Operations::new(&[], Addr(0)),
+            code: Decoded::new(&program.image),
+            origins: Origins::new(program, loaded),
             pending: VecDeque::new(),
             seen: FxHashMap::default(),
             frames: Vec::new(),
@@ -95,7 +108,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Looks at no more than `steps` instructions, the nearest first.
+    /// Looks at about `steps` instructions, the nearest first.
     pub(super) fn follow(&mut self, first: Fact, steps: u32) -> Trail {
         self.overwriting_calls.clear();
         let trail = self.walk(first, steps);
@@ -106,19 +119,28 @@ impl<'a> Follower<'a> {
         }
     }
 
-    fn walk(&mut self, first: Fact, mut steps: u32) -> Trail {
+    fn walk(&mut self, first: Fact, steps: u32) -> Trail {
         self.pending.clear();
         self.seen.clear();
         self.frames.clear();
         (self.is_tagged, self.is_dispatch, self.start) = (false, false, first.at);
         self.pending.push_back((first, None));
-        while let Some((fact, frame)) = self.pending.pop_front().filter(|_| steps > 0) {
+        let mut budget = steps * HOISTED;
+        let image = &self.program.image;
+        let mut is_table = first.value.table().is_some_and(|it| !image.is_in_got(it));
+        while let Some((fact, frame)) = self.pending.pop_front() {
             (self.fact, self.frame) = (fact, frame);
+            let is_address = matches!(fact.value, Value::Code(Subject::Address(_), _));
+            if is_table && is_address && frame.is_none() && !fact.place.path.is_empty() {
+                (budget, is_table) = (budget * COPIED, false);
+            }
+            let is_hoisted = frame.is_none() && fact.place.path.is_empty();
+            let cost = if is_hoisted { 1 } else { HOISTED };
             // Straight code needs no queue.
-            while steps > 0
-                && let Some(operation) = self.operation_at(self.fact.at)
+            while budget >= cost
+                && let Some(operation) = self.code.at(self.fact.at)
             {
-                steps -= 1;
+                budget -= cost;
                 if !self.step(&operation) {
                     break;
                 }
@@ -145,14 +167,6 @@ impl<'a> Follower<'a> {
         std::mem::take(&mut self.trail)
     }
 
-    fn operation_at(&mut self, address: Addr) -> Option<Operation> {
-        self.operations.at(address).or_else(|| {
-            let section = self.program.image.code_section_at(address)?;
-            self.operations = Operations::new(section.bytes, section.span.start);
-            self.operations.at(address)
-        })
-    }
-
     /// Returns whether the fact still holds at the next instruction, and control goes there.
     fn step(&mut self, operation: &Operation) -> bool {
         let Fact { place, .. } = self.fact;
@@ -174,11 +188,17 @@ impl<'a> Follower<'a> {
         match operation.kind {
             Kind::Push if base == Gpr::RSP => self.adjust_stack(-8),
             Kind::Pop if base == Gpr::RSP => self.pop(operation),
-            Kind::String if is_whole && [Gpr::RSI, Gpr::RDI].contains(&base) => self.read_from(),
-            Kind::Call => return self.call(operation, base),
-            Kind::Jump if base == Gpr::RAX && self.is_hardened_return(operation) => {
+            Kind::String
+                if is_whole
+                    && [Gpr::RSI, Gpr::RDI].contains(&base)
+                    && operation.clobbers.contains(base) =>
+            {
+                self.read_from()
+            }
+            Kind::Call | Kind::Jump if base == Gpr::RAX && self.is_hardened_return(operation) => {
                 return self.leave(base);
             }
+            Kind::Call => return self.call(operation, base),
             Kind::Jump => return self.transfer(operation.first, self.frame),
             Kind::Branch => {
                 self.transfer(operation.first, self.frame);
@@ -192,14 +212,23 @@ impl<'a> Follower<'a> {
         is_intact && !operation.clobbers.contains(base)
     }
 
-    /// `pop`, `lfence` and a jump through that register, as against load value injection.
-    fn is_hardened_return(&self, jump: &Operation) -> bool {
-        let before = self
-            .program
-            .image
-            .bytes(Span::new(self.fact.at - 4, self.fact.at));
-        matches!(jump.first, Some(Operand::Register(it)) if it != Gpr::RAX)
-            && matches!(before, [0x58..=0x5f, 0x0f, 0xae, 0xe8])
+    /// Against speculation, a return may be `pop`, `lfence` and a jump through that register, or a
+    /// call of code that drops the return address and returns.
+    fn is_hardened_return(&self, transfer: &Operation) -> bool {
+        const DROP: [u8; 5] = [0x48, 0x8d, 0x64, 0x24, 0x08];
+        let (image, here) = (&self.program.image, self.fact.at);
+        match (transfer.kind, transfer.first) {
+            (Kind::Jump, Some(Operand::Register(it))) if it != Gpr::RAX => {
+                matches!(
+                    image.bytes(Span::new(here - 4, here)),
+                    [0x58..=0x5f, 0x0f, 0xae, 0xe8]
+                )
+            }
+            (Kind::Call, Some(Operand::Constant(target))) if Addr(target) - here < 32 => {
+                image.file.bytes_from(Addr(target)).starts_with(&DROP)
+            }
+            _ => false,
+        }
     }
 
     fn adjust_stack(&mut self, amount: i64) {
@@ -244,14 +273,68 @@ impl<'a> Follower<'a> {
         };
         let is_overwritten =
             !self.fact.place.path.is_empty() && self.overwriting_calls.contains(&self.fact.at);
-        !Gprs::CALLER_SAVED.contains(base)
+        (!Gprs::CALLER_SAVED.contains(base) || callee.is_some_and(|it| self.spares(it, base)))
             && !is_overwritten
             && self.program.may_return(callee, operation.end)
+    }
+
+    /// A compiler that knows the callee keeps values in any register that this does not write.
+    fn spares(&mut self, callee: Addr, register: Gpr) -> bool {
+        const LARGEST: u64 = 1024;
+        let program = self.program;
+        let body = program.range_at(callee).map(|it| program.ranges[it].span);
+        let Some(body) = body.filter(|it| register != Gpr::RAX && it.size() <= LARGEST) else {
+            return false;
+        };
+        let mut at = callee;
+        while at < body.end
+            && let Some(operation) = self.code.at(at)
+        {
+            let is_first = matches!(operation.first, Some(Operand::Register(it)) if it == register);
+            if is_first && operation.overwrites_first() || operation.clobbers.contains(register) {
+                return false;
+            }
+            at = operation.end;
+        }
+        true
+    }
+
+    /// What a call or jump that is given the value goes to or through, if its function has set that up.
+    fn resolve(&mut self, target: Operand) -> Option<Operand> {
+        let place = self.fact.place;
+        let is_argument = |it: &Gpr| place.base == Base::Register(*it);
+        if !Gpr::ARGUMENTS.iter().any(is_argument) || place.is_base(target) {
+            return None;
+        }
+        let slot = match target {
+            Operand::Register(register) => {
+                self.origins
+                    .go_to(self.fact.at, Some(register), &mut self.code);
+                let origin = self.origins.of(register);
+                match (origin.root, origin.offset) {
+                    (Root::Zero, callee) => return Some(Operand::Constant(callee as u64)),
+                    (Root::Variable(slot), 0) => slot,
+                    _ => return None,
+                }
+            }
+            Operand::Memory(slot) if slot.base.and(self.loaded.far.got).is_some() => {
+                self.origins.go_to(self.fact.at, slot.base, &mut self.code);
+                self.origins.address_of(slot).constant()?
+            }
+            _ => return None,
+        };
+        Some(Operand::Memory(Memory {
+            base: None,
+            index: None,
+            is_scaled: false,
+            displacement: slot.0 as i64,
+        }))
     }
 
     /// Goes on at the target of a call or jump. Gives `false`, as the next instruction is not it.
     fn transfer(&mut self, target: Option<Operand>, frame: Option<u32>) -> bool {
         let Fact { place, value, .. } = self.fact;
+        let target = target.and_then(|it| self.resolve(it)).or(target);
         let target = match target {
             Some(Operand::Constant(target)) => Addr(target),
             Some(Operand::Memory(slot)) if slot.base.or(slot.index).is_none() => {

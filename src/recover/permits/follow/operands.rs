@@ -1,14 +1,13 @@
 //! What one instruction does with a followed value that is among its operands.
 
+use super::origins::Root;
 use super::{Exit, Fact, Follower};
-use crate::base::ids::{Addr, Span};
+use crate::base::ids::Addr;
 use crate::recover::permits::finding::Use;
 use crate::recover::permits::place::{Base, Path, Place, Subject, Value};
-use crate::x86::effects::{Gpr, Gprs, Memory, Operand};
+use crate::x86::effects::{Gpr, Memory, Operand};
 use crate::x86::operation::{Kind, Operation, VectorMove};
 
-/// How far back the instruction may lie that gave a register the address of a variable or a local.
-const NEARBY: u64 = 160;
 /// A pointer that is further from the value than this is one to some other object.
 const LARGEST_OBJECT: i64 = 512;
 
@@ -67,13 +66,14 @@ impl Follower<'_> {
         let Fact { place, value, .. } = self.fact;
         let (first, second) = (operation.first, operation.second);
         let located = operation.memory().and_then(|memory| place.locate(memory));
-        if let (Some((offset, has_index)), Value::Code(..)) = (located, value)
+        if let (Some((offset, has_index)), Value::Code(..) | Value::CodeFromGot(_)) =
+            (located, value)
             && place.path.is_empty()
             && operation.kind != Kind::LoadAddress
-            && let Value::Code(_, offset) = value.plus((!has_index).then_some(offset))
+            && let read @ Value::Code(_, offset) = value.indexed(has_index).plus(Some(offset))
         {
             let width = operation.width;
-            self.note(value, Use::Read { offset, width });
+            self.note(read, Use::Read { offset, width });
         }
         let [one, other] = [first, second].map(|it| self.held_by(it?, operation));
         let constant = match second {
@@ -103,14 +103,11 @@ impl Follower<'_> {
             }
             Kind::LoadAddress => {
                 if let Some((offset, has_index)) = located {
-                    let sum = self.add((place.path, value), Some(offset));
-                    let sum = sum.and_then(|it| {
-                        if has_index {
-                            self.add(it, None)
-                        } else {
-                            Some(it)
-                        }
-                    });
+                    let mut sum = Some((place.path, value));
+                    if has_index {
+                        sum = sum.and_then(|it| self.add(it, None));
+                    }
+                    let sum = sum.and_then(|it| self.add(it, Some(offset)));
                     self.write(operation, first, sum);
                 }
             }
@@ -125,7 +122,7 @@ impl Follower<'_> {
                     return amount.is_some_and(|amount| self.rebase(held.0, amount));
                 } else if sign < 0 && amount.is_none() {
                     // Unoptimised code subtracts to test for equality.
-                    let uses: &[Use] = match self.operations.asks_for_order(operation.end) {
+                    let uses: &[Use] = match self.code.asks_for_order(operation.end) {
                         Some(false) => &[Use::Compared, Use::Scrambled],
                         _ => &[Use::Ordered],
                     };
@@ -149,7 +146,7 @@ impl Follower<'_> {
             Kind::Compare
                 if whole().count() > 0 && constant.is_none_or(|it| it.unsigned_abs() > 4096) =>
             {
-                let how = match self.operations.asks_for_order(operation.end) {
+                let how = match self.code.asks_for_order(operation.end) {
                     Some(true) => Use::Ordered,
                     _ => Use::Compared,
                 };
@@ -168,6 +165,12 @@ impl Follower<'_> {
                 }
             }
             Kind::Call | Kind::Jump => {
+                if let Some((path, Value::Code(Subject::Address(callee), Some(0)))) = one
+                    && path.is_empty()
+                    && operation.kind == Kind::Call
+                {
+                    self.trail.calls.push((callee, operation.end));
+                }
                 self.is_dispatch |= matches!(one, Some((_, Value::Distance(_))));
                 if let Some((path, entered @ Value::Code(_, offset))) = one
                     && path.is_empty()
@@ -217,12 +220,7 @@ impl Follower<'_> {
         if let Some((own, rest)) = place.path.split() {
             return (own == offset).then_some((rest, value));
         }
-        let element = value.plus(Some(offset));
-        let element = if has_index {
-            element.plus(None)
-        } else {
-            element
-        };
+        let element = value.indexed(has_index).plus(Some(offset));
         let Value::Table { address, has_index } = element else {
             return None;
         };
@@ -243,6 +241,7 @@ impl Follower<'_> {
         }
         match (value, value.plus(amount)) {
             _ if amount == Some(0) => {}
+            (Value::CodeFromGot(_), _) => {}
             (Value::Distance(_), _)
                 if amount.is_none_or(|it| self.loaded.is_absolute(Addr(it as u64))) =>
             {
@@ -297,62 +296,6 @@ impl Follower<'_> {
         }
     }
 
-    /// The registers that calls preserve and that were just pointed into the frame, each with its distance
-    /// from `base`. Instructions cannot be read backwards, so each byte that could start one is tried.
-    fn locals_taken_before(&mut self, base: Gpr) -> Vec<(Gpr, i64)> {
-        let (program, here) = (self.program, self.fact.at);
-        let start = program
-            .range_at(here)
-            .map_or(here, |it| program.ranges[it].span.start);
-        let before = Span::new(start.max(Addr(here.0.saturating_sub(NEARBY))), here);
-        let bytes = program.image.bytes(before).windows(2).zip(0..);
-        let starts = bytes.filter(|(it, _)| matches!(it, [0x48..=0x4d, 0x89 | 0x8d]));
-        let taken =
-            |operation: Operation| match (operation.kind, operation.first?, operation.second?) {
-                (Kind::Copy, Operand::Register(to), Operand::Register(from)) if from == base => {
-                    Some((to, 0))
-                }
-                (Kind::LoadAddress, Operand::Register(to), Operand::Memory(from))
-                    if from.base == Some(base) =>
-                {
-                    Some((to, from.displacement))
-                }
-                _ => None,
-            };
-        let all = starts.filter_map(|(_, offset)| taken(self.operation_at(before.start + offset)?));
-        all.filter(|it| !Gprs::CALLER_SAVED.contains(it.0) && it.0 != Gpr::RSP)
-            .collect()
-    }
-
-    /// A function that starts by storing a word of its thread may keep its locals on a second stack. It
-    /// then stores from the top of its frame there, and passes on registers that it set up before. These
-    /// are those, each with its distance from the top.
-    fn locals_on_second_stack(&mut self) -> Vec<(Gpr, i64)> {
-        const PROLOGUE: u64 = 128;
-        let (program, here) = (self.program, self.fact.at);
-        let Some(entry) = program
-            .function_at(here)
-            .map(|it| program.functions[it].entry)
-        else {
-            return Vec::new();
-        };
-        let prologue = Span::new(entry, here.min(entry + PROLOGUE));
-        let mut starts = program.image.bytes(prologue).windows(3);
-        let (mut locals, mut at) = (Vec::new(), entry);
-        if starts.any(|it| matches!(it, [0x64, 0x48..=0x4d, 0x89])) {
-            while let Some(operation) = self.operation_at(at).filter(|_| at < prologue.end) {
-                if let (Kind::LoadAddress, Some(Operand::Register(local)), Some(memory)) =
-                    (operation.kind, operation.first, operation.memory())
-                    && memory.displacement < 0
-                {
-                    locals.push((local, memory.displacement));
-                }
-                at = operation.end;
-            }
-        }
-        locals
-    }
-
     fn store(&mut self, operation: &Operation, memory: Memory, path: Path, value: Value) {
         let address = Addr(memory.displacement as u64);
         if memory.base.is_none() || self.loaded.is_absolute(address) {
@@ -362,59 +305,64 @@ impl Follower<'_> {
                 .push((Exit::Variable(address), path, value));
         }
         // Each constructor stores the address of a vtable.
-        let is_table = matches!(value, Value::Table { .. });
+        let is_table = value.table().is_some();
         let Some(base) = (memory.base).filter(|base| !is_table || base.is_for_the_stack()) else {
             return;
         };
-        let Some(field) = path.behind(memory.displacement) else {
-            return;
-        };
-        self.reach(
-            operation.end,
-            Place::register(base, field),
-            value,
-            self.frame,
-        );
-        let aliases = match base.is_for_the_stack() {
-            true => self.locals_taken_before(base),
-            false => self.locals_on_second_stack(),
-        };
-        for (alias, offset) in aliases {
-            let distance = memory.displacement.wrapping_sub(offset);
-            let is_in_object = alias != base && (0..LARGEST_OBJECT).contains(&distance);
-            if let Some(word) = path.behind(distance).filter(|_| is_in_object) {
-                self.reach(
-                    operation.end,
-                    Place::register(alias, word),
-                    value,
-                    self.frame,
-                );
-            }
+        if let Some(field) = path.behind(memory.displacement) {
+            let place = Place::register(base, field);
+            self.reach(operation.end, place, value, self.frame);
         }
-        if base == Gpr::RSP {
-            return;
+        self.store_through_aliases(operation, memory, path, value);
+    }
+
+    /// The object was there before the value, so other registers and words may already point at it.
+    fn store_through_aliases(
+        &mut self,
+        store: &Operation,
+        memory: Memory,
+        path: Path,
+        value: Value,
+    ) {
+        self.origins
+            .go_to(self.fact.at, memory.base, &mut self.code);
+        let origins = &self.origins;
+        let word = origins.address_of(memory);
+        if let Some(variable) = word.constant() {
+            return self
+                .trail
+                .exits
+                .push((Exit::Variable(variable), path, value));
         }
-        // The base was there before the value, so nothing yet says where it came from.
-        for (instruction, variable) in self.program.data_uses_before(self.fact.at, NEARBY) {
-            let Some(earlier) = self.operation_at(instruction) else {
+        let from = |pointer| {
+            let distance = word.distance_from(pointer)?;
+            path.behind(distance)
+                .filter(|_| (0..LARGEST_OBJECT).contains(&distance))
+        };
+        let mut places = Vec::new();
+        let mut variables = Vec::new();
+        for register in Gpr::all().into_iter().filter(|&it| Some(it) != memory.base) {
+            places.extend(from(origins.of(register)).map(|it| Place::register(register, it)));
+        }
+        if let Root::Variable(variable) = word.root {
+            variables.extend(path.behind(word.offset).map(|it| (variable, it)));
+        }
+        for &(address, pointer) in origins.words() {
+            let Some(field) = from(pointer) else {
                 continue;
             };
-            let is_base = |it| matches!(it, Some(Operand::Register(register)) if register == base);
-            let is_copied_to_base = self.operation_at(earlier.end).is_some_and(|next| {
-    let is_same = matches!((next.second, earlier.second), (Some(Operand::Register(a)), Some(Operand::Register(b))) if a == b);
-    next.kind == Kind::Copy && is_base(next.first) && is_same
-});
-            if is_base(earlier.first) || is_base(earlier.second) || is_copied_to_base {
-                let exit = match earlier.kind == Kind::LoadAddress || earlier.memory().is_none() {
-                    true => (
-                        Exit::Variable(variable.offset(memory.displacement)),
-                        path,
-                        value,
-                    ),
-                    false => (Exit::Variable(variable), field, value),
-                };
-                return self.trail.exits.push(exit);
-            }
+            variables.extend(address.constant().map(|it| (it, field)));
+            places.extend([Gpr::RBP, Gpr::RSP].into_iter().find_map(|stack| {
+                let slot = address.distance_from(origins.of(stack))?;
+                Some(Place::register(stack, field.behind(slot)?))
+            }));
+        }
+        let exits = variables
+            .into_iter()
+            .map(|it| (Exit::Variable(it.0), it.1, value));
+        self.trail.exits.extend(exits);
+        for place in places {
+            self.reach(store.end, place, value, self.frame);
         }
     }
 }
