@@ -134,8 +134,9 @@ pub(crate) fn read(program: &Program, recorded: Recorded<'_>, path: &Path) -> Re
         }
         fdata::read(&text, &name, &program.image.symbols)?
     };
-    Ok(Measurements {
-        is_of_output: recorded.origins.is_some(),
-        ..attribute::attribute(program, recording, &name)?
-    })
+    let mut measurements = attribute::attribute(program, recording, &name)?;
+    if let (Some(origins), Evidence::Samples) = (recorded.origins, measurements.evidence) {
+        measurements.seams = origins.seams();
+    }
+    Ok(measurements)
 }

@@ -90,6 +90,13 @@ impl Flow {
     }
 }
 
+/// An instruction of the input, and the one that runs straight into it in an output, if any does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Seam {
+    pub(super) at: Addr,
+    pub(super) falls_from: Option<Addr>,
+}
+
 /// One function's counters, as a counts file has them.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Counters {
@@ -149,8 +156,8 @@ pub(crate) struct Measurements {
     pub(crate) functions: BTreeMap<FunctionIndex, FunctionCounts>,
     /// The most that any of the counts were multiplied by.
     pub(crate) factor: u64,
-    /// Whether any were recorded on an output of the program.
-    pub(crate) is_of_output: bool,
+    /// Those of the outputs on which plain samples were recorded. Sorted.
+    pub(crate) seams: Vec<Seam>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -160,7 +167,7 @@ impl Measurements {
             evidence,
             functions: BTreeMap::new(),
             factor: 1,
-            is_of_output: false,
+            seams: Vec::new(),
             warnings: Vec::new(),
         }
     }
@@ -182,7 +189,9 @@ impl Measurements {
                 continue;
             };
             sum.factor = sum.factor.max(source.factor);
-            sum.is_of_output |= source.is_of_output;
+            sum.seams.extend(source.seams);
+            sum.seams.sort();
+            sum.seams.dedup();
             sum.warnings.extend(source.warnings);
             for (function, counts) in source.functions {
                 match sum.functions.get_mut(&function) {

@@ -4,8 +4,10 @@
 //! output stands for one of the input's, which `verify` finds. A run of those shows which way each
 //! of the input's branches went.
 
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::model::Seam;
 use crate::base::error::Result;
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::Elf;
@@ -53,6 +55,28 @@ impl<'a> Origins<'a> {
         }
         let before = &self.pairs[..self.pairs.partition_point(|pair| pair.new <= address)];
         before.last().map(|pair| pair.old)
+    }
+
+    /// Where the output may have put another instruction before one than the input has. Sorted.
+    pub(super) fn seams(&self) -> Vec<Seam> {
+        let falls = |from: Addr, to: Addr| {
+            let mut jumps = false;
+            instruction(self.output, from).is_some_and(|it| {
+                !matches!(it.flow, Flow::Return | Flow::IndirectJump)
+                    && settle(self.output, it.end(), |_| jumps = true) == to
+                    && !jumps
+            })
+        };
+        let seam = |pair: &[Origin]| {
+            let (before, after) = (pair[0], pair[1]);
+            (after.old.0.wrapping_sub(before.old.0) != after.new - before.new).then(|| Seam {
+                at: after.old,
+                falls_from: falls(before.new, after.new).then_some(before.old),
+            })
+        };
+        let mut seams: Vec<_> = self.pairs.par_windows(2).filter_map(seam).collect();
+        seams.par_sort_unstable();
+        seams
     }
 
     /// The input's instructions that one of the output's, which is not silent, stands for.

@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 use restitch::{BlockId, CopyId, Profile};
 use serde::Deserialize;
 
-use self::recordings::{bolt_fdata, branch_recording, record, taken_branches, trace};
+use self::recordings::{
+    bolt_fdata, branch_recording, plain_recording, record, taken_branches, trace,
+};
 use crate::oracle::assert_same_layout;
 use crate::support::*;
 
@@ -25,6 +27,7 @@ pub fn trials() -> Vec<Trial> {
         trial("samples::thin_data", thin_data),
         trial("samples::unsampled_code", unsampled_code),
         trial("samples::like_branches", like_branches),
+        trial("samples::order_of_an_output", order_of_an_output),
         trial("samples::callees_show_the_way", callees_show_the_way),
         trial("samples::sampled_landing_pad", sampled_landing_pad),
         trial("samples::trained_order", trained_order),
@@ -285,7 +288,8 @@ fn assembled(dir: &Path, functions: &[(&str, &str)]) -> PathBuf {
         text + ".section .note.GNU-stack, \"\", @progbits\n",
     )
     .unwrap();
-    link(&[source], "gcc -Wl,--emit-relocs", &dir.join("input"))
+    let linker = format!("gcc -Wl,--emit-relocs {FIXED}");
+    link(&[source], &linker, &dir.join("input"))
 }
 
 /// `samples` has lines of a function, an offset and a count.
@@ -327,13 +331,39 @@ fn second_block(made: &Profile, function: &str) -> u32 {
     made.clusters(function).unwrap()[0][1].block.0
 }
 
-/// A function with no samples follows the others that make the same test.
-fn like_branches(dir: &Path) {
+/// A program with 40 functions, and `unseen`, that each have two arms of one size, at 5 and 9.
+fn like_functions(dir: &Path) -> (PathBuf, Vec<String>) {
     let body = "cmp $7, %edi\njne 1f\nimul %esi, %eax\nret\n1: shl $3, %eax\nret";
     let names = Vec::from_iter((0..40).map(|it| format!("like{it}")));
-    let mut functions = vec![("main", "call unseen\nret"), ("unseen", body)];
+    let mut functions = vec![("main", "jmp unseen"), ("unseen", body)];
     functions.extend(names.iter().map(|name| (name.as_str(), body)));
-    let input = assembled(dir, &functions);
+    (assembled(dir, &functions), names)
+}
+
+/// A taken branch draws samples, so of two arms with as many, the one that falls through ran more.
+/// In an output, that is not the input's.
+fn order_of_an_output(dir: &Path) {
+    let (input, names) = like_functions(dir);
+    let swapped = String::from_iter(names.iter().map(|name| format!("f {name}\nc 0 9 5\n")));
+    let output = dir.join("out");
+    rewrite(&input, format!("v1\n{swapped}"), &output, &["--strict"]);
+    let of_output = ["--recorded-on", output.to_str().unwrap()];
+    for (sampled, options, arm) in [(&input, &[][..], 5), (&output, &of_output, 9)] {
+        let symbols = symbols(sampled);
+        let places = |name: &String| [0, 0, 0, 5, 5, 9, 9].map(|it| symbols[name].0 + it);
+        let addresses = Vec::from_iter(names.iter().flat_map(places).chain([symbols["main"].0]));
+        let data = plain_recording(dir, sampled, &addresses);
+        let made = parse(&profile(dir, &input, &[&data], options).1);
+        assert_eq!(second_block(&made, "like0"), arm);
+        // `main` is only a jump, which takes time like any other entry.
+        let entries = |name| made.block_count_or_zero(name, BlockId(0).into());
+        assert!((1..2 * entries("like0")).contains(&entries("main")));
+    }
+}
+
+/// A function with no samples follows the others that make the same test.
+fn like_branches(dir: &Path) {
+    let (input, names) = like_functions(dir);
     for arm in [5, 9] {
         let lines = names.iter().map(|name| format!("{name} {arm} 2\n"));
         let samples = String::from_iter(lines) + "main 0 1";

@@ -52,6 +52,24 @@ pub fn trace(program: &Path) -> Vec<(u64, u64)> {
 
 /// What `perf record -j any -o -` would write for a trace of a fixed-address program.
 pub fn branch_recording(dir: &Path, program: &Path, trace: &[(u64, u64)]) -> PathBuf {
+    let taken = taken_branches(program, trace);
+    let sample = |stack: &[[u64; 2]]| {
+        let branches = stack.iter().rev().flat_map(|&[from, to]| [from, to, 0]);
+        Vec::from_iter(
+            [stack[0][1], 1, stack.len() as u64]
+                .into_iter()
+                .chain(branches),
+        )
+    };
+    piped_recording(dir, program, taken.chunks(199).map(sample))
+}
+
+/// The same for one sample with no branches at each of `addresses`.
+pub fn plain_recording(dir: &Path, program: &Path, addresses: &[u64]) -> PathBuf {
+    piped_recording(dir, program, addresses.iter().map(|&it| vec![it, 1, 0]))
+}
+
+fn piped_recording(dir: &Path, program: &Path, samples: impl Iterator<Item = Vec<u64>>) -> PathBuf {
     const IP_TID_AND_BRANCHES: u64 = 0x803;
     let mut words = vec![u64::from_le_bytes(*b"PERFILE2"), 16];
     let mut record = |kind: u64, body: &[u64]| {
@@ -76,20 +94,7 @@ pub fn branch_recording(dir: &Path, program: &Path, trace: &[(u64, u64)]) -> Pat
         let place = [1, segment.address(), size, offset].into_iter();
         record(1, &Vec::from_iter(place.chain(name.clone())));
     }
-    let branches: Vec<_> = taken_branches(program, trace)
-        .into_iter()
-        .map(|[from, to]| [from, to, 0])
-        .collect();
-    for stack in branches.chunks(199) {
-        let head = [stack[0][1], 1, stack.len() as u64];
-        record(
-            9,
-            &Vec::from_iter(
-                head.into_iter()
-                    .chain(stack.iter().rev().flatten().copied()),
-            ),
-        );
-    }
+    samples.for_each(|sample| record(9, &sample));
     let data = dir.join("branches.data");
     fs::write(
         &data,

@@ -35,6 +35,13 @@ pub(super) struct Step {
     pub(super) mnemonic: u64,
 }
 
+impl Step {
+    /// Whether a layout may add or drop it.
+    pub(super) fn is_silent(&self) -> bool {
+        matches!(self.flow, Flow::Nop | Flow::Branch(None, _))
+    }
+}
+
 pub(super) fn steps(program: &Program, span: Span) -> Vec<Step> {
     let is_fixed_address = program.image.file.is_fixed_address();
     let step = |it: Instruction| {

@@ -24,6 +24,12 @@ pub(super) struct Cue {
     pub(super) spread: f32,
 }
 
+/// An output's order is what an earlier profile knew.
+pub(super) const JUMPS_IN_OUTPUT: Cue = Cue {
+    key: 0,
+    spread: STRONG,
+};
+
 /// Hashes of one block's code.
 #[derive(Default)]
 pub(super) struct Traits {

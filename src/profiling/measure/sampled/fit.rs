@@ -6,6 +6,7 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::costs::TAKEN;
 use super::cues::TAKEN_SCORE;
 use super::sketch::Sketch;
 use crate::recover::FunctionIndex;
@@ -195,9 +196,9 @@ impl Guess {
         let visited = nodes.iter().zip(&self.visits);
         let mut expected = Vec::from_iter(visited.map(|(node, visits)| node.cost * visits));
         for (way, passage) in chain.ways.iter().zip(&self.sketch.passages) {
-            if let (Some(to), true) = (way.to, passage.is_taken) {
+            if let (Some(to), true) = (way.to, passage.jumps) {
                 let traffic = self.visits[passage.from as usize] * way.chance;
-                expected[to as usize] += self.sketch.taken_cost * traffic;
+                expected[to as usize] += TAKEN * traffic;
             }
         }
         expected
@@ -222,8 +223,8 @@ impl Guess {
         }
         let mut earnings = Vec::from_iter(wants.iter().zip(nodes).map(|it| it.0 * it.1.cost));
         for ((way, passage), toll) in chain.ways.iter().zip(passages).zip(&mut tolls) {
-            if let (Some(to), true) = (way.to, passage.is_taken) {
-                *toll += self.sketch.taken_cost * wants[to as usize];
+            if let (Some(to), true) = (way.to, passage.jumps) {
+                *toll += TAKEN * wants[to as usize];
             }
             earnings[passage.from as usize] += way.chance * *toll;
         }

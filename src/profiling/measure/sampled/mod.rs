@@ -52,7 +52,7 @@ pub(crate) fn interpret_samples(program: &Program, sources: &mut [Measurements])
         program,
         costs: Costs::learn(program, &sampled, factor),
         factor,
-        is_of_output: source.is_of_output,
+        seams: &source.seams,
     };
     let sketches = sampled.par_iter().filter_map(|&(function, counts)| {
         let samples = counts.blocks.iter().map(|it| it.known().unwrap_or(0));

@@ -4,13 +4,12 @@ use smallvec::SmallVec;
 
 use super::chain::{Chain, Way};
 use super::costs::{self, Costs};
-use super::cues::{Cue, Scene, Traits};
-use crate::profiling::measure::model::Flow;
+use super::cues::{Cue, JUMPS_IN_OUTPUT, Scene, Traits};
+use crate::base::ids::{Addr, Span};
+use crate::profiling::measure::model::{Flow, Seam};
 use crate::profiling::measure::weight;
 use crate::recover::{BlockIndex, Continuation, FunctionIndex, Graph, Program, Target};
 
-/// The share of arrivals at a block that come by a taken branch, in code that has been laid out.
-const TAKEN_SHARE: f64 = 0.25;
 /// A block with no samples that is expected in fewer of its function's runs is cold.
 const COLD_SHARE: f64 = 1e-4;
 
@@ -20,8 +19,35 @@ pub(super) struct Setting<'a> {
     pub(super) costs: Costs,
     /// What the samples have been multiplied by.
     pub(super) factor: f64,
-    /// Whether they are of an output, whose taken branches are not the input's.
-    pub(super) is_of_output: bool,
+    /// None, unless they are of an output.
+    pub(super) seams: &'a [Seam],
+}
+
+impl Setting<'_> {
+    /// Whether the file that was sampled takes a branch for this edge. `starts` has the first
+    /// instruction of each block that has any there.
+    fn jumps(
+        &self,
+        scene: &Scene,
+        starts: &[Option<Addr>],
+        from: BlockIndex,
+        to: BlockIndex,
+    ) -> bool {
+        let blocks = &scene.graph.blocks;
+        let Some(start) = starts[to.index()] else {
+            return false;
+        };
+        let seams = Span::sized(start, 1).select(self.seams, |it| it.at);
+        if seams.is_empty() {
+            return blocks[from].continuation != Continuation::FallsTo(to);
+        }
+        let sources = match starts[from.index()] {
+            Some(_) => &[from][..],
+            None => &scene.predecessors[from],
+        };
+        let mut before = seams.iter().filter_map(|it| it.falls_from);
+        !before.any(|at| sources.iter().any(|&it| blocks[it].span.contains(at)))
+    }
 }
 
 /// A block that may have run.
@@ -34,7 +60,9 @@ pub(super) struct Node {
 /// What else is known of one of the chain's ways.
 pub(super) struct Passage {
     pub(super) from: u32,
+    /// In the input, and in the file that was sampled.
     pub(super) is_taken: bool,
+    pub(super) jumps: bool,
     /// Where its cues end. They start behind those of the way before.
     pub(super) cues_end: usize,
     /// Its place among the graph's edges.
@@ -50,7 +78,6 @@ pub(super) struct Sketch {
     /// Direct calls and tail calls, each with a way on which it is made.
     pub(super) calls: Vec<(usize, FunctionIndex)>,
     pub(super) samples: f64,
-    pub(super) taken_cost: f64,
     /// Whether all of its samples are in nodes. Those in landing pads are not.
     pub(super) is_complete: bool,
     /// How many blocks and edges the graph has.
@@ -64,10 +91,8 @@ impl Sketch {
         let graph = &program.graph(function).ok()?;
         let samples_in = |block: BlockIndex| samples.get(block.index()).copied().unwrap_or(0);
         let order = live_blocks(graph, |block| samples_in(block) > 0);
-        let (taken_cost, arrival_cost) = match setting.is_of_output {
-            true => (0.0, TAKEN_SHARE * costs::TAKEN),
-            false => (costs::TAKEN, 0.0),
-        };
+        let is_of_output = !setting.seams.is_empty();
+        let mut starts = vec![None; graph.blocks.len()];
         let mut scene = Scene {
             graph,
             traits: graph.blocks.iter().map(|_| Traits::default()).collect(),
@@ -77,18 +102,17 @@ impl Sketch {
         let mut nodes = Vec::with_capacity(order.len());
         for (rank, &index) in (0..).zip(&order) {
             let block = &graph.blocks[index];
-            let steps = costs::steps(program, block.span);
+            let mut steps = costs::steps(program, block.span);
+            steps.retain(|it| !(is_of_output && it.is_silent()));
+            starts[index] = steps.first().map(|it| it.address);
             (scene.ranks[index], scene.traits[index]) = (rank, Traits::of(&steps));
             (block.successors.iter()).for_each(|&to| scene.predecessors[to].push(index));
-            let arrival_cost = if rank == 0 {
-                costs::ENTRY
-            } else {
-                arrival_cost
-            };
+            let arrival_cost = if rank == 0 { costs::ENTRY } else { 0.0 };
             nodes.push(Node {
                 block: index,
                 samples: weight(samples_in(index)) / setting.factor,
-                cost: match steps.is_empty() {
+                // A block that is empty, or whose jump a layout has dropped, takes no time.
+                cost: match steps.is_empty() && rank > 0 && samples_in(index) == 0 {
                     true => f64::EPSILON,
                     false => arrival_cost + setting.costs.of_block(&steps),
                 },
@@ -113,8 +137,12 @@ impl Sketch {
             counts.push(exits.len());
             for &exit in &exits {
                 let (to, edge) = exit.unzip();
+                let jumps = to.is_none_or(|to| setting.jumps(&scene, &starts, index, to));
                 if exits.len() > 1 {
                     scene.add_cues(index, to, &mut cues);
+                    if is_of_output && jumps {
+                        cues.push(JUMPS_IN_OUTPUT);
+                    }
                 }
                 let direct = graph.calls_of(block).iter().filter_map(|call| call.target);
                 let tail = block.branches.iter().filter_map(|it| match it.target {
@@ -130,6 +158,7 @@ impl Sketch {
                 passages.push(Passage {
                     from,
                     is_taken: to.is_none_or(|to| block.continuation != Continuation::FallsTo(to)),
+                    jumps,
                     cues_end: cues.len(),
                     edge,
                 });
@@ -145,7 +174,6 @@ impl Sketch {
             passages,
             cues,
             calls,
-            taken_cost,
             size: (graph.blocks.len(), edge_count),
         })
     }
