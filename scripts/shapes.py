@@ -126,27 +126,31 @@ def build(shape: Shape, binary: Path, *, is_edited: bool) -> Path:
     return binary
 
 
-def costs(restitch: Path, shape: Shape, folder: Path) -> dict[str, Cost]:
+def costs(restitch: Path, shape: Shape, folder: Path, runs: int) -> dict[str, Cost]:
+    def least(command: Command) -> Cost:
+        return min((measure(command, None) for _ in range(runs)), key=lambda cost: cost.cpu_seconds)
+
     folder.mkdir()
     binary, edited = build(shape, folder / "app", is_edited=False), build(shape, folder / "next", is_edited=True)
     counting, counts, measured, given, output = (
         folder / name for name in ("counting", "counts", "measured", "given", "output")
     )
-    found = {"instrument": measure([restitch, "instrument", binary, "-o", counting], None)}
+    found = {"instrument": least([restitch, "instrument", binary, "-o", counting])}
     # A function that is left alone costs nothing, at any size.
     if skipped := json.loads(run([restitch, "instrument", binary, "-o", counting, "--json"]))["skipped"]:
         raise BenchError(f"{skipped[0]['function']} is skipped, as {skipped[0]['reason']}")
     run([counting], env={"RESTITCH_COUNTS": str(counts)})
-    found["profile"] = measure([restitch, "profile", binary, counts, "-o", measured], None)
+    found["profile"] = least([restitch, "profile", binary, counts, "-o", measured])
     given.write_text(shape.profile or measured.read_text())
     commands: dict[str, Command] = {
         "rewrite": ["rewrite", binary, "--profile", given, "--no-verify", "-o", output],
         "stale rewrite": ["rewrite", edited, "--profile", measured, "--no-verify", "-o", folder / "adapted"],
         "verify": ["verify", binary, output],
-        "dump": ["dump", output],
+        "dump": ["dump", binary],
+        "dump of the output": ["dump", output],
         "diff": ["diff", binary, output, "--profile", measured],
     }
-    found |= {name: measure([restitch, *command], None) for name, command in commands.items()}
+    found |= {name: least([restitch, *command]) for name, command in commands.items()}
     run([output])
     return found
 
@@ -157,6 +161,7 @@ def main() -> int:
     add = parser.add_argument
     add("shapes", nargs="*", metavar="SHAPE", help=f"{', '.join(known)} (default: all)")
     add("--percent", type=int, default=100, help="scale each shape's N (default: %(default)s)")
+    add("--runs", type=int, default=3, choices=range(1, 10), metavar="N", help="keep the fastest of N (default: 3)")
     add("--restitch", type=Path, default=os.getenv("RESTITCH_BIN"), help="default: $RESTITCH_BIN, or a release build")
     options = parser.parse_args()
     if unknown := set(options.shapes) - set(known):
@@ -170,7 +175,9 @@ def main() -> int:
     for name in options.shapes or known:
         size = max(SHAPES[known[name]] * options.percent // 100, 1)
         with tempfile.TemporaryDirectory() as folder:
-            small, large = (costs(options.restitch, known[name](n), Path(folder, str(n))) for n in (size, 10 * size))
+            small, large = (
+                costs(options.restitch, known[name](n), Path(folder, str(n)), options.runs) for n in (size, 10 * size)
+            )
         for command, (a, b) in {command: (small[command], large[command]) for command in small}.items():
             growth = max(b.cpu_seconds / max(a.cpu_seconds, LEAST_SECONDS), b.peak_mib / a.peak_mib)
             mark = f"{growth:.0f} times" if growth > GREATEST_GROWTH else ""

@@ -25,7 +25,7 @@ pub(crate) struct Edits(Vec<Edit>);
 impl Edits {
     pub(crate) fn add(&mut self, edits: impl IntoIterator<Item = Edit>) {
         self.0.extend(edits);
-        self.0.sort_by_key(|edit| (edit.copy, edit.replaces));
+        self.0.sort_by_cached_key(|edit| (edit.copy, edit.replaces));
         debug_assert!(
             self.0
                 .windows(2)

@@ -11,6 +11,8 @@ use crate::support::*;
 const HARMLESS: &str = include_str!("../../testdata/inputs/harmless.txt");
 
 const LEAST_MOVED_PERCENT: usize = 90;
+/// An entry gets no patch where it has no room, or where a read of code may reach it.
+const LEAST_PATCHED_PERCENT: usize = 75;
 
 pub fn trials() -> Vec<Trial> {
     let listed = env::var_os("RESTITCH_SWEEP").map(|list| fs::read_to_string(list).unwrap());
@@ -65,12 +67,21 @@ fn sweep(dir: &Path, file: &Path, has_floor: bool) {
         version(&output.path).assert_same_as(&version(file));
     }
     if output.report.rewritten > 0 {
-        diff_of_layouts(file, &output.path, None);
+        let profile = output.path.with_added_extension("profile");
+        // Few functions may draw no count at all.
+        let is_weighty = |line: &str| line.starts_with("g ") && line.contains(":1");
+        let has_weight = fs::read_to_string(&profile)
+            .unwrap()
+            .lines()
+            .any(is_weighty);
+        diff_of_layouts(file, &output.path, has_weight.then_some(&profile));
     }
     let functions = &output.dump.functions;
     let (moved, patched) = (output.report.rewritten, output.patched_entries());
+    let percent = |count: usize| count * 100 / functions.len().max(1);
     assert!(
-        !has_floor || moved.min(patched) * 100 >= functions.len().max(1) * LEAST_MOVED_PERCENT,
+        !has_floor
+            || percent(moved) >= LEAST_MOVED_PERCENT && percent(patched) >= LEAST_PATCHED_PERCENT,
         "of {} functions, {moved} moved and {patched} have a patched entry",
         functions.len()
     );

@@ -80,7 +80,10 @@ fn generate(
     }
     let mut ambiguous = BTreeSet::new();
     for function in functions {
-        let name = function.names().min_by_key(|it| by_name[it].len()).unwrap();
+        // The entry for a function that has only a shared name applies to its namesakes too.
+        let is_needed = |name: &&str| by_name[name].iter().any(|it| it.names().count() == 1);
+        let rarest = || function.names().min_by_key(|it| by_name[it].len());
+        let name = function.names().find(is_needed).or_else(rarest).unwrap();
         let namesakes = &by_name[name];
         if namesakes.len() > 1 {
             let units: BTreeSet<_> = namesakes.iter().flat_map(|it| &it.unit).collect();
