@@ -43,9 +43,12 @@ pub(super) struct Args {
 /// The options that `optimize` shares.
 #[derive(clap::Args)]
 pub(super) struct LayoutArgs {
-    /// Also inline hot calls to small leaf functions; debuggers then see no frame for them
+    /// Inline hot calls even where the file's debug information cannot show that
     #[arg(long)]
     inline: bool,
+    /// Inline no calls, so that probes and breakpoints on a function's symbol see them all
+    #[arg(long, conflicts_with = "inline")]
+    no_inline: bool,
     /// Let the kernel map a large program with huge pages; its load address is then less random
     #[arg(long)]
     huge_pages: bool,
@@ -61,6 +64,7 @@ impl LayoutArgs {
     pub(super) fn options(&self) -> ProfileOptions {
         ProfileOptions {
             inline: self.inline,
+            no_inline: self.no_inline,
             huge_pages: self.huge_pages,
             keep_callbacks: self.keep_callbacks,
             align_branches: self.align_branches,

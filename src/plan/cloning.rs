@@ -36,6 +36,7 @@ pub(super) fn clone_paths(
             pruned_to: None,
             alignment: 1,
             room_in_line: 0,
+            spills: Default::default(),
         };
         cloner.take_given_counts(&mut copy);
         cloner.copies.push(copy);

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::inlining::Leaves;
+use super::inlining::Callees;
 use crate::base::error::{Error, Result};
 use crate::format::profile::{BlockId, FunctionProfile};
 use crate::recover::{Block, Graph};
@@ -41,7 +41,7 @@ impl Growth {
         &self,
         graph: &Graph<'_>,
         entry: &FunctionProfile,
-        leaves: &Leaves<'_>,
+        callees: &Callees<'_>,
     ) -> bool {
         let mut clones: FxHashMap<BlockId, u64> = FxHashMap::default();
         for &id in entry.paths.iter().flat_map(|path| &path[1..]) {
@@ -56,13 +56,12 @@ impl Growth {
             added_items += clones * items(block);
             if inlining.contains(&block.id) {
                 let calls = graph.calls_in(index).iter();
-                for leaf in calls.filter_map(|call| leaves.get(&call.target?)) {
+                for callee in calls.filter_map(|call| callees.at(call.target?)) {
+                    let (own_bytes, own_items) = callee.cost();
+                    bytes += (1 + clones) * own_bytes;
                     // The block is cut in two.
-                    added_items += (1 + clones) * (items(block) + 2 * block.pads.len() as u64);
-                    for inlined in &leaf.graph.blocks {
-                        bytes += (1 + clones) * inlined.span.size();
-                        added_items += (1 + clones) * items(inlined);
-                    }
+                    added_items +=
+                        (1 + clones) * (own_items + items(block) + 2 * block.pads.len() as u64);
                 }
             }
         }

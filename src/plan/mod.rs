@@ -25,6 +25,7 @@ mod windows;
 use smallvec::SmallVec;
 
 pub(crate) use edits::{Edit, Edits};
+pub(crate) use inlining::{Excerpt, InlinedCall, Leeway};
 pub(crate) use lines::{LINE, falling_on};
 pub(crate) use matching::match_functions;
 pub(crate) use old_body::OldBody;
@@ -34,8 +35,9 @@ pub(crate) use stubs::Stubs;
 pub(crate) use warnings::Warnings;
 
 use crate::base::ids::index_type;
-use crate::format::profile::CopyId;
+use crate::format::profile::{BlockId, CopyId};
 use crate::recover::{BlockIndex, FunctionIndex, Graph, Skip};
+use crate::x86::stack::Spills;
 
 index_type! {
     /// A copy's place in its function's plan. An original has the index of its block.
@@ -56,6 +58,8 @@ pub(crate) struct BlockCopy {
     pub(crate) alignment: u32,
     /// Unless 0: it starts the next cache line if fewer bytes than this are left in one.
     pub(crate) room_in_line: u8,
+    /// At its start.
+    pub(crate) spills: Spills,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +98,7 @@ pub(crate) struct FunctionPlan<'data> {
     pub(crate) marks: Vec<Mark>,
     /// The copies from this place on are inlined code, and the rest of the blocks that called it.
     pub(crate) first_inlined: usize,
+    pub(crate) inlined_calls: Vec<InlinedCall>,
     /// The copies with code that no edge or exception leads to, as when all that led to a block
     /// now leads to its clones.
     pub(crate) unreached: Vec<CopyIndex>,
@@ -138,6 +143,37 @@ pub(crate) enum Refusal {
     NeedsMap,
     #[error("it has changed too much since it was measured")]
     Changed,
+}
+
+impl BlockCopy {
+    /// The number of every copy that no profile can name.
+    const ADDED: u32 = u32::MAX;
+
+    /// One that inlining adds. It counts as a clone, since other code stands for its addresses.
+    fn added(
+        id: BlockId,
+        block: BlockIndex,
+        edges: SmallVec<[Edge; 2]>,
+        count: Option<u64>,
+    ) -> Self {
+        Self {
+            id: CopyId {
+                block: id,
+                copy: Self::ADDED,
+            },
+            block,
+            edges,
+            count,
+            pruned_to: None,
+            alignment: 1,
+            room_in_line: 0,
+            spills: Spills::default(),
+        }
+    }
+
+    pub(crate) fn is_added(&self) -> bool {
+        self.id.copy == Self::ADDED
+    }
 }
 
 impl CopyIndex {

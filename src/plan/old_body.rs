@@ -157,7 +157,7 @@ impl<'a, 'data> Chooser<'a, 'data> {
         let mut pending = Vec::new();
         for (index, copy) in (0..).map(CopyIndex::new).zip(self.copies) {
             let block = &graph.blocks[copy.block];
-            if copy.pruned_to.is_some() || block.inlined_at.is_some() {
+            if copy.pruned_to.is_some() || copy.is_added() {
                 continue;
             } else if self.stays[index] {
                 pending.push(copy.block);

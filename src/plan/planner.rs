@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use rayon::prelude::*;
 
-use super::inlining::{self, Inliner, Leaves};
+use super::inlining::{self, Callees, Inliner};
 use super::order::{self, Parts};
 use super::warnings::{self, Warning, Warnings};
 use super::{
@@ -35,7 +35,7 @@ pub(crate) struct Planned<T> {
 
 /// What the passes over one function know of the others.
 struct Context<'data> {
-    leaves: Leaves<'data>,
+    callees: Callees<'data>,
     targets: prefetch::Targets,
     /// What a byte of padding must save.
     price: u64,
@@ -65,7 +65,12 @@ impl<'data> Planner<'_, 'data> {
         let weight = FunctionProfile::weigher(matches.iter().map(|it| it.0));
         let weights = matches.iter().map(|(entry, _)| weight(entry));
         let context = Context {
-            leaves: inlining::find_leaves(program, &matches, self.is_excluded),
+            callees: Callees::find(
+                program,
+                &matches,
+                profile.requests.inlines_frames,
+                |entry, function| self.graph_for(entry, function).ok(),
+            ),
             targets: prefetch::Targets::number(&matches),
             price: lines::byte_price(weights.fold(0, u64::saturating_add)),
             growth: limits::Growth::default(),
@@ -78,7 +83,12 @@ impl<'data> Planner<'_, 'data> {
         let jobs = jobs.into_par_iter().with_max_len(FUNCTIONS_PER_TASK);
         jobs.for_each(|(&(entry, function), result)| {
             let mut warnings = Warnings::default();
-            let graph = self.graph_for(entry, function, &context);
+            let graph = function.ok_or(Refusal::Absent).and_then(|function| {
+                let graph = self.graph_for(Some(entry), function)?;
+                // Once one is left out for this, the check of the growth fails.
+                let fits = context.growth.admits(&graph, entry, &context.callees);
+                fits.then_some(graph).ok_or(Refusal::Excluded)
+            });
             let plan = graph.map(|graph| self.plan(graph, entry, &context, &mut warnings));
             *result = Some((plan.map(|plan| (Tally::of(&plan), then(plan))), warnings));
         });
@@ -133,12 +143,14 @@ impl<'data> Planner<'_, 'data> {
         let name = program.name(graph.function);
         let mut copies = cloning::clone_paths(&graph.blocks, entry, &name, warnings);
         let mut parts = placement::place(&graph.blocks, &copies, entry, &name, warnings);
-        let first_inlined = copies.len();
+        let (first_inlined, mut edits, mut inlined_calls) = (copies.len(), Vec::new(), Vec::new());
         Inliner {
             program,
-            leaves: &context.leaves,
+            callees: &context.callees,
             graph: &mut graph,
             copies: &mut copies,
+            edits: &mut edits,
+            calls: &mut inlined_calls,
         }
         .apply(&mut parts, entry, &name, warnings);
         prune::prune(&graph.blocks, &mut copies, &parts);
@@ -160,29 +172,30 @@ impl<'data> Planner<'_, 'data> {
             copies,
             parts,
             first_inlined,
+            inlined_calls,
             edits: Edits::default(),
             stubs: Stubs::default(),
             marks: Vec::new(),
         };
+        plan.edits.add(edits);
         if requests.bypasses_plt {
             plan.edits.add(bypass::bypass_plt(program, &plan));
         }
         prefetch::apply(program, &mut plan, (entry, &context.targets), warnings);
+        inlining::add_side_entries(&mut plan, &context.callees);
         plan
     }
 
     fn graph_for(
         &self,
-        entry: &FunctionProfile,
-        function: Option<FunctionIndex>,
-        context: &Context<'_>,
+        entry: Option<&FunctionProfile>,
+        function: FunctionIndex,
     ) -> Result<Graph<'data>, Refusal> {
-        let function = function.ok_or(Refusal::Absent)?;
         if (self.is_excluded)(function) {
             return Err(Refusal::Excluded);
         }
         let graph = self.program.graph(function)?;
-        if !graph.has_compiler_ids {
+        if let Some(entry) = entry.filter(|_| !graph.has_compiler_ids) {
             let mut starts: Vec<BlockId> = graph.blocks.iter().map(|block| block.id).collect();
             starts.sort_unstable();
             let mut ids = (entry.clusters.iter().flatten().map(|copy| &copy.block))
@@ -191,9 +204,7 @@ impl<'data> Planner<'_, 'data> {
                 return Err(Refusal::NeedsMap);
             }
         }
-        // Once one is left out for this, the check of the growth fails.
-        let fits = context.growth.admits(&graph, entry, &context.leaves);
-        fits.then_some(graph).ok_or(Refusal::Excluded)
+        Ok(graph)
     }
 }
 

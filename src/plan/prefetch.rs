@@ -26,6 +26,8 @@ pub(crate) enum MarkKey {
     Old(Addr),
     /// A `t` line, by its number in the profile.
     Asked(u32),
+    /// Where a side exit of inlined code leads, by its number.
+    SideEntry(u32),
 }
 
 /// The number of each `t` line.

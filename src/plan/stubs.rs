@@ -1,5 +1,5 @@
 //! Copies that hold none of their block's code: at most edits, and then a jump to another copy of
-//! that block. Only instrumentation makes them.
+//! that block. They hold probes, or pay the debt of inlined code.
 
 use rustc_hash::FxHashMap;
 

@@ -62,7 +62,10 @@ impl Warnings {
                 ),
                 Warning::RejectedPath => ("path not cloned", ""),
                 Warning::UnknownBlock => ("unknown block id ignored", ""),
-                Warning::NotInlined => ("not inlined, as it is no small leaf function", ""),
+                Warning::NotInlined => (
+                    "not inlined, as it has no short way to a return without calls",
+                    "",
+                ),
                 Warning::NoSuchSite => ("no such block or call for a prefetch or its target", ""),
                 Warning::NoSuchTarget => ("no prefetch, as no `t` line makes its target", ""),
                 Warning::UnknownSymbol => ("the symbol order names no moved part", ""),

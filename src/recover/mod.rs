@@ -12,7 +12,7 @@ mod frame;
 mod graph;
 mod image;
 mod indirect;
-mod leaf;
+
 mod partition;
 mod permits;
 mod ranges;
@@ -258,11 +258,6 @@ impl<'data> Program<'data> {
     /// Recovers a function's blocks, or says why it cannot be moved.
     pub(crate) fn graph(&self, function: FunctionIndex) -> Result<Graph<'data>, Skip> {
         blocks::recover(self, function)
-    }
-
-    /// The function's graph, if its code would do the same inside any caller.
-    pub(crate) fn leaf(&self, function: FunctionIndex) -> Option<Graph<'data>> {
-        leaf::recover(self, function)
     }
 
     /// The GOT slot, if `stub` is a PLT stub that does nothing but jump through it.

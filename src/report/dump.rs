@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::OnceLock;
 
 use rayon::prelude::*;
 use serde::Serialize;
@@ -9,6 +10,7 @@ use serde::Serialize;
 use super::{any_spelling, demangle, one_line};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Addr;
+use crate::plan::{Excerpt, Leeway};
 use crate::recover::{FunctionIndex, Graph, JumpTable, Program, TableKind};
 use crate::x86;
 
@@ -60,6 +62,9 @@ struct Block {
     /// The callees that an `@inline` line may name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     leaf_callees: Vec<String>,
+    /// Those of which it inlines only the ways that call nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    partial_callees: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     instructions: Option<Vec<Instruction>>,
 }
@@ -97,6 +102,7 @@ impl Dump {
             None => program.function_indices().collect(),
         };
         let units = program.unit_names()?;
+        let known = vec![OnceLock::new(); program.functions.len()];
         let functions = chosen.into_par_iter().map(|function| {
             let graph = program.graph(function);
             let has_compiler_ids = graph
@@ -127,7 +133,7 @@ impl Dump {
                 tables: graph.as_ref().map(tables).unwrap_or_default(),
                 blocks: graph
                     .as_ref()
-                    .map(|graph| blocks(program, graph, wanted.is_some()))
+                    .map(|graph| blocks(program, graph, &known, wanted.is_some()))
                     .unwrap_or_default(),
             }
         });
@@ -149,26 +155,55 @@ fn tables(graph: &Graph<'_>) -> Vec<Table> {
     graph.tables.iter().map(describe).collect()
 }
 
-fn blocks(program: &Program<'_>, graph: &Graph<'_>, with_instructions: bool) -> Vec<Block> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Inlinable {
+    Never,
+    /// If it moves too, or with `@frames.1 deferred`.
+    InPart,
+    /// It is a leaf.
+    Whole,
+}
+
+fn inlinable(program: &Program<'_>, callee: FunctionIndex) -> Inlinable {
+    let Ok(graph) = program.graph(callee) else {
+        return Inlinable::Never;
+    };
+    let has_excerpt = |leeway| Excerpt::of(&program.image, &graph, None, leeway).is_some();
+    match has_excerpt(Leeway::ALL) {
+        true if has_excerpt(Leeway::NONE) => Inlinable::Whole,
+        true => Inlinable::InPart,
+        false => Inlinable::Never,
+    }
+}
+
+fn blocks(
+    program: &Program<'_>,
+    graph: &Graph<'_>,
+    known: &[OnceLock<Inlinable>],
+    with_instructions: bool,
+) -> Vec<Block> {
     let mut mapped = graph
         .record
         .iter()
         .flat_map(|record| record.blocks())
         .filter(|_| !graph.has_compiler_ids);
-    let leaf_callees = |block| {
+    let callees = |block, kind| {
         let callees = graph
             .calls_in(block)
             .iter()
             .filter_map(|call| program.function_with_entry(call.target?));
         let names: BTreeSet<_> = callees
-            .filter(|&callee| program.leaf(callee).is_some())
+            .filter(|&callee| {
+                *known[callee.index()].get_or_init(|| inlinable(program, callee)) == kind
+            })
             .map(|callee| program.name(callee))
             .collect();
         names.into_iter().map(String::from).collect()
     };
     (graph.blocks.iter().zip(graph.block_indices()))
         .map(|(block, index)| Block {
-            leaf_callees: leaf_callees(index),
+            leaf_callees: callees(index, Inlinable::Whole),
+            partial_callees: callees(index, Inlinable::InPart),
             id: block.id.0,
             map_id: mapped.next().map(|mapped| mapped.id),
             address: block.span.start,
@@ -284,6 +319,8 @@ impl fmt::Display for Block {
         self.leaf_callees
             .iter()
             .try_for_each(|callee| write!(f, ", calls leaf {}", one_line(callee)))?;
+        (self.partial_callees.iter())
+            .try_for_each(|callee| write!(f, ", may inline part of {}", one_line(callee)))?;
         for (position, successor) in self.successors.iter().enumerate() {
             write!(f, "{} {successor}", if position == 0 { " ->" } else { "" })?;
         }

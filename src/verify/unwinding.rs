@@ -159,9 +159,13 @@ impl<'data> State<'data> {
         Some(&self.frame.as_ref()?.rows[self.row].1)
     }
 
-    pub(super) fn is_frameless(&self) -> bool {
-        let has_table = self.frame.as_ref().is_some_and(|it| it.lsda.is_some());
-        !has_table && self.row().is_none_or(|row| *row == Row::at_entry())
+    pub(super) fn returns_plainly(&self) -> bool {
+        let is_special =
+            (self.frame.as_ref()).is_some_and(|it| it.lsda.is_some() || it.is_signal_frame);
+        !is_special
+            && self
+                .row()
+                .is_none_or(|row| row.rules.contains(&(X86_64::RA, Rule::Offset(-8))))
     }
 
     fn site(&self) -> Option<(&Lsda, &CallSite)> {
@@ -171,6 +175,15 @@ impl<'data> State<'data> {
 
     /// Compares with the output's state. If there are landing pads, they must correspond too.
     pub(super) fn compare(&self, new: &Self) -> Result<Option<Pair>, Unlike> {
+        self.compare_as(self.row(), new)
+    }
+
+    /// The same, as if it had this row.
+    pub(super) fn compare_as(
+        &self,
+        row: Option<&Row<'data>>,
+        new: &Self,
+    ) -> Result<Option<Pair>, Unlike> {
         let (a, b) = match (&self.frame, &new.frame) {
             (None, None) => return Ok(None),
             (Some(a), Some(b)) => (a, b),
@@ -180,7 +193,7 @@ impl<'data> State<'data> {
         if routine(a) != routine(b) {
             return Err(Unlike::Routine);
         }
-        if self.row() != new.row() {
+        if row != new.row() {
             return Err(Unlike::Row);
         }
         let ((old_table, old), (new_table, new)) = match (self.site(), new.site()) {

@@ -6,6 +6,9 @@ use super::Condition;
 pub(crate) const CALL_THROUGH_SLOT: [u8; 2] = [0xff, 0x15];
 /// `prefetchit1`; the displacement follows. Processors that lack it take it for a no-op.
 pub(crate) const PREFETCH_CODE: [u8; 3] = [0x0f, 0x18, 0x35];
+/// A direct call with a prefix that does nothing and that no compiler writes. It tells `verify` that
+/// inlined code leaves for the middle of its function. The displacement follows.
+pub(crate) const SIDE_EXIT: [u8; 2] = [0x40, 0xe8];
 /// That of a short conditional branch too.
 pub(crate) const SHORT_JUMP_SIZE: u64 = branch_size(None, false) as u64;
 pub(crate) const NEAR_JUMP_SIZE: u64 = branch_size(None, true) as u64;

@@ -7,13 +7,14 @@ pub(crate) mod effects;
 pub(crate) mod encode;
 pub(crate) mod flags;
 mod instruction;
-pub(crate) mod leaf;
+
 mod listing;
 mod memo;
 pub(crate) mod operation;
 pub(crate) mod probe;
 pub(crate) mod return_slot;
 mod snippet;
+pub(crate) mod stack;
 mod template;
 mod text;
 pub(crate) mod transfers;

@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 use thin_vec::ThinVec;
 
+use super::stack::Spills;
 use crate::base::ids::OutAddr;
 
 #[derive(Clone, Debug, Default)]
@@ -12,6 +13,8 @@ pub(crate) struct Snippet {
     pub(crate) displacements: SmallVec<[Displacement; 1]>,
     /// From each of these offsets on, the stack pointer is so many bytes below the program's.
     pub(crate) depths: ThinVec<(u32, i32)>,
+    /// From each of these offsets on, up to the next such change in its copy, so much is spilt.
+    pub(crate) spills: ThinVec<(u32, Spills)>,
 }
 
 /// 32 bits that count from `end`, the end of their instruction, which is `rest` bytes behind them.
@@ -31,6 +34,8 @@ pub(crate) enum Aim {
     Copy(u32),
     /// The profile's target with this number or, if its function does not move, the next instruction.
     PrefetchTarget(u32),
+    /// Where a function takes over from an inlined part of it, by the number of the side exit.
+    SideEntry(u32),
 }
 
 impl Snippet {

@@ -3,6 +3,7 @@ v1
 @code.1 7d0e41c6b2a9f358
 @bypass.1 plt
 @cold.1 stays
+@frames.1 deferred
 @align.1 cache-lines
 @align.1 branches
 @align.1 huge-pages

@@ -30,6 +30,8 @@ pub(super) enum Target {
     InBatch(u64),
     /// The code of the abbreviation that a batch of entries added as this number.
     Shape(usize),
+    /// The origin with this number, of those that a unit gets for its inlined calls.
+    Origin(usize),
 }
 
 /// The place of a number whose size is settled.

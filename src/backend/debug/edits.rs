@@ -5,7 +5,7 @@ use std::path::Path;
 use gimli::{DwAt, DwForm, Range, constants};
 
 use super::buffer::{Table, Target};
-use super::fragments::Fragment;
+use super::fragments::{Fragment, Ranges};
 use super::lists::{ListName, Lists};
 use super::moves::Moves;
 use super::scopes::{Extent, ranges_of};
@@ -13,14 +13,14 @@ use super::slots::{DW_AT_LLVM_STMT_SEQUENCE, Edit, Slot};
 use super::{Result, Unit};
 
 impl Edit {
-    fn list(name: DwAt, indexed_form: DwForm, list: ListName) -> Self {
+    pub(super) fn list(name: DwAt, indexed_form: DwForm, list: ListName) -> Self {
         match list {
             ListName::Offset(target) => Self::Offset(name, target),
             ListName::Index(index) => Self::Index(name, indexed_form, index),
         }
     }
 
-    fn ranges(name: DwAt, ranges: &[Range], lists: &mut Lists<'_>) -> Self {
+    pub(super) fn ranges(name: DwAt, ranges: &[Range], lists: &mut Lists<'_>) -> Self {
         Self::list(name, constants::DW_FORM_rnglistx, lists.add_ranges(ranges))
     }
 }
@@ -49,7 +49,8 @@ pub(super) fn move_unit(
     }
 }
 
-/// Handles scopes, and the entries that name a single address, such as labels.
+/// Handles scopes, and the entries that name a single address, such as labels. Returns the new code
+/// of a scope that has moved.
 pub(super) fn move_scope<'a>(
     unit: Unit<'a>,
     slots: &mut [Slot<'a>],
@@ -57,7 +58,7 @@ pub(super) fn move_scope<'a>(
     moves: &Moves,
     cuts: &mut Vec<u64>,
     lists: &mut Lists<'_>,
-) -> Result<()> {
+) -> Result<Option<Ranges>> {
     let new = extent.has_moved(moves).then(|| extent.follow(moves, cuts));
     let moved_point = |old: u64| Some(moves.point(old)).filter(|&new| new != old);
     let only = match new.as_deref() {
@@ -88,7 +89,30 @@ pub(super) fn move_scope<'a>(
             _ => continue,
         };
     }
-    Ok(())
+    Ok(new)
+}
+
+/// Gives a list to a variable whose one location does not hold in the inlined code of its `scope`.
+pub(super) fn spare_location(
+    unit: Unit<'_>,
+    slots: &mut [Slot<'_>],
+    scope: &[Range],
+    moves: &Moves,
+    lists: &mut Lists<'_>,
+) {
+    let is_location = |it: &&mut Slot<'_>| it.attribute.name() == constants::DW_AT_location;
+    let Some(slot) = slots.iter_mut().find(is_location) else {
+        return;
+    };
+    let Some(expression) = slot.attribute.exprloc_value().map(|it| it.0.slice()) else {
+        return;
+    };
+    let spare = |&it| moves.clobbers.spare(it, expression, unit.encoding());
+    let left = Ranges::from_iter(scope.iter().flat_map(spare));
+    if *left != *scope {
+        let list = lists.add_plain_locations(left.into_iter().map(|it| (it, expression)));
+        slot.edit = Edit::list(constants::DW_AT_location, constants::DW_FORM_loclistx, list);
+    }
 }
 
 /// Whether an attribute of a call site gives the address behind the call, or that of the call.

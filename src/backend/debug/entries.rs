@@ -4,6 +4,8 @@
 //! byte. Entries that name moved code change their shape and size, and some are added, so every
 //! reference to an entry becomes a link. All else is copied byte for byte.
 
+use std::rc::Rc;
+
 use gimli::{Abbreviation, AttributeSpecification, DwAt, DwTag, EntriesRaw, UnitOffset, constants};
 use smallvec::SmallVec;
 
@@ -11,7 +13,8 @@ use super::abbreviations::Abbreviations;
 use super::breakpoints::Stop;
 use super::buffer::{Buffer, Field, Link, Splicer, Target};
 use super::edits::{self, Renewed};
-use super::fragments::Fragment;
+use super::fragments::{Fragment, Ranges};
+use super::inlined_frames::{Call, Frames, Writer};
 use super::lists::Lists;
 use super::moves::Moves;
 use super::scopes::Extent;
@@ -30,6 +33,7 @@ pub(super) struct Revision<'a> {
     /// Whether any entry may change its size.
     pub(super) entries_move: bool,
     pub(super) stops: &'a [Stop],
+    pub(super) frames: &'a Frames<'a>,
     pub(super) renewed: Renewed<'a>,
 }
 
@@ -37,6 +41,8 @@ pub(super) struct Revision<'a> {
 pub(super) struct Batch<'a> {
     pub(super) info: Buffer,
     pub(super) steps: Steps,
+    /// Where the unit's first batch has put the origins of inlined calls.
+    pub(super) origins: Vec<u64>,
     pub(super) abbreviations: Abbreviations<'a>,
     pub(super) lists: Lists<'a>,
 }
@@ -46,6 +52,9 @@ struct Open<'a> {
     /// Its `DW_AT_sibling`, if it is repeated: each copy has another.
     sibling: Option<Field>,
     stops: &'a [Stop],
+    calls: &'a [Call<'a>],
+    /// The code of its innermost scope, if any of that is inlined.
+    clobbered: Option<Rc<Ranges>>,
     /// How many cuts its ancestors made.
     inherited_cuts: usize,
     is_discarded: bool,
@@ -67,6 +76,7 @@ struct Copier<'a, 'b> {
     abbreviations: Abbreviations<'a>,
     copy: Splicer<'a>,
     steps: Steps,
+    origins: Vec<u64>,
     /// Those that were opened in this batch.
     open: Vec<Open<'b>>,
     cuts: Vec<u64>,
@@ -100,6 +110,7 @@ pub(super) fn copy<'a>(
             out,
         },
         steps: Steps::default(),
+        origins: Vec::new(),
         open: Vec::new(),
         cuts: Vec::new(),
         repeat: None,
@@ -111,6 +122,7 @@ pub(super) fn copy<'a>(
     Ok(Batch {
         info: copier.copy.out,
         steps: copier.steps,
+        origins: copier.origins,
         abbreviations: copier.abbreviations,
         lists: copier.lists,
     })
@@ -129,7 +141,7 @@ impl<'a, 'b> Copier<'a, 'b> {
             if let Some(abbreviation) = entries.read_abbreviation()? {
                 self.entry(offset, abbreviation, &mut entries)?;
             } else if let Some(closed) = self.open.pop() {
-                self.add_stops(closed.stops, offset.0);
+                self.add_children(&closed, offset.0);
                 self.close(&closed, entries.next_offset().0);
             }
             let depth = self.open.len();
@@ -158,22 +170,43 @@ impl<'a, 'b> Copier<'a, 'b> {
         let mut opened = Open {
             sibling: None,
             stops: &[],
+            calls: &[],
+            clobbered: self.open.last().and_then(|it| it.clobbered.clone()),
             inherited_cuts: self.cuts.len(),
             is_discarded: self.open.last().is_some_and(|parent| parent.is_discarded),
         };
         if (self.slots.iter()).any(|slot| slot.can_name_code) {
             self.edit(offset, abbreviation.tag(), &mut opened)?;
         }
-        let has_children = abbreviation.has_children() || !opened.stops.is_empty();
+        if let Some(scope) = &opened.clobbered
+            && matches!(
+                abbreviation.tag(),
+                constants::DW_TAG_variable | constants::DW_TAG_formal_parameter
+            )
+        {
+            edits::spare_location(
+                self.unit,
+                &mut self.slots,
+                scope,
+                self.revision.moves,
+                &mut self.lists,
+            );
+        }
+        let has_children =
+            abbreviation.has_children() || !opened.stops.is_empty() || !opened.calls.is_empty();
         self.reshape(code, abbreviation, has_children);
         opened.sibling = self.write_slots();
+        let end = entries.next_offset().0;
         if abbreviation.has_children() {
+            if offset == self.unit.header.root_offset() {
+                let frames = self.revision.frames;
+                self.origins = frames.write_origins(&mut self.writer(end));
+            }
             self.open.push(opened);
             return Ok(());
         }
-        let end = entries.next_offset().0;
         if has_children {
-            self.add_stops(opened.stops, end);
+            self.add_children(&opened, end);
             self.copy.insert(end).bytes.push(0);
         }
         self.close(&opened, end);
@@ -230,7 +263,7 @@ impl<'a, 'b> Copier<'a, 'b> {
         } else if is_root {
             edits::move_unit(&mut self.slots, &extent, moves, &mut self.lists);
         } else {
-            edits::move_scope(
+            let code = edits::move_scope(
                 unit,
                 &mut self.slots,
                 &extent,
@@ -238,6 +271,12 @@ impl<'a, 'b> Copier<'a, 'b> {
                 &mut self.cuts,
                 &mut self.lists,
             )?;
+            if !extent.ranges.is_empty() {
+                let is_clobbered =
+                    |code: &Ranges| code.iter().any(|&it| !moves.clobbers.over(it).is_empty());
+                opened.clobbered = code.filter(is_clobbered).map(Rc::new);
+            }
+            opened.calls = self.revision.frames.calls_in(offset);
             let stops = self.revision.stops;
             let rest = &stops[stops.partition_point(|stop| stop.scope < offset)..];
             opened.stops = &rest[..rest.partition_point(|stop| stop.scope == offset)];
@@ -289,6 +328,23 @@ impl<'a, 'b> Copier<'a, 'b> {
                 field,
                 target: Target::InBatch(next),
             });
+        }
+    }
+
+    fn writer(&mut self, before: usize) -> Writer<'_, 'a> {
+        Writer {
+            out: self.copy.insert(before),
+            abbreviations: &mut self.abbreviations,
+            lists: &mut self.lists,
+            encoding: self.unit.encoding(),
+        }
+    }
+
+    fn add_children(&mut self, parent: &Open<'_>, before: usize) {
+        self.add_stops(parent.stops, before);
+        if !parent.calls.is_empty() {
+            let frames = self.revision.frames;
+            frames.write_calls(parent.calls, &mut self.writer(before));
         }
     }
 

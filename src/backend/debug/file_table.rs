@@ -14,8 +14,23 @@ use super::buffer::{Buffer, Table, Target};
 use super::{Result, Unit};
 use crate::format::elf::Reader;
 
+/// A source file, apart from any table.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Source {
+    path: PathBuf,
+    md5: Option<[u8; 16]>,
+}
+
+pub(super) fn source(unit: Unit<'_>, file: u64) -> Result<Source> {
+    let header = (unit.line_program.as_ref().map(|it| it.header())).filter(|it| it.file_has_md5());
+    Ok(Source {
+        path: path(unit, file)?,
+        md5: header.and_then(|it| Some(*it.file(file)?.md5())),
+    })
+}
+
 /// A file's whole path, or a question mark if the table has no such file.
-pub(super) fn path(unit: Unit<'_>, file: u64) -> Result<PathBuf> {
+fn path(unit: Unit<'_>, file: u64) -> Result<PathBuf> {
     let header = unit.line_program.as_ref().map(|it| it.header());
     let Some((header, file)) = header.and_then(|header| Some((header, header.file(file)?))) else {
         return Ok("?".into());
@@ -36,7 +51,7 @@ pub(super) fn path(unit: Unit<'_>, file: u64) -> Result<PathBuf> {
 pub(super) struct FileTable<'a> {
     numbers: FxHashMap<PathBuf, u32>,
     next_number: u32,
-    pub(super) added: Vec<&'a Path>,
+    pub(super) added: Vec<&'a Source>,
 }
 
 impl<'a> FileTable<'a> {
@@ -51,23 +66,24 @@ impl<'a> FileTable<'a> {
         })
     }
 
-    pub(super) fn number(&mut self, path: &'a Path) -> u32 {
+    pub(super) fn number(&mut self, source: &'a Source) -> u32 {
+        let path = &source.path;
         if let Some(&number) = self.numbers.get(path) {
             return number;
         }
-        self.added.push(path);
+        self.added.push(source);
         self.numbers.insert(path.to_owned(), self.next_number);
         self.next_number += 1;
         self.next_number - 1
     }
 }
 
-/// Writes both lists, with the files `added`. Checksums are left out, since not all have one.
+/// Writes both lists, with the files `added`. Checksums are left out unless all have one.
 /// From DWARF 5 on the names go to `strings`, where alone `debugedit` can change them.
 pub(super) fn write<'a>(
     unit: Unit<'a>,
     header: &LineProgramHeader<Reader<'a>>,
-    added: &[&Path],
+    added: &[&Source],
     out: &mut Buffer,
     strings: &mut Vec<u8>,
 ) -> Result<()> {
@@ -79,6 +95,11 @@ pub(super) fn write<'a>(
         constants::DW_LNCT_directory_index.0 as u8,
         constants::DW_FORM_udata.0 as u8,
     ];
+    const MD5: [u8; 2] = [
+        constants::DW_LNCT_MD5.0 as u8,
+        constants::DW_FORM_data16.0 as u8,
+    ];
+    let has_md5 = header.file_has_md5() && added.iter().all(|it| it.md5.is_some());
     let (is_counted, directories) = (header.version() >= 5, header.include_directories());
     let mut write_name = |out: &mut Buffer, name: &[u8]| {
         if is_counted {
@@ -100,14 +121,18 @@ pub(super) fn write<'a>(
         write_name(out, unit.attr_string(directory)?.slice());
     }
     if is_counted {
-        out.bytes.extend([&[2][..], &PATH, &DIRECTORY].concat());
+        let columns = &[PATH, DIRECTORY, MD5][..2 + usize::from(has_md5)];
+        out.bytes.push(columns.len() as u8);
+        out.bytes.extend(columns.concat());
         out.uleb((header.file_names().len() + added.len()) as u64);
     } else {
         out.bytes.push(0);
     }
-    let mut write_file = |name: &[u8], directory| {
+    let mut write_file = |name: &[u8], directory, md5: Option<[u8; 16]>| {
         write_name(out, name);
         out.uleb(directory);
+        out.bytes
+            .extend(md5.filter(|_| has_md5).into_iter().flatten());
         if !is_counted {
             // No time and no size.
             out.bytes.extend([0, 0]);
@@ -117,11 +142,16 @@ pub(super) fn write<'a>(
         write_file(
             unit.attr_string(file.path_name())?.slice(),
             file.directory_index(),
+            Some(*file.md5()),
         );
     }
     let base = OsStr::from_bytes(unit.comp_dir.map_or(&[], |it| it.slice()));
-    for path in added {
-        write_file(seen_from(base.as_ref(), path).as_os_str().as_bytes(), 0);
+    for Source { path, md5 } in added {
+        write_file(
+            seen_from(base.as_ref(), path).as_os_str().as_bytes(),
+            0,
+            *md5,
+        );
     }
     out.bytes.extend((!is_counted).then_some(0));
     Ok(())

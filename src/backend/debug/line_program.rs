@@ -3,8 +3,6 @@
 //! Behind a header that lists the files comes a program for a state machine, which yields the rows.
 //! We keep the header and write the program anew.
 
-use std::path::Path;
-
 use gimli::{LineProgramHeader, Section as _, constants};
 
 use super::buffer::Buffer;
@@ -16,7 +14,7 @@ use crate::format::elf::{Reader, write_sleb};
 pub(super) fn header<'a>(
     unit: Unit<'a>,
     old: &LineProgramHeader<Reader<'a>>,
-    added: &[&Path],
+    added: &[&file_table::Source],
     size: usize,
     strings: &mut Vec<u8>,
 ) -> Result<Buffer> {

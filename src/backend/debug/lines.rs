@@ -6,7 +6,8 @@ use rayon::prelude::*;
 use super::breakpoints::PlacedRow;
 use super::buffer::Buffer;
 use super::file_table::FileTable;
-use super::inlined::{InlinedLines, Mark};
+use super::inlined_frames::Frames;
+use super::inlined_lines::{InlinedLines, Mark};
 use super::line_program::{self, Writer};
 use super::moves::Moves;
 use super::rows::{OldTable, Row, Run};
@@ -34,13 +35,14 @@ pub(super) struct NewLines {
     pub(super) strings: Vec<u8>,
 }
 
-/// Empty if the unit has no table. `demoted` cease to be statements.
+/// Empty if the unit has no table. `demoted` cease to be statements. Numbers the files of `frames`.
 pub(super) fn write(
     unit: Unit<'_>,
     old: &OldTable,
     runs: &[Run],
     demoted: &[PlacedRow],
     inlined: &InlinedLines,
+    frames: &mut Frames<'_>,
 ) -> Result<NewLines> {
     let Some(header) = unit.line_program.as_ref().map(|it| it.header()) else {
         return Ok(NewLines::default());
@@ -48,7 +50,7 @@ pub(super) fn write(
     let is_unbroken = |one: &Run, next: &Run| one.new.end == next.new.begin;
     let mut marks = Vec::new();
     // Writing the files anew would lose the source text that they hold.
-    if !inlined.paths.is_empty() && !header.file_has_source() {
+    if !inlined.sources.is_empty() && !header.file_has_source() {
         for runs in runs.chunk_by(is_unbroken) {
             marks.extend(inlined.within(Range {
                 begin: runs[0].new.begin,
@@ -57,11 +59,14 @@ pub(super) fn write(
         }
     }
     let mut added = Vec::new();
-    if !marks.is_empty() {
+    if !marks.is_empty() || !frames.sources.is_empty() {
         let mut files = FileTable::read(unit, header)?;
         for row in marks.iter_mut().flat_map(|mark: &mut Mark| &mut mark.row) {
-            row.file = files.number(&inlined.paths[row.file as usize]);
+            row.file = files.number(&inlined.sources[row.file as usize]);
         }
+        frames.file_numbers = (frames.sources.iter())
+            .map(|&it| (it, files.number(it)))
+            .collect();
         added = files.added;
     }
     let program: Vec<_> = runs

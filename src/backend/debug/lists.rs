@@ -189,7 +189,9 @@ impl<'a> Lists<'a> {
         new.clear();
         for &location in &old {
             match location.range {
-                Some(range) if is_moved(range) => follow(location, range, moves, &mut new),
+                Some(range) if is_moved(range) => {
+                    follow(location, range, (moves, self.unit.encoding()), &mut new)
+                }
                 _ => new.push(location),
             }
         }
@@ -197,6 +199,20 @@ impl<'a> Lists<'a> {
         self.scratch = [old, new];
         self.seen.insert((list.0, views), updated);
         Ok(updated)
+    }
+
+    /// Makes a list of these expressions, each for its range.
+    pub(super) fn add_plain_locations<'b>(
+        &mut self,
+        all: impl IntoIterator<Item = (Range, &'b [u8])>,
+    ) -> ListName {
+        let location = |(range, expression)| Location {
+            range: Some(range),
+            views: [0; 2],
+            expression,
+        };
+        self.add_locations(&Vec::from_iter(all.into_iter().map(location)), false)
+            .list
     }
 
     /// Unlike `gimli`'s own reader, this keeps empty ranges: they give values at a function's entry.
@@ -326,7 +342,12 @@ impl<'a> Lists<'a> {
 }
 
 /// Adds an entry for each stretch of code that `range` has become.
-fn follow<'a>(location: Location<'a>, range: Range, moves: &Moves, out: &mut Vec<Location<'a>>) {
+fn follow<'a>(
+    location: Location<'a>,
+    range: Range,
+    (moves, encoding): (&Moves, gimli::Encoding),
+    out: &mut Vec<Location<'a>>,
+) {
     let needs_points = size(range) == 0 || location.views != [0, 0];
     let [begin, end] =
         [range.begin, range.end].map(|old| if needs_points { moves.point(old) } else { old });
@@ -338,14 +359,21 @@ fn follow<'a>(location: Location<'a>, range: Range, moves: &Moves, out: &mut Vec
         return;
     }
     let [first_view, last_view] = location.views;
-    out.extend(moves.states(range).iter().map(|&new| Location {
-        range: Some(new),
-        views: [
-            if new.begin == begin { first_view } else { 0 },
-            if new.end == end { last_view } else { 0 },
-        ],
-        ..location
-    }));
+    let spare = |it| moves.clobbers.spare(it, location.expression, encoding);
+    out.extend(
+        moves
+            .states(range)
+            .into_iter()
+            .flat_map(spare)
+            .map(|new| Location {
+                range: Some(new),
+                views: [
+                    if new.begin == begin { first_view } else { 0 },
+                    if new.end == end { last_view } else { 0 },
+                ],
+                ..location
+            }),
+    );
 }
 
 /// Returns the base for a DWARF 4 list, which is the unit's unless that is too high.

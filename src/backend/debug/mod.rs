@@ -13,6 +13,7 @@
 mod abbreviations;
 mod breakpoints;
 mod buffer;
+mod callees;
 mod coverage;
 mod edits;
 mod entries;
@@ -21,7 +22,8 @@ mod file_table;
 mod fragments;
 mod frame;
 mod indexes;
-mod inlined;
+mod inlined_frames;
+mod inlined_lines;
 mod line_program;
 mod lines;
 mod link;
@@ -33,6 +35,7 @@ mod rows;
 mod scopes;
 mod sections;
 mod shifts;
+mod sites;
 mod skim;
 mod slots;
 mod split_files;
@@ -50,6 +53,7 @@ use crate::backend::emit::CodeMaps;
 use crate::backend::output::NonLoaded;
 use crate::backend::redirect::Redirects;
 use crate::base::error::Error;
+use crate::format::elf::dwarf::DebugSections;
 use crate::format::elf::{Elf, Reader, Section};
 
 use crate::recover::Program;
@@ -154,10 +158,6 @@ impl Changes {
         }
         let holder = file.debug_holder();
         if holder.sections.iter().any(Section::is_debug_information) {
-            let has_entries = holder.section(".debug_info").is_some();
-            changes
-                .notes
-                .extend(describe_inlining(maps).filter(|_| has_entries));
             changes.update_dwarf(paths, program, maps, redirects).map_err(|problem| {
                 Error::Unsupported(format!("cannot update the debug information ({problem}); --debug-info strip leaves it out"))
             })?;
@@ -194,8 +194,14 @@ impl Changes {
             .unwrap_or_default();
 
         let unit_refs: Vec<_> = units.iter().map(|unit| unit.unit_ref(&dwarf)).collect();
-        let inlined = inlined::InlinedLines::read(&unit_refs, moves)?;
-        let update = |&unit| units::update(unit, &sections, &package, moves, &inlined);
+        let (lines, callees) = rayon::join(
+            || inlined_lines::InlinedLines::read(&unit_refs, moves),
+            || callees::Callees::read(program, &unit_refs, moves),
+        );
+        let inlined = (&lines?, &callees?);
+        self.notes
+            .extend(describe_inlining(program.image.file).filter(|_| !moves.sites.is_empty()));
+        let update = |&unit| units::update(unit, &sections, &package, moves, inlined);
         let updated = in_order(unit_refs.par_iter().map(update))?;
         self.warnings.extend(units::describe_missing(&updated));
         let pointers = redirects.moved_pointers.iter();
@@ -244,11 +250,14 @@ impl Changes {
     }
 }
 
-fn describe_inlining(maps: &CodeMaps<'_, '_>) -> Option<String> {
-    let callers = (maps.iter()).filter(|it| it.plan.first_inlined < it.plan.copies.len());
-    let count = callers.count();
-    (count > 0).then(|| format!(
-        "the leaf functions inlined into {count} functions keep their lines in the debug information, but have no frames there"
+fn describe_inlining(file: &Elf<'_>) -> Option<String> {
+    let reason = DebugSections::load(file)
+        .ok()?
+        .code_open_to_inlining(file)
+        .ok()?
+        .err()?;
+    Some(format!(
+        "debuggers may not show or stop in inlined calls, since {reason}"
     ))
 }
 

@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::fragments::{Edges, Fragment, Fragments, Packed, Ranges, Role, byte_at, merged, size};
+use super::sites::{Clobber, Clobbers, Site};
 use super::{Problem, Result};
 use crate::backend::emit::{CodeMaps, Label, Moved, Piece, PieceKind};
 use crate::base::ids::{Addr, OutAddr, Span};
@@ -25,8 +26,9 @@ pub(super) struct Moves {
     by_state: Fragments,
     /// Old bodies that only jump to the new code, each standing for its first byte.
     old_entries: Fragments,
-    /// The copies of inlined callees, by old address. Elsewhere they count as their calls.
-    pub(super) inlined: Vec<Fragment>,
+    /// The inlined calls, by old address. Elsewhere their code counts as the call.
+    pub(super) sites: Vec<Site>,
+    pub(super) clobbers: Clobbers,
     /// The old bodies, sorted.
     vacated: Vec<Range>,
 }
@@ -90,10 +92,13 @@ impl Moves {
             || Fragments::new(by_origin, base),
             || Fragments::new(by_state, base),
         );
-        let mut inlined: Vec<_> = maps.iter().flat_map(inlined_code).collect();
-        inlined.sort_by_key(|it| it.old.begin);
+        let mut sites = Vec::from_iter(maps.iter().flat_map(sites_in));
+        sites.sort_by_key(|it| it.call.begin);
+        let mut clobbers = Vec::from_iter(maps.iter().flat_map(clobbers_in));
+        clobbers.sort_by_key(|it| it.code.begin);
         Ok(Self {
-            inlined,
+            sites,
+            clobbers: Clobbers(clobbers),
             by_origin,
             by_state,
             old_entries: Fragments::new(vec![Packed::all(patched.map(as_entry), base)], base),
@@ -211,7 +216,10 @@ impl Collector {
         for (planned, (start, part)) in plan.parts.iter().zip(function.parts()) {
             (self.end, self.last_byte, self.dropped) = (start.0, None, None);
             for &index in &planned.copies {
-                self.copy(function, index);
+                match plan.stubs.has(index) {
+                    true => self.stub(function, index),
+                    false => self.copy(function, index),
+                }
             }
             for piece in part.relay_pieces() {
                 self.pad_to(new_range(start, piece).end, piece.state);
@@ -241,6 +249,27 @@ impl Collector {
         fragments.into_iter().for_each(|it| self.add(it, None));
     }
 
+    /// It counts as a prologue in which no variable has a place yet.
+    fn stub(&mut self, function: Moved<'_, '_>, index: CopyIndex) {
+        let (entry, (part, pieces)) = (
+            function.plan.graph.ranges[0].start.0,
+            function.pieces_of(index),
+        );
+        let new = Range {
+            begin: self.end,
+            end: pieces.last().map_or(self.end, |it| new_range(part, it).end),
+        };
+        append(
+            &mut self.by_origin,
+            Fragment {
+                old: byte_at(entry),
+                new,
+                role: Role::Filler,
+            },
+        );
+        (self.end, self.last_byte, self.dropped) = (new.end, Some(entry), None);
+    }
+
     fn copy(&mut self, function: Moved<'_, '_>, index: CopyIndex) {
         let (graph, copy) = (&function.plan.graph, &function.plan.copies[index]);
         let (block, (part, pieces)) = (&graph.blocks[copy.block], function.pieces_of(index));
@@ -249,12 +278,12 @@ impl Collector {
         } else {
             Role::Extra
         };
-        // An inlined leaf has no scope of its own. It has that of its call, while that is under way.
+        // For the caller, inlined code is its call while that is under way.
         let in_call = block
             .inlined_at
             .map(|call| call_at(graph, call).map_or(call, |it| it.end - 1));
         let mut described = block.span.start.0;
-        for piece in pieces {
+        for piece in pieces.iter().filter(|it| it.size > 0 || in_call.is_none()) {
             let new = new_range(part, piece);
             self.pad_to(new.begin, in_call.unwrap_or(block.span.start));
             let filler = |old: Addr| Fragment {
@@ -267,6 +296,15 @@ impl Collector {
                     (Fragment { old, new, role }, in_call)
                 }
                 (Some(call), _) => (filler(call), None),
+                // A side exit is the rest of a call that has begun, so no breakpoint belongs there.
+                (None, _) if copy.is_added() && matches!(piece.kind, PieceKind::Edit(_)) => (
+                    Fragment {
+                        old: byte_at(block.span.end.0 - 1),
+                        new,
+                        role,
+                    },
+                    None,
+                ),
                 (None, _) => (
                     replaced(function.plan, block, piece)
                         .map_or(filler(piece.origin), |old| Fragment { old, new, role }),
@@ -329,20 +367,66 @@ impl Collector {
     }
 }
 
-fn inlined_code<'a>(function: Moved<'a, 'a>) -> impl Iterator<Item = Fragment> + 'a {
+fn sites_in<'a>(function: Moved<'a, 'a>) -> impl Iterator<Item = Site> + 'a {
     let plan = function.plan;
-    (plan.first_inlined..plan.copies.len()).flat_map(move |index| {
+    let fragments = move |index: usize| {
         let block = &plan.graph.blocks[plan.copies[index].block];
         let (part, pieces) = function.pieces_of(CopyIndex::new(index));
-        let pieces = pieces
+        pieces
             .iter()
-            .filter(|it| it.size > 0 && block.inlined_at.is_some());
-        pieces.map(move |piece| Fragment {
-            old: replaced(plan, block, piece).unwrap_or(byte_at(piece.origin.0)),
-            new: new_range(part, piece),
-            role: Role::Extra,
-        })
+            .filter(|it| it.size > 0)
+            .map(move |piece| Fragment {
+                old: replaced(plan, block, piece).unwrap_or(byte_at(piece.origin.0)),
+                new: new_range(part, piece),
+                role: Role::Extra,
+            })
+    };
+    plan.inlined_calls.iter().map(move |it| Site {
+        call: range_of(it.call),
+        callee: it.callee,
+        fragments: it.copies.clone().flat_map(fragments).collect(),
+        displaced: it.displaced.callee_saved_bits(),
     })
+}
+
+/// Inlined code with the padding in front of it, and the first byte of each side exit.
+fn clobbers_in(function: Moved<'_, '_>) -> Vec<Clobber> {
+    let (plan, mut clobbers) = (function.plan, Vec::<Clobber>::new());
+    for planned in plan.parts.iter().filter(|_| !plan.inlined_calls.is_empty()) {
+        let mut end = None;
+        for &index in &planned.copies {
+            let ((part, pieces), copy) = (function.pieces_of(index), &plan.copies[index]);
+            let (Some(first), Some(last)) = (pieces.first(), pieces.last()) else {
+                continue;
+            };
+            let (start, last) = (new_range(part, first).begin, new_range(part, last).end);
+            let begin = end.replace(last).unwrap_or(start);
+            if !copy.is_added() || plan.stubs.has(index) {
+                continue;
+            }
+            let site = plan
+                .inlined_calls
+                .partition_point(|it| it.copies.start <= index.index());
+            let site = &plan.inlined_calls[site - 1];
+            let end = if site.copies.contains(&index.index()) {
+                last
+            } else {
+                start + 1
+            };
+            let spilt = site.spills.iter().fold(0, |bits, it| bits | 1 << it.0.0);
+            match clobbers
+                .last_mut()
+                .filter(|it| (it.code.end, it.spilt) == (begin, spilt))
+            {
+                Some(before) => before.code.end = end,
+                None => clobbers.push(Clobber {
+                    code: Range { begin, end },
+                    spilt,
+                }),
+            }
+        }
+    }
+    clobbers
 }
 
 fn append(fragments: &mut Vec<Fragment>, next: Fragment) {

@@ -30,6 +30,28 @@ pub(super) enum Edit {
     Index(DwAt, DwForm, u64),
 }
 
+impl Edit {
+    /// The name and form that it gives an attribute, if any.
+    pub(super) fn shape(self, name: DwAt, encoding: Encoding) -> Option<AttributeSpecification> {
+        let Encoding {
+            version, format, ..
+        } = encoding;
+        let (name, form) = match self {
+            Self::Keep | Self::Drop => return None,
+            Self::Address(_) => (name, constants::DW_FORM_addr),
+            Self::End(_) if version < 4 => (name, constants::DW_FORM_addr),
+            Self::End(_) => (name, constants::DW_FORM_data4),
+            Self::DwoPath => (name, constants::DW_FORM_string),
+            Self::Reference(_) => (name, constants::DW_FORM_ref4),
+            Self::Offset(name, _) if version >= 4 => (name, constants::DW_FORM_sec_offset),
+            Self::Offset(name, _) if format == Format::Dwarf32 => (name, constants::DW_FORM_data4),
+            Self::Offset(name, _) => (name, constants::DW_FORM_data8),
+            Self::Index(name, form, _) => (name, form),
+        };
+        Some(AttributeSpecification::new(name, form, None))
+    }
+}
+
 /// An attribute of the entry that is being copied.
 pub(super) struct Slot<'a> {
     pub(super) specification: AttributeSpecification,
@@ -85,24 +107,10 @@ impl<'a> Slot<'a> {
 
     /// Its name and form after the edit.
     pub(super) fn shape(&self, encoding: Encoding) -> Option<AttributeSpecification> {
-        let Encoding {
-            version, format, ..
-        } = encoding;
-        let name = self.attribute.name();
-        let (name, form) = match self.edit {
-            Edit::Keep => return Some(self.specification),
-            Edit::Drop => return None,
-            Edit::Address(_) => (name, constants::DW_FORM_addr),
-            Edit::End(_) if version < 4 => (name, constants::DW_FORM_addr),
-            Edit::End(_) => (name, constants::DW_FORM_data4),
-            Edit::DwoPath => (name, constants::DW_FORM_string),
-            Edit::Reference(_) => (name, constants::DW_FORM_ref4),
-            Edit::Offset(name, _) if version >= 4 => (name, constants::DW_FORM_sec_offset),
-            Edit::Offset(name, _) if format == Format::Dwarf32 => (name, constants::DW_FORM_data4),
-            Edit::Offset(name, _) => (name, constants::DW_FORM_data8),
-            Edit::Index(name, form, _) => (name, form),
-        };
-        Some(AttributeSpecification::new(name, form, None))
+        match self.edit {
+            Edit::Keep => Some(self.specification),
+            edit => edit.shape(self.attribute.name(), encoding),
+        }
     }
 
     pub(super) fn write(

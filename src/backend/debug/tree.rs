@@ -100,6 +100,7 @@ fn fill_in<'a>(
     }
     let steps = batches.iter().zip(&places);
     let shifts = Shifts::join(steps.map(|(batch, place)| (&batch.steps, place.info)));
+    let origins = std::mem::take(&mut batches[0].origins);
     let is_split = unit.dwarf.file_type == gimli::DwarfFileType::Dwo;
     in_order(batches.par_iter_mut().zip(places).map(|(batch, place)| {
         let own = |target| match target {
@@ -107,6 +108,7 @@ fn fill_in<'a>(
             // A split unit is alone in its section.
             Target::InSection(old) if is_split => Some(shifts.apply(old)),
             Target::InBatch(at) => Some(place.info + at),
+            Target::Origin(number) => Some(origins[number]),
             Target::Shape(number) => Some(place.codes[number]),
             _ => None,
         };

@@ -4,9 +4,12 @@ use gimli::{UnitOffset, UnitType, constants};
 
 use super::abbreviations::Abbreviations;
 use super::breakpoints::{self, Stop};
+use super::callees::Callees;
 use super::edits::Renewed;
 use super::entries::Revision;
-use super::inlined::InlinedLines;
+use super::fragments::byte_at;
+use super::inlined_frames::Frames;
+use super::inlined_lines::InlinedLines;
 use super::lines::NewLines;
 use super::moves::Moves;
 use super::package::Package;
@@ -32,7 +35,7 @@ pub(super) fn update<'a>(
     sections: &'a Sections<'_>,
     package: &Package<'a>,
     moves: &Moves,
-    inlined: &InlinedLines,
+    inlined: (&InlinedLines, &Callees),
 ) -> Result<Updated> {
     if matches!(unit.header.type_(), UnitType::Type { .. }) {
         return Ok(Updated::default());
@@ -53,6 +56,7 @@ pub(super) fn update<'a>(
             moves: &Moves::default(),
             entries_move: abbreviations.has_location_lists,
             stops: &[],
+            frames: &Frames::default(),
             renewed: Renewed::default(),
         };
         let main = (unmoved.entries_move || abbreviations.has_outside_references || !is_llvm)
@@ -71,6 +75,7 @@ pub(super) fn update<'a>(
         moves,
         entries_move: true,
         stops: &[],
+        frames: &Frames::default(),
         renewed,
     };
     let Some((id, member)) = (unit.dwo_id).and_then(|id| Some((id, package.compile_unit(id)?)))
@@ -78,6 +83,7 @@ pub(super) fn update<'a>(
         let Lines {
             table: lines,
             stops,
+            frames,
             batches,
         } = update_lines(unit, unit.dwo_id.is_none().then_some(unit), moves, inlined)?;
         let main = tree::copy(
@@ -86,6 +92,7 @@ pub(super) fn update<'a>(
             &batches,
             Revision {
                 stops: &stops,
+                frames: &frames,
                 ..revision
             },
         )?;
@@ -102,12 +109,14 @@ pub(super) fn update<'a>(
     let Lines {
         table: lines,
         stops,
+        frames,
         ..
     } = update_lines(unit, Some(split), moves, inlined)?;
     let of_split = Revision {
         moves,
         entries_move: true,
         stops: &stops,
+        frames: &frames,
         renewed: Renewed::default(),
     };
     let split = tree::copy(split, member.part(section), &[], of_split)?;
@@ -133,31 +142,51 @@ pub(super) fn update<'a>(
 }
 
 /// A new line table, and what was learned on the way for copying the entries.
-struct Lines {
+struct Lines<'a> {
     table: NewLines,
+    frames: Frames<'a>,
     stops: Vec<Stop>,
     batches: Vec<UnitOffset>,
 }
 
 /// `with_scopes` is the unit itself, or its split unit if that was found. This comes before the
 /// entries and not beside them, so that they can use the memory of the rows.
-fn update_lines(
+fn update_lines<'a>(
     unit: Unit<'_>,
     with_scopes: Option<Unit<'_>>,
-    moves: &Moves,
-    inlined: &InlinedLines,
-) -> Result<Lines> {
+    moves: &'a Moves,
+    (inlined, callees): (&InlinedLines, &'a Callees),
+) -> Result<Lines<'a>> {
     let (old, skim) = rayon::join(
         || OldTable::read(unit),
         || with_scopes.map(|it| Skim::read(it, moves)).transpose(),
     );
     let (old, skim) = (old?, skim?.unwrap_or_default());
-    let (runs, breakpoints) = rayon::join(
+    let (runs, mut breakpoints) = rayon::join(
         || lines::runs(&old, moves),
         || breakpoints::preserve(&old, &skim.functions, moves),
     );
+    // A split unit can refer to no other, and a table that holds source text gets no new files.
+    let is_open = unit.dwo_id.is_none()
+        && (unit.line_program.as_ref()).is_some_and(|it| !it.header().file_has_source());
+    let mut frames = Frames::default();
+    if is_open {
+        frames = Frames::find(&skim.functions, &old, moves, callees);
+        // Each inlined call is a scope of its own already.
+        breakpoints
+            .stops
+            .retain(|it| moves.clobbers.over(byte_at(it.address)).is_empty());
+    }
     Ok(Lines {
-        table: lines::write(unit, &old, &runs, &breakpoints.demoted, inlined)?,
+        table: lines::write(
+            unit,
+            &old,
+            &runs,
+            &breakpoints.demoted,
+            inlined,
+            &mut frames,
+        )?,
+        frames,
         stops: breakpoints.stops,
         batches: skim.batches,
     })

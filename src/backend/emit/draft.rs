@@ -54,6 +54,10 @@ pub(super) enum Link {
         end: u32,
         number: u32,
     },
+    SideEntry {
+        end: u32,
+        number: u32,
+    },
 }
 
 /// One that names code or a jump table.
@@ -187,6 +191,7 @@ impl Drafter<'_, '_> {
             Aim::Fixed(address) => self.links.push(Link::Fixed { end, rest, address }),
             Aim::Counters(offset) => self.links.push(Link::Counters { end, rest, offset }),
             Aim::PrefetchTarget(number) => self.links.push(Link::PrefetchTarget { end, number }),
+            Aim::SideEntry(number) => self.links.push(Link::SideEntry { end, number }),
             Aim::Copy(index) => {
                 let label = Label::Start(CopyIndex::new(index as usize));
                 self.link_to(self.code.spot_of(label), end, rest);

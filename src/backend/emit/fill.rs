@@ -131,6 +131,9 @@ impl<'a> Targets<'a> {
                     let target = self.marks.get(&MarkKey::Asked(number)).copied();
                     (end, 0, target.unwrap_or(address + end.into()))
                 }
+                Link::SideEntry { end, number } => {
+                    (end, 0, self.marks[&MarkKey::SideEntry(number)])
+                }
                 Link::Fixed { end, rest, address } => (end, rest, address),
                 Link::Counters { end, rest, offset } => (end, rest, self.counters + offset.into()),
             };

@@ -11,6 +11,7 @@ use crate::base::ids::{Addr, Span};
 use crate::plan::{CopyIndex, FunctionPlan, LINE};
 use crate::recover::{Block, Branch, Continuation, Target};
 use crate::x86::Condition;
+use crate::x86::stack::Spills;
 
 pub(super) fn lower(plan: &FunctionPlan<'_>) -> FunctionCode {
     let mut places = vec![Place::default(); plan.copies.len()];
@@ -19,6 +20,7 @@ pub(super) fn lower(plan: &FunctionPlan<'_>) -> FunctionCode {
         plan,
         pieces: Vec::with_capacity(plan.copies.len() * 3),
         edits: 0..0,
+        spills: Vec::new(),
         fits_windows: false,
     };
     for (number, part) in plan.parts.iter().enumerate() {
@@ -56,8 +58,10 @@ pub(super) fn lower(plan: &FunctionPlan<'_>) -> FunctionCode {
             lowering.push(PieceKind::Trap, 1, start, start);
             places[part.copies[part.copies.len() - 1]].end_piece = 1;
         }
+        lowering.spill(0, Spills::default());
         parts.push(PartCode {
             alignment,
+            spills: std::mem::take(&mut lowering.spills),
             pieces: lowering.pieces.clone(),
             ..PartCode::default()
         });
@@ -70,6 +74,7 @@ struct Lowering<'a, 'data> {
     pieces: Vec<Piece>,
     /// The edits of the current copy that are still to be added.
     edits: std::ops::Range<u32>,
+    spills: Vec<(usize, u32, Spills)>,
     /// Whether the current part's padding is chosen for its branches, in place of any other.
     fits_windows: bool,
 }
@@ -94,11 +99,19 @@ impl Lowering<'_, '_> {
         });
     }
 
+    /// From so many bytes into the next piece on.
+    fn spill(&mut self, bytes: u32, spills: Spills) {
+        if self.spills.last().map(|it| it.2).unwrap_or_default() != spills {
+            self.spills.push((self.pieces.len(), bytes, spills));
+        }
+    }
+
     /// Adds a copy's pieces, and returns the place of its first.
     fn copy(&mut self, copy: CopyIndex, next: Option<CopyIndex>) -> usize {
         let placed = &self.plan.copies[copy];
         let block = &self.plan.graph.blocks[placed.block];
         let start = block.span.start;
+        self.spill(0, placed.spills);
         let (to, room) = match placed.room_in_line {
             0 => (placed.alignment, placed.alignment),
             room => (LINE, room.into()),
@@ -117,7 +130,7 @@ impl Lowering<'_, '_> {
         if self.plan.stubs.has(copy) {
             self.bytes(block, Span::new(start, start));
             let way_on = Way {
-                target: Label::Start(placed.edges[0].to),
+                target: Label::of(self.plan, placed.edges[0].to),
                 count: None,
                 origin: start,
                 state: start,
@@ -184,6 +197,9 @@ impl Lowering<'_, '_> {
             }
             self.plain_bytes(block, Span::new(span.start, edit.replaces.start));
             let (kind, size) = (PieceKind::Edit(number), edit.code.bytes.len() as u64);
+            for &(bytes, spills) in &edit.code.spills {
+                self.spill(bytes, spills);
+            }
             self.push(kind, size, edit.replaces.start, edit.state);
             (self.edits.start, span.start) = (number + 1, edit.replaces.end);
         }

@@ -6,6 +6,7 @@ use crate::base::ids::{Addr, Span};
 use crate::plan::{CopyIndex, FunctionPlan};
 use crate::recover::Target;
 use crate::x86::Condition;
+use crate::x86::stack::Spills;
 
 pub(crate) struct FunctionCode {
     pub(crate) parts: Vec<PartCode>,
@@ -23,6 +24,8 @@ pub(crate) struct PartCode {
     pub(crate) pieces: Vec<Piece>,
     /// The landing pads in other parts, sorted, each with the piece at this one's end that leads there.
     pub(super) relays: Vec<(CopyIndex, usize)>,
+    /// What is spilt from so many bytes into a piece on, in order.
+    pub(super) spills: Vec<(usize, u32, Spills)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -186,6 +189,11 @@ impl PartCode {
     pub(crate) fn relay_to(&self, pad: CopyIndex) -> Option<u32> {
         let place = self.relays.binary_search_by_key(&pad, |it| it.0).ok()?;
         Some(self.offset_of(self.relays[place].1))
+    }
+
+    /// The offsets at which the spilt registers change, in order.
+    pub(crate) fn spills(&self) -> impl Iterator<Item = (u32, Spills)> {
+        (self.spills.iter()).map(|&(piece, bytes, spills)| (self.offset_of(piece) + bytes, spills))
     }
 
     /// The pieces of its relays, which belong to no copy.

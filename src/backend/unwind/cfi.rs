@@ -1,5 +1,7 @@
 //! A part's call-frame program: the old rows, in the new order.
 
+use std::borrow::Cow;
+
 use gimli::{DwCfa, Register, X86_64, constants};
 
 use crate::backend::emit::{PartCode, PieceKind};
@@ -8,6 +10,7 @@ use crate::format::elf::eh_frame::{Cfa, Row, Rule};
 use crate::format::elf::{write_sleb, write_uleb};
 use crate::plan::Edits;
 use crate::recover::Frame;
+use crate::x86::stack::Spills;
 
 /// Offsets are stored unscaled, so that any offset of the input can be written.
 pub(crate) const DATA_ALIGNMENT: i64 = -1;
@@ -25,7 +28,11 @@ pub(crate) fn program_for(frame: &Frame<'_>, part: &PartCode, edits: &Edits) -> 
     let mut writer = Writer::new(&initial);
     // The old addresses at which the writer's row holds.
     let mut current = Span::default();
+    let (mut changes, mut spills) = (part.spills().peekable(), Spills::default());
     for piece in part.pieces.iter().filter(|piece| piece.size > 0) {
+        while let Some((_, now)) = changes.next_if(|it| it.0 <= piece.offset) {
+            (spills, current) = (now, Span::default());
+        }
         let states = piece.states();
         let mut at = states.start;
         while at < states.end {
@@ -37,16 +44,39 @@ pub(crate) fn program_for(frame: &Frame<'_>, part: &PartCode, edits: &Edits) -> 
                     .get(index + 1)
                     .map_or(Addr(u64::MAX), |next| next.0);
                 current = Span::new(*start, end);
-                writer.change(piece.offset + (at - states.start) as u32, row);
+                writer.change(
+                    piece.offset + (at - states.start) as u32,
+                    with_spills(row, spills),
+                );
             }
             at = current.end;
         }
         if let PieceKind::Edit(edit) = piece.kind {
             let depths = edits.get(edit).code.depths.iter().copied();
             writer.follow_stack(piece.offset, depths);
+            while let Some((offset, now)) = changes.next_if(|it| it.0 < piece.offset + piece.size) {
+                spills = now;
+                writer.change(offset, with_spills(frame.row_at(piece.state), spills));
+            }
         }
     }
     writer.out
+}
+
+/// A register that the frame has saved for its own caller needs no other rule.
+fn with_spills<'a, 'data>(row: &'a Row<'data>, spills: Spills) -> Cow<'a, Row<'data>> {
+    let (Cfa::Offset(X86_64::RSP, cfa), false) = (row.cfa, spills.is_empty()) else {
+        return Cow::Borrowed(row);
+    };
+    let added =
+        (spills.iter()).map(|(register, below)| (register, Rule::Offset(-cfa - i64::from(below))));
+    let mut rules = Vec::from_iter(row.rules.iter().copied().chain(added));
+    rules.sort_by_key(|it| it.0);
+    rules.dedup_by_key(|it| it.0);
+    Cow::Owned(Row {
+        rules: rules.into(),
+        ..*row
+    })
 }
 
 /// For code that saves no register for its caller. `depths` are as for [`Writer::follow_stack`].
@@ -60,7 +90,7 @@ pub(super) fn program_for_plain(depths: impl IntoIterator<Item = (u32, i32)>) ->
 struct Writer<'a, 'data> {
     out: Vec<u8>,
     initial: &'a Row<'data>,
-    row: &'a Row<'data>,
+    row: Cow<'a, Row<'data>>,
     offset: u32,
 }
 
@@ -69,7 +99,7 @@ impl<'a, 'data> Writer<'a, 'data> {
         Self {
             out: Vec::new(),
             initial,
-            row: initial,
+            row: Cow::Borrowed(initial),
             offset: 0,
         }
     }
@@ -87,12 +117,16 @@ impl<'a, 'data> Writer<'a, 'data> {
         }
     }
 
-    fn change(&mut self, offset: u32, row: &'a Row<'data>) {
-        let old = std::mem::replace(&mut self.row, row);
-        if std::ptr::eq(old, row) || old == row {
-            return;
+    fn change(&mut self, offset: u32, row: Cow<'a, Row<'data>>) {
+        let old = std::mem::replace(&mut self.row, Cow::Borrowed(self.initial));
+        if !std::ptr::eq(&*old, &*row) && old != row {
+            self.advance(offset);
+            self.write_difference(&old, &row);
         }
-        self.advance(offset);
+        self.row = row;
+    }
+
+    fn write_difference(&mut self, old: &Row<'data>, row: &Row<'data>) {
         if old.cfa != row.cfa {
             self.define_cfa(old.cfa, row.cfa);
         }

@@ -44,6 +44,35 @@ impl<'data> DebugSections<'data> {
         })
     }
 
+    /// The units' code, sorted, or why calls that are inlined there could not be described in full.
+    pub(crate) fn code_open_to_inlining(
+        &self,
+        file: &Elf<'_>,
+    ) -> Result<std::result::Result<Vec<Span>, &'static str>> {
+        if [".debug_names", ".gdb_index"]
+            .iter()
+            .any(|it| file.debug_holder().section(it).is_some())
+        {
+            return Ok(Err("the index of names does not list them"));
+        }
+        let per_unit = self.for_each_unit(|unit| {
+            let header = unit.line_program.as_ref().map(|it| it.header());
+            Ok(match (unit.dwo_id, header) {
+                (Some(_), _) => Err("the debug information is split"),
+                (_, Some(header)) if header.file_has_source() => {
+                    Err("a line table holds source text")
+                }
+                _ => Ok(spans(unit.unit_ranges()?)?),
+            })
+        })?;
+        let all: std::result::Result<Vec<_>, _> = per_unit.into_iter().collect();
+        Ok(all.map(|all| {
+            let mut spans = all.concat();
+            spans.sort_unstable();
+            spans
+        }))
+    }
+
     /// Every range of every subprogram, with the subprogram's name where it has its own.
     pub(crate) fn function_bounds(&self) -> Result<Vec<(Span, Option<String>)>> {
         let per_unit = self.for_each_unit(|unit| {

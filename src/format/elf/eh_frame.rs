@@ -75,6 +75,13 @@ impl Row<'_> {
         }
     }
 
+    /// Whether the row holds while `register` is overwritten, given at most a rule for where it is spilt.
+    pub(crate) fn can_describe_spill(&self, register: Register) -> bool {
+        let is_saved = self.rules.iter().any(|it| it.0 == register);
+        self.rules.iter().all(|it| matches!(it.1, Rule::Offset(_)))
+            && matches!(self.cfa, Cfa::Offset(base, _) if base == X86_64::RSP || is_saved && base != register)
+    }
+
     /// Whether a change to the CFA's offset is all that the row needs while a probe moves `rsp`
     /// and borrows `rax` and `rcx`.
     pub(crate) fn can_describe_probe(&self) -> bool {

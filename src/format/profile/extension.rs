@@ -54,6 +54,17 @@ pub(super) const FILE_KINDS: &[Kind<Profile>] = &[
         write: |profile| Vec::from_iter(profile.requests.cold_stays.then(|| "stays".into())),
     },
     Kind {
+        tag: "@frames.1",
+        read: |profile, line, text| {
+            match line.fields(text, "`deferred`")? {
+                ["deferred"] => profile.requests.inlines_frames = true,
+                [other] => return Err(line.expected(other, "`deferred`")),
+            }
+            Ok(())
+        },
+        write: |profile| Vec::from_iter(profile.requests.inlines_frames.then(|| "deferred".into())),
+    },
+    Kind {
         tag: "@align.1",
         read: read_align,
         write: write_align,

@@ -152,6 +152,8 @@ pub(crate) struct Requests {
     pub(crate) bypasses_plt: bool,
     /// Blocks that no cluster lists are to stay in the old body.
     pub(crate) cold_stays: bool,
+    /// Inlined code may come from blocks that have a frame.
+    pub(crate) inlines_frames: bool,
     /// Hot branch targets are to be fitted into cache lines.
     pub(crate) cache_lines: bool,
     /// Hot branches are to be kept inside 32-byte windows.

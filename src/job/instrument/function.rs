@@ -69,6 +69,7 @@ pub(super) fn plan<'data>(
     let is_at_call = |probe: &&Probe| matches!(probe.code, ProbeCode::CallTarget { .. });
     let plan = FunctionPlan {
         first_inlined: usize::MAX,
+        inlined_calls: Vec::new(),
         unreached: Vec::new(),
         marks: Vec::new(),
         old_body: Default::default(),
@@ -106,6 +107,7 @@ impl Planner<'_, '_> {
             pruned_to: None,
             alignment: 1,
             room_in_line: 0,
+            spills: Default::default(),
         });
         CopyIndex::new(self.copies.len() - 1)
     }

@@ -27,7 +27,7 @@ const RUNS_PER_CANDIDATE: u32 = 6;
 
 type Change = (&'static str, fn(&mut ProfileOptions));
 
-const INLINE: Change = ("--inline", |it| it.inline = true);
+const NO_INLINE: Change = ("--no-inline", |it| it.no_inline = !it.inline);
 const ALIGN: Change = ("--align-branches", |it| it.align_branches = true);
 const CALLBACKS: Change = ("--keep-callbacks", |it| it.keep_callbacks = true);
 const HUGE_PAGES: Change = ("--huge-pages", |it| it.huge_pages = true);
@@ -37,17 +37,17 @@ const OLD_ORDER: Change = ("the input's order of functions", |it| it.keeps_order
 
 /// The likeliest first, since a short budget takes only the first few.
 const CANDIDATES: [&[Change]; 11] = [
-    &[INLINE, ALIGN, CALLBACKS, HUGE_PAGES],
-    &[INLINE, CALLBACKS, HUGE_PAGES],
+    &[ALIGN, CALLBACKS, HUGE_PAGES],
+    &[CALLBACKS, HUGE_PAGES],
     &[ALIGN],
-    &[INLINE],
+    &[NO_INLINE],
     &[FEWER_CLONES],
     &[MORE_CLONES],
     &[OLD_ORDER],
     &[HUGE_PAGES],
     &[CALLBACKS],
-    &[INLINE, ALIGN, CALLBACKS, HUGE_PAGES, MORE_CLONES],
-    &[INLINE, ALIGN, CALLBACKS, HUGE_PAGES, FEWER_CLONES],
+    &[ALIGN, CALLBACKS, HUGE_PAGES, MORE_CLONES],
+    &[ALIGN, CALLBACKS, HUGE_PAGES, FEWER_CLONES],
 ];
 
 /// A layout and a build for each subject.

@@ -19,8 +19,10 @@ pub(super) struct CallSite {
     /// Once the function is arranged, where that block lies in its hot part.
     pub(super) offset: u64,
     pub(super) callee: FunctionIndex,
+    /// Once it is inlined, only of the calls that are still made.
     pub(super) count: u64,
     pub(super) kind: CallKind,
+    pub(super) is_inlined: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,8 +52,7 @@ pub(super) struct Arranged {
     pub(super) is_thin: bool,
     /// That of its hot part.
     pub(super) size: u64,
-    /// That of the blocks that ran.
-    pub(super) size_run: u64,
+
     /// The sum of each block's size times its count.
     pub(super) bytes_fetched: f64,
     pub(super) branches_saved: u64,
@@ -134,7 +135,7 @@ impl Measured {
             trust: self.trust,
             is_thin: self.trust == Trust::Presence && nodes.iter().any(|node| node.out.len() > 1),
             size: placement.size,
-            size_run: ran().map(Node::size).sum(),
+
             bytes_fetched: ran().map(|it| weight(it.count) * weight(it.size())).sum(),
             branches_saved: self.taken_branches.saturating_sub(card.taken()),
             card,
@@ -231,6 +232,7 @@ fn call_sites(
         callee,
         count,
         kind,
+        is_inlined: false,
     };
     let indirect = indirect.filter_map(|(&(site, callee), &count)| {
         Some(call(

@@ -29,6 +29,7 @@ pub use metrics::LayoutMetrics;
 pub(crate) use metrics::Scorecard;
 pub use unseen::Unmeasured;
 
+use self::calls::Inlining;
 use self::function::{Arranged, CallKind, CallSite, Measured};
 use self::names::Namer;
 use self::unseen::Unseen;
@@ -58,8 +59,10 @@ const BYTES_FOR_HUGE_PAGES: u64 = 4 << 20;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ProfileOptions {
-    /// Also inline hot calls to small leaf functions. Debuggers then see no frame for them.
+    /// Inline hot calls even where the file's debug information cannot show that.
     pub inline: bool,
+    /// Inline no calls, whatever `inline` says.
+    pub no_inline: bool,
     /// Let the kernel map a large program with huge pages. Its load address is then less random.
     pub huge_pages: bool,
     /// In a fixed-address file, leave short functions in place if pointers call them.
@@ -135,26 +138,38 @@ pub(crate) fn lay_out(
         (measured.arrange(clone_price, hot_count, &mut entry), entry)
     };
     let jobs = measured.into_par_iter().with_max_len(FUNCTIONS_PER_TASK);
-    let (arranged, mut entries): (Vec<_>, Vec<_>) = jobs.map(arrange).unzip();
+    let (mut arranged, mut entries): (Vec<_>, Vec<_>) = jobs.map(arrange).unzip();
+
+    let inlining = (!options.no_inline).then(|| {
+        Inlining::find(
+            program,
+            (&arranged, &entries),
+            inline_price * std::env::var("X_PRICE").map_or(1.0, |it| it.parse().unwrap()),
+            options.inline,
+        )
+    });
+    if let Some(inlining) = inlining.flatten() {
+        arranged.par_iter_mut().for_each(|it| inlining.choose(it));
+    }
 
     let (mut order, mut stays) = rayon::join(
         || match options.keeps_order {
             true => (0..arranged.len()).collect(),
             false => placement_order(program, &arranged),
         },
-        || {
-            let leaves = calls::Leaves::find(program, if options.inline { &arranged } else { &[] });
-            let is_inlined = |call: &CallSite| leaves.is_worth_inlining(call, inline_price);
-            let functions = entries.par_iter_mut().zip(&arranged);
-            functions.for_each(|(entry, it)| describe_calls(&it.calls, is_inlined, &namer, entry));
-            match options.keep_callbacks {
-                true => staying::choose(program, &arranged, is_inlined),
-                false => vec![false; arranged.len()],
-            }
+        || match options.keep_callbacks {
+            true => staying::choose(program, &arranged),
+            false => vec![false; arranged.len()],
         },
     );
     order.retain(|&index| !stays[index]);
     budget::leave_the_least_valuable(&arranged, &mut stays, discount, options.code_budget);
+    let moves = |callee| {
+        (arranged.binary_search_by_key(&callee, |it| it.function)).is_ok_and(|at| !stays[at])
+    };
+    let functions = entries.par_iter_mut().zip(&arranged);
+    functions.for_each(|(entry, it)| describe_calls(&it.calls, moves, &namer, entry));
+    let inlines_frames = entries.iter().any(|it| !it.inlined_calls.is_empty());
     let moving = Vec::from_iter(order.iter().copied().filter(|&index| !stays[index]));
     let in_place = cards.iter().zip(&stays).filter(|it| *it.1).map(|it| it.0);
     let after = predict(&arranged, &moving, in_place);
@@ -171,6 +186,7 @@ pub(crate) fn lay_out(
             requests: Requests {
                 bypasses_plt: true,
                 cold_stays: true,
+                inlines_frames,
                 cache_lines: true,
                 branches: options.align_branches,
                 huge_pages: options.huge_pages && can_fill_a_huge_page(program),
@@ -186,7 +202,7 @@ pub(crate) fn lay_out(
 
 fn describe_calls(
     calls: &[CallSite],
-    is_inlined: impl Fn(&CallSite) -> bool,
+    moves: impl Fn(FunctionIndex) -> bool,
     namer: &Namer,
     entry: &mut FunctionProfile,
 ) {
@@ -195,7 +211,7 @@ fn describe_calls(
         if call.kind == CallKind::Indirect {
             let total = entry.call_counts.entry(site()).or_default();
             *total = total.saturating_add(call.count);
-        } else if is_inlined(call) {
+        } else if call.is_inlined && moves(call.callee) {
             entry.inlined_calls.insert(site());
         }
     }

@@ -12,6 +12,7 @@ use crate::base::error::Result;
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::Elf;
 use crate::verify::{self, Origin};
+use crate::x86::stack::{self, Step};
 use crate::x86::{Decoder, Flow, Instruction};
 
 /// Silent instructions that go on for longer are a loop.
@@ -87,7 +88,34 @@ impl<'a> Origins<'a> {
             old: address,
         });
         let pairs = Span::sized(address, 1).select(&self.pairs, |pair| pair.new);
-        pairs.iter().copied().chain(unmoved)
+        // A side exit stands for nothing: the input made its call earlier.
+        let is_exit = |it: &Origin| {
+            it.return_address.is_some()
+                && instruction(self.input, it.old).is_some_and(|it| it.is_call())
+        };
+        pairs
+            .iter()
+            .copied()
+            .filter(move |it| !is_exit(it))
+            .chain(unmoved)
+    }
+
+    /// The first from `address` on, past any side exit and the code that rebuilds its callee's frame.
+    fn next_meaning(&self, mut address: Addr) -> Option<Origin> {
+        for _ in 0..MAX_SILENT {
+            address = settle(self.output, address, |_| ());
+            if let Some(meaning) = self.meanings(address).next() {
+                return Some(meaning);
+            }
+            address = match instruction(self.output, address)? {
+                Instruction {
+                    flow: Flow::Call(callee),
+                    ..
+                } => callee,
+                other => other.end(),
+            };
+        }
+        None
     }
 
     /// The branches that the input takes where the output takes these, oldest first.
@@ -120,7 +148,7 @@ impl<'a> Origins<'a> {
                 return result;
             }
         }
-        let next = went_to.and_then(|to| self.meanings(settle(self.output, to, |_| ())).next());
+        let next = went_to.and_then(|to| self.next_meaning(to));
         let next = next.map(|next| next.old);
         for pair in steps.windows(2) {
             if !self.follow(pair[0], pair[1].old, &mut result) {
@@ -172,7 +200,13 @@ impl<'a> Origins<'a> {
         for way in way_on.into_iter().chain(target) {
             result.extend((Some(way) != way_on).then_some((Some(from.old), Some(way))));
             let mut reached = settle(self.input, way, |jump| result.push(jump));
-            // Nothing stands for the `ret` of inlined code.
+            // Nothing stands for the work on the frame of inlined code, nor for its `ret`.
+            for _ in (0..MAX_SILENT).filter(|_| from.return_address.is_some() || source.is_call()) {
+                let Some(next) = self.behind_frame_work(reached).filter(|_| reached != to) else {
+                    break;
+                };
+                reached = settle(self.input, next, |jump| result.push(jump));
+            }
             if let Some(back) = from.return_address.filter(|_| is_return(reached)) {
                 result.push((Some(reached), Some(back)));
                 reached = settle(self.input, back, |jump| result.push(jump));
@@ -183,6 +217,12 @@ impl<'a> Origins<'a> {
             result.truncate(start);
         }
         false
+    }
+
+    fn behind_frame_work(&self, address: Addr) -> Option<Addr> {
+        let span = instruction(self.input, address)?.span();
+        let steps = stack::steps(self.input.bytes(span)?)?;
+        (!matches!(steps.first()?.1, Step::Plain(_) | Step::Return)).then_some(span.end)
     }
 }
 

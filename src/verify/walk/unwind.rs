@@ -1,9 +1,11 @@
 //! The walk's demand that each new instruction unwinds like the one that it stands for.
 
+use gimli::{Register, X86_64};
 use smallvec::SmallVec;
 
 use super::{Undecided, Walker};
 use crate::base::ids::Addr;
+use crate::format::elf::eh_frame::{Cfa, Row, Rule};
 use crate::verify::code::{Trail, silent_successor};
 use crate::verify::mismatch::{Check, Pair};
 use crate::verify::unwinding::State;
@@ -28,9 +30,61 @@ impl<'a> Walker<'a> {
         self.alike.0.end <= old.end() && fde().is_some_and(|fde| fde.code.end == old.end())
     }
 
-    /// Whether the input unwinds at `address` as at an entry, with no exception table.
-    pub(in crate::verify) fn is_frameless(&mut self, address: Addr) -> Check<bool> {
-        Ok(self.old_unwinder.state(address)?.is_frameless())
+    /// Whether unwinding the input at `address` does no more than restore registers and return.
+    pub(in crate::verify) fn returns_plainly(&mut self, address: Addr) -> Check<bool> {
+        Ok(self.old_unwinder.state(address)?.returns_plainly())
+    }
+
+    /// Compares with the state of a call whose inlined code may have overwritten the `stored` registers.
+    /// Each comes with how far below the call's return address it lies.
+    pub(in crate::verify) fn compare_storing(
+        &mut self,
+        at: Pair,
+        stored: impl Iterator<Item = (Register, i64)>,
+    ) -> Check {
+        let stored = Vec::from_iter(stored);
+        if stored.is_empty() {
+            return self.compare_states(at);
+        }
+        let (old, new) = (
+            self.old_unwinder.state(at.old)?,
+            self.new_unwinder.state(at.new)?,
+        );
+        let row = old.row().and_then(|row| storing(row, &stored));
+        let row = row.ok_or_else(|| {
+            at.mismatch("inlined code overwrites a register that unwinding needs")
+        })?;
+        match old
+            .compare_as(Some(&row), &new)
+            .map_err(|how| how.mismatch(at, &old, &new))?
+        {
+            Some(_) => {
+                Err(at.mismatch("inlined code overwrites a register that a landing pad may need"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// For new code of the function at `at.old` that has only its return address on the stack.
+    pub(in crate::verify) fn check_frameless(
+        &mut self,
+        at: Pair,
+        stored: impl Iterator<Item = (Register, i64)>,
+    ) -> Check {
+        let (old, new) = (
+            self.old_unwinder.state(at.old)?,
+            self.new_unwinder.state(at.new)?,
+        );
+        let mut row = Row::at_entry();
+        let saves = stored.map(|(register, depth)| (register, Rule::Offset(-8 - depth)));
+        let mut rules = Vec::from_iter(saves.chain(row.rules.iter().copied()));
+        rules.sort_by_key(|it| it.0);
+        row.rules = rules.into();
+        match old.compare_as(Some(&row), &new) {
+            Ok(None) => Ok(()),
+            Ok(Some(_)) => Err(at.mismatch("a frame is rebuilt under a landing pad")),
+            Err(how) => Err(how.mismatch(at, &old, &new)),
+        }
     }
 
     pub(in crate::verify) fn compare_states(&mut self, at: Pair) -> Check {
@@ -98,4 +152,26 @@ impl<'a> Walker<'a> {
         }
         Ok(())
     }
+}
+
+/// The row of a call, with a rule for each stored register that its frame has not saved itself.
+fn storing<'data>(row: &Row<'data>, stored: &[(Register, i64)]) -> Option<Row<'data>> {
+    let Cfa::Offset(base, offset) = row.cfa else {
+        return None;
+    };
+    let mut rules = row.rules.to_vec();
+    for &(register, depth) in stored {
+        if register == base {
+            return None;
+        }
+        if let Err(place) = rules.binary_search_by_key(&register, |it| it.0) {
+            (base == X86_64::RSP).then_some(())?;
+            rules.insert(place, (register, Rule::Offset(-offset - 8 - depth)));
+        }
+    }
+    let is_plain = rules.iter().all(|it| matches!(it.1, Rule::Offset(_)));
+    is_plain.then(|| Row {
+        rules: rules.into(),
+        ..*row
+    })
 }

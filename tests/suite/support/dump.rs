@@ -49,6 +49,8 @@ pub struct Block {
     pub successors: Vec<u32>,
     #[serde(default)]
     pub leaf_callees: Vec<String>,
+    #[serde(default)]
+    pub partial_callees: Vec<String>,
 }
 
 impl Dump {

@@ -78,6 +78,9 @@ fn generate(
             lines.push(request.to_owned());
         }
     }
+    if is_extended && rng.u8(..8) > 0 {
+        lines.push("@frames.1 deferred".into());
+    }
     let mut ambiguous = BTreeSet::new();
     for function in functions {
         // The entry for a function that has only a shared name applies to its namesakes too.
@@ -103,7 +106,11 @@ fn generate(
             add_counts(function, &mut rng, &mut lines);
         }
         for block in function.blocks.iter().filter(|_| is_extended) {
-            let callees = block.leaf_callees.iter().filter(|_| rng.u8(..4) > 0);
+            let callees = block
+                .leaf_callees
+                .iter()
+                .chain(&block.partial_callees)
+                .filter(|_| rng.u8(..4) > 0);
             lines.extend(callees.map(|callee| format!("@inline.1 {} {callee}", block.id)));
         }
     }

@@ -5,6 +5,8 @@
 //! A transformation that writes anything but a copy needs a rule of its own in `RULES`.
 
 mod calls;
+mod inlined;
+mod owed;
 
 use crate::base::ids::Addr;
 use crate::verify::code::{field_range, field_target, transfer_field};
@@ -30,7 +32,7 @@ const RULES: [Rule; 5] = [
     conditional_branch,
     direct_call,
     calls::through_slot,
-    calls::inlined,
+    inlined::inlined,
 ];
 
 /// Returns the next pair, if control goes on.

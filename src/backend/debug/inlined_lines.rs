@@ -1,13 +1,13 @@
-//! The lines of inlined leaf functions, for the line tables of their callers.
+//! The lines of inlined code, for the line tables of their callers.
 //!
 //! A callee may come from another unit, so its rows name their files by path.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use gimli::Range;
 use rayon::prelude::*;
 
+use super::file_table::Source;
 use super::fragments::{Fragment, merged};
 use super::moves::Moves;
 use super::rows::{OldTable, Row};
@@ -15,9 +15,9 @@ use super::{Result, Unit, file_table, in_order};
 
 #[derive(Default)]
 pub(super) struct InlinedLines {
-    /// By address. A row's file is a place in `paths`.
+    /// By address. A row's file is a place in `sources`.
     marks: Vec<Mark>,
-    pub(super) paths: Vec<PathBuf>,
+    pub(super) sources: Vec<Source>,
 }
 
 #[derive(Clone, Copy)]
@@ -30,15 +30,20 @@ pub(super) struct Mark {
 impl InlinedLines {
     pub(super) fn read(units: &[Unit<'_>], moves: &Moves) -> Result<Self> {
         let mut lines = Self::default();
-        if moves.inlined.is_empty() {
+        let mut inlined = Vec::from_iter(
+            moves
+                .sites
+                .iter()
+                .flat_map(|it| it.fragments.iter().copied()),
+        );
+        if inlined.is_empty() {
             return Ok(lines);
         }
-        let found = units
-            .par_iter()
-            .map(|&unit| read_unit(unit, &moves.inlined));
+        inlined.sort_by_key(|it| it.old.begin);
+        let found = units.par_iter().map(|&unit| read_unit(unit, &inlined));
         for own in in_order(found)? {
-            let first_file = lines.paths.len() as u32;
-            lines.paths.extend(own.paths);
+            let first_file = lines.sources.len() as u32;
+            lines.sources.extend(own.sources);
             lines.marks.extend(own.marks.into_iter().map(|mut mark| {
                 mark.row.iter_mut().for_each(|row| row.file += first_file);
                 mark
@@ -92,9 +97,9 @@ fn read_unit(unit: Unit<'_>, inlined: &[Fragment]) -> Result<InlinedLines> {
         };
         lines.marks.extend((!rows.is_empty()).then_some(end));
     }
-    lines.paths.resize(files.len(), PathBuf::new());
+    lines.sources.resize(files.len(), Source::default());
     for (old, new) in files {
-        lines.paths[new as usize] = file_table::path(unit, old.into())?;
+        lines.sources[new as usize] = file_table::source(unit, old.into())?;
     }
     Ok(lines)
 }
