@@ -41,6 +41,11 @@ impl Edits {
         start as u32..(start + own.count()) as u32
     }
 
+    #[cfg(test)]
+    pub(crate) fn all_mut(&mut self) -> &mut Vec<Edit> {
+        &mut self.0
+    }
+
     pub(crate) fn get(&self, number: u32) -> &Edit {
         &self.0[number as usize]
     }

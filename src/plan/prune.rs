@@ -89,7 +89,7 @@ pub(super) fn unreached(
             && !old_body.holds(index)
             && copy.pruned_to.is_none()
             && !block.span.is_empty()
-            && block.inlined_at.is_none()
+            && !copy.is_added()
     };
     (0..copies.len())
         .map(CopyIndex::new)

@@ -1,50 +1,15 @@
-// Sets the trap flag, and at every instruction unwinds to the frame that set it. The stack pointer and
-// every saved register must come out right, in entry patches, hops, added jumps and padding too.
+// Unwinding is right at every instruction: in entry patches, hops, added jumps and padding too.
 //! flags: -fno-builtin
 //! flags: -fno-builtin -fcf-protection=full
 //! flags: -fno-builtin -fno-omit-frame-pointer
-#include <signal.h>
-#include <unwind.h>
-
 #include "assembly.h"
 #include "common.h"
+#include "stepping.h"
 
-LOCAL long step_through(long (*)(long), long), remembers(long), by_expression(long), tiny(long),
-    early_loop(long), counted_loop(long), keeps_flags(long), wrong_on_purpose(long);
-LOCAL unsigned long stack_at_call;
+LOCAL long remembers(long), by_expression(long), tiny(long), early_loop(long), counted_loop(long),
+    keeps_flags(long), wrong_on_purpose(long);
 
 ASSEMBLY(R"(
-# Each saved register holds its own DWARF number during the call.
-function step_through
-  .irp register, %rbx, %rbp, %r12, %r13, %r14, %r15, %rdi
-  save \register
-  .endr
-  mov $3, %ebx
-  mov $6, %ebp
-  .irp number, 12, 13, 14, 15
-  mov $\number, %r\number
-  .endr
-  mov %rsp, stack_at_call(%rip)
-  xchg %rsi, %rdi
-  pushf
-  orw $0x100, (%rsp)
-  popf
-  call go_on
-  movq $0, stack_at_call(%rip)
-  pushf
-  andw $~0x100, (%rsp)
-  popf
-  .irp register, %rdi, %r15, %r14, %r13, %r12, %rbp, %rbx
-  restore \register
-  .endr
-  ret
-finish step_through
-
-# Apart, so that what instrumentation adds to an indirect call is stepped through as well.
-function go_on
-  jmp *%rsi
-finish go_on
-
 function remembers
   save %rbx
   mov %rdi, %rbx
@@ -185,26 +150,6 @@ halve:
 call:
   callee(n--);
   goto *labels[OPAQUE(n) & 1];
-}
-
-static long steps, lost;
-
-static _Unwind_Reason_Code look_for_caller(struct _Unwind_Context *frame, void *found) {
-  if (_Unwind_GetCFA(frame) != stack_at_call)
-    return _URC_NO_REASON;
-  static const int saved[] = {3, 6, 12, 13, 14, 15};
-  for (int i = 0; i < COUNT(saved); i++)
-    *(int *)found += _Unwind_GetGR(frame, saved[i]) == saved[i];
-  return _URC_END_OF_STACK;
-}
-
-static void on_step(int number) {
-  int right_registers = 0;
-  if (stack_at_call) {
-    _Unwind_Backtrace(look_for_caller, &right_registers);
-    steps++;
-    lost += right_registers != 6;
-  }
 }
 
 int main(void) {

@@ -46,7 +46,10 @@ fn lua_with_clang(dir: &Path) {
             .replace("@cold.1 stays\n", "")
             .replace("@keep.1 place\n", "")
     };
-    assert!(rewrite(&program, all_moving(&input.profile), &ours, &[]).clones > 100);
+    let plain = String::from_iter(
+        (input.profile.split_inclusive('\n')).filter(|it| !it.starts_with("@inline.1")),
+    );
+    assert!(rewrite(&program, all_moving(&plain), &ours, &[]).clones > 100);
     let mut relink = limited(1800, repository("scripts/corpus.sh"));
     relink
         .arg("lua-relink")
@@ -64,14 +67,9 @@ fn lua_with_clang(dir: &Path) {
     }
     let uninlined = &comparison["a"]["metrics"]["taken_branches"];
 
-    let (counts, inlining) = (dir.join("input.counts"), dir.join("inlining.profile"));
-    restitch!["profile", program, counts, "--inline", "-o", inlining].text();
-    rewrite(
-        &program,
-        all_moving(&fs::read_to_string(inlining).unwrap()),
-        &ours,
-        &[],
-    );
+    // Without their input, two builds can be told to be the same only if whole functions are inlined.
+    let whole_leaves = input.profile.replace("@frames.1 deferred\n", "");
+    rewrite(&program, all_moving(&whole_leaves), &ours, &[]);
     let comparison = diff(&ours, &theirs, Some(&input.path));
     assert_eq!(
         comparison["same_layout"], true,

@@ -17,6 +17,7 @@ mod debug_info;
 mod exception_tables;
 mod growth;
 mod headers;
+mod inlining;
 mod instrumentation;
 mod jobs;
 mod limits;
@@ -48,6 +49,7 @@ fn main() -> std::process::ExitCode {
         releases::trials(),
         debug_info::trials(),
         instrumentation::trials(),
+        inlining::trials(),
         jobs::trials(),
         programs::trials(),
         csmith::trials(),

@@ -57,7 +57,11 @@ impl Subject<'_, '_> {
         let Some(most) = self.job.options.max_growth else {
             return self.lay_out_as_asked(measurements, options, timings);
         };
-        let mut best = self.lay_out_as_asked(measurements.clone(), options, timings)?;
+        let unbounded = ProfileOptions {
+            code_budget: Some(u64::MAX),
+            ..options.clone()
+        };
+        let mut best = self.lay_out_as_asked(measurements.clone(), &unbounded, timings)?;
         let whole = self.sizes(&best, timings)?;
         if whole.growth_percent() <= most {
             return Ok(best);

@@ -39,7 +39,7 @@ impl<'data> Callees<'data> {
             let entry = entries.get(&function).copied();
             let graph = graph_for(entry, function)?;
             let leeway = Leeway {
-                may_leave: entry.is_some(),
+                may_leave: may_have_frame && entry.is_some(),
                 may_have_frame,
             };
             Some((Excerpt::of(&program.image, &graph, entry, leeway)?, graph))

@@ -3,6 +3,7 @@
 use super::function::Arranged;
 use super::graph::weight;
 use super::trust::Trust;
+use crate::recover::Program;
 
 /// An unwind entry, its place in the index, and the gap before the next function.
 const OVERHEAD: u64 = 48;
@@ -12,27 +13,67 @@ const FREE_BYTES: u64 = 32 << 10;
 /// the caches nearly every time, so its share of the time is about a hundred times this.
 const NEGLIGIBLE_SHARE: f64 = 1e-5;
 
-/// Adds to those that `stay`, the least valuable first, until the rest pay and take at most `budget`
-/// bytes. A program whose hot code leaves room in the caches has a `discount` above 1.
+/// Unless the user sets a budget, it is this share of what the input loads, or else so many bytes.
+const USUAL_SHARE: f64 = 0.25;
+const LEAST_BUDGET: u64 = 64 << 10;
+/// The share of all code fetched that may stay for the sake of that.
+const SPARED_SHARE: f64 = 0.005;
+
+pub(super) struct Budget {
+    bytes: u64,
+    /// The share of all code fetched that may stay to meet it.
+    spared: f64,
+}
+
+impl Budget {
+    pub(super) fn exactly(bytes: u64) -> Self {
+        Self {
+            bytes,
+            spared: f64::INFINITY,
+        }
+    }
+
+    pub(super) fn usual(program: &Program<'_>) -> Self {
+        let loaded = program
+            .image
+            .file
+            .sections
+            .iter()
+            .filter(|it| it.is_loaded());
+        let loaded: f64 = loaded.map(|it| it.bytes.len() as f64).sum();
+        Self {
+            bytes: LEAST_BUDGET.max((USUAL_SHARE * loaded) as u64),
+            spared: SPARED_SHARE,
+        }
+    }
+}
+
+/// Adds to those that `stay`, the least valuable first, until the rest pay and fit the
+/// `budget`. A program whose hot code leaves room in the caches has a `discount` above 1.
 pub(super) fn leave_the_least_valuable(
     arranged: &[Arranged],
     stay: &mut [bool],
     discount: f64,
-    budget: Option<u64>,
+    budget: Budget,
 ) {
     let cost = |index: usize| arranged[index].size + OVERHEAD;
     let value = |&index: &usize| arranged[index].bytes_fetched / weight(cost(index));
     let mut moving = Vec::from_iter((0..arranged.len()).filter(|&index| !stay[index]));
     moving.sort_by(|one, other| value(one).total_cmp(&value(other)));
     let mut bytes: u64 = moving.iter().copied().map(cost).sum();
-    let mut negligible =
-        discount * NEGLIGIBLE_SHARE * arranged.iter().map(|it| it.bytes_fetched).sum::<f64>();
+    let all = arranged
+        .iter()
+        .map(|it| it.bytes_fetched)
+        .sum::<f64>()
+        .max(1.0);
+    let mut share = 0.0;
     for index in moving {
-        negligible -= arranged[index].bytes_fetched;
+        share += arranged[index].bytes_fetched / all;
         // Thin data cannot show that a function runs seldom.
-        let is_idle =
-            negligible > 0.0 && bytes > FREE_BYTES && arranged[index].trust == Trust::Complete;
-        if is_idle || budget.is_some_and(|budget| bytes > budget) {
+        let is_idle = share < discount * NEGLIGIBLE_SHARE
+            && bytes > FREE_BYTES
+            && arranged[index].trust == Trust::Complete;
+        if is_idle || bytes > budget.bytes && share < budget.spared {
             stay[index] = true;
             bytes -= cost(index);
         }

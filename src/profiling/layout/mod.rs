@@ -29,7 +29,6 @@ pub use metrics::LayoutMetrics;
 pub(crate) use metrics::Scorecard;
 pub use unseen::Unmeasured;
 
-use self::calls::Inlining;
 use self::function::{Arranged, CallKind, CallSite, Measured};
 use self::names::Namer;
 use self::unseen::Unseen;
@@ -37,6 +36,8 @@ use crate::base::error::Result;
 use crate::format::profile::{FunctionProfile, Profile, Requests};
 use crate::profiling::measure::{Blend, Measurements, saturating_sum, weight};
 use crate::recover::{FunctionIndex, Graph, Program};
+use budget::Budget;
+use calls::Inlining;
 
 /// The hot blocks are the most frequent ones that together make up this share of all code fetched.
 const HOT_SHARE: f64 = 0.99;
@@ -73,7 +74,7 @@ pub struct ProfileOptions {
     pub(crate) clone_price_doublings: i32,
     /// Whether hot functions stay in the order of their addresses.
     pub(crate) keeps_order: bool,
-    /// The most bytes of new code to ask for.
+    /// The most bytes of new code to ask for, if not the usual share of the file.
     pub(crate) code_budget: Option<u64>,
 }
 
@@ -140,14 +141,8 @@ pub(crate) fn lay_out(
     let jobs = measured.into_par_iter().with_max_len(FUNCTIONS_PER_TASK);
     let (mut arranged, mut entries): (Vec<_>, Vec<_>) = jobs.map(arrange).unzip();
 
-    let inlining = (!options.no_inline).then(|| {
-        Inlining::find(
-            program,
-            (&arranged, &entries),
-            inline_price * std::env::var("X_PRICE").map_or(1.0, |it| it.parse().unwrap()),
-            options.inline,
-        )
-    });
+    let inlining = (!options.no_inline)
+        .then(|| Inlining::find(program, (&arranged, &entries), inline_price, options.inline));
     if let Some(inlining) = inlining.flatten() {
         arranged.par_iter_mut().for_each(|it| inlining.choose(it));
     }
@@ -163,7 +158,10 @@ pub(crate) fn lay_out(
         },
     );
     order.retain(|&index| !stays[index]);
-    budget::leave_the_least_valuable(&arranged, &mut stays, discount, options.code_budget);
+    let budget = options
+        .code_budget
+        .map_or_else(|| Budget::usual(program), Budget::exactly);
+    budget::leave_the_least_valuable(&arranged, &mut stays, discount, budget);
     let moves = |callee| {
         (arranged.binary_search_by_key(&callee, |it| it.function)).is_ok_and(|at| !stays[at])
     };

@@ -47,24 +47,6 @@ pub fn trials() -> Vec<Trial> {
         ]);
     }
     trials.extend([
-        trial(
-            "debug_info::an_inlined_leaf_has_its_line_in_the_callers_frame",
-            |dir| {
-                let (input, output) = (ledger(dir, MAPPED_CLANG, ""), dir.join("after"));
-                let profile = "v1\nf penalty\nc 0\n@inline.1 0 record\n";
-                let outcome = try_rewrite(&input, profile, &output, &[]);
-                assert!(
-                    outcome.assert_exit(0).stdout.contains("no frames"),
-                    "{outcome}"
-                );
-                let session = gdb(&output, "run crash\nbacktrace\nup\ninfo locals");
-                let top = session.lines().find(|line| line.starts_with("#0"));
-                let is_right =
-                    |top: &str| top.contains("penalty (") && top.ends_with("ledger.c:22");
-                assert!(top.is_some_and(is_right), "{session}");
-                assert!(session.contains("strikes = 1"), "{session}");
-            },
-        ),
         trial("debug_info::a_second_rewrite", |dir| {
             let input = ledger(dir, MAPPED_CLANG, "");
             let first = shuffle(&input, seed_of("first"), &dir.join("first"));

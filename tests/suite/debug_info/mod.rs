@@ -2,7 +2,8 @@
 
 mod debugger;
 mod files;
-mod inlined;
+mod inlined_frames;
+mod inlined_lines;
 mod symbolizer;
 mod trace_points;
 
@@ -167,12 +168,13 @@ pub fn trials() -> Vec<Trial> {
     }
     trials.extend(debugger::trials());
     trials.extend(files::trials());
-    trials.extend(inlined::trials());
+    trials.extend(inlined_frames::trials());
+    trials.extend(inlined_lines::trials());
     trials.extend(trace_points::trials());
     trials
 }
 
-/// As the suite's own, but without inlining, which debuggers do not see through.
+/// As the suite's own, but without inlining, after which debuggers know fewer values.
 #[track_caller]
 fn shuffle_where(
     input: &Path,

@@ -1,6 +1,8 @@
 //! Faults injected between the rewriter's phases. The later phases build on them in good faith, so
 //! the file is consistent in itself, claims and build id included.
 
+mod inlining;
+
 use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::process::Command;
@@ -43,7 +45,11 @@ fn compile(source: &str, flags: &[&str]) -> Vec<u8> {
 
 /// Reverses the blocks of every function, and gives its first few edges clones to lead to.
 fn profile(program: &Program<'_>) -> Profile {
-    let mut text = "v1\n".to_owned();
+    profile_with(program, false)
+}
+
+fn profile_with(program: &Program<'_>, inlines: bool) -> Profile {
+    let mut text = "v1\n@frames.1 deferred\n".to_owned();
     for function in (0..program.functions.len()).map(FunctionIndex::new) {
         let Ok(graph) = program.graph(function) else {
             continue;
@@ -67,6 +73,15 @@ fn profile(program: &Program<'_>) -> Profile {
         }
         ids[1..].reverse();
         writeln!(text, "c {}", ids.join(" ")).unwrap();
+        for (index, block) in graph.block_indices().zip(&graph.blocks).filter(|_| inlines) {
+            let callees = graph
+                .calls_in(index)
+                .iter()
+                .filter_map(|it| program.function_with_entry(it.target?));
+            for callee in callees {
+                writeln!(text, "@inline.1 {} {}", block.id, program.name(callee)).unwrap();
+            }
+        }
     }
     Profile::parse(text.as_bytes(), "test").unwrap()
 }
@@ -106,9 +121,13 @@ type Fault = fn(&mut FunctionPlan<'_>, usize) -> Option<()>;
 
 /// Each fault must be rejected wherever it is put, in that function and with one of these words.
 fn assert_rejected(input: &[u8], faults: &[(&str, Fault, &[&str])]) {
+    assert_rejected_with(input, false, faults);
+}
+
+fn assert_rejected_with(input: &[u8], inlines: bool, faults: &[(&str, Fault, &[&str])]) {
     let file = Elf::parse(input).unwrap();
     let program = Program::load(&file).unwrap();
-    let profile = profile(&program);
+    let profile = profile_with(&program, inlines);
     let sound = verdict(&program, &profile, Faults::NONE);
     assert!(sound.difference.is_none(), "{sound:?}");
     assert!(

@@ -1,4 +1,4 @@
-//! Inlined leaf functions keep their lines, in whichever unit they land.
+//! Inlined leaf functions keep their lines and frames, in whichever unit they land.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -103,14 +103,36 @@ fn lines_are_kept(dir: &Path, compiler: &str, link_flags: &str) {
                 .eq(after.iter().filter(works)),
             "{before:#?} and {callee:#?} became {after:#?}"
         );
+        // Split units get no new entries.
+        if !compiler.contains("split") {
+            let answers = ask(&output, &caller.name, "--inlines --no-demangle").1;
+            let is_nested =
+                |it: &str| it.starts_with("record\n") && it.contains(caller.name.as_str());
+            assert!(answers.split("\n\n").any(is_nested), "{answers}");
+        }
     }
-    if can_be_verified(compiler) {
+    // An index of names does not list the new frames, which is why inlining is not the default there.
+    if can_be_verified(compiler)
+        && !cmd!["readelf", "-SW", output]
+            .text()
+            .contains(".debug_names")
+    {
         assert_no_new_errors(&rewritten);
     }
 }
 
 /// The mnemonic and source position of each of a function's instructions.
 fn positions(binary: &Path, function: &str) -> BTreeSet<(String, String)> {
+    let (mnemonics, answers) = ask(binary, function, "--no-inlines --functions=none");
+    let lines = answers.lines().filter(|line| !line.is_empty());
+    mnemonics
+        .into_iter()
+        .zip(lines.map(str::to_owned))
+        .collect()
+}
+
+/// The mnemonics of a function's instructions, and what the symbolizer says of them.
+fn ask(binary: &Path, function: &str, options: &str) -> (Vec<String>, String) {
     let only = format!("--disassemble={function}");
     let listing = cmd!["objdump", "--no-show-raw-insn", only, binary].text();
     let (addresses, mnemonics): (Vec<_>, Vec<_>) = (listing.lines())
@@ -123,17 +145,9 @@ fn positions(binary: &Path, function: &str) -> BTreeSet<(String, String)> {
         })
         .unzip();
     assert!(addresses.len() > 3, "{listing}");
-    let mut symbolizer = llvm![
-        "llvm-symbolizer",
-        "--no-inlines",
-        "--functions=none",
-        "--obj",
-        binary
-    ];
-    let answers = symbolizer.args(addresses).text();
-    let lines = answers.lines().filter(|line| !line.is_empty());
-    mnemonics
-        .into_iter()
-        .zip(lines.map(str::to_owned))
-        .collect()
+    let mut symbolizer = llvm!["llvm-symbolizer", "--obj", binary];
+    (
+        mnemonics,
+        symbolizer.args(options.split(' ')).args(addresses).text(),
+    )
 }

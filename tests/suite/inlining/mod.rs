@@ -1,0 +1,131 @@
+//! Inlined code leaves every register as the call did, and unwinds rightly at every instruction.
+
+mod frames;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::support::*;
+
+const FUNCTIONS: usize = 150;
+
+pub fn trials() -> Vec<Trial> {
+    vec![
+        trial(
+            "inlining::random_frames_by_a_random_profile",
+            by_a_random_profile,
+        ),
+        trial("inlining::random_frames_by_their_counts", by_their_counts),
+        trial(
+            "inlining::is_the_default_where_debuggers_can_show_it",
+            defaults,
+        ),
+    ]
+}
+
+fn random_frames(dir: &Path, name: &str) -> PathBuf {
+    let source = dir.join("frames.s");
+    fs::write(&source, frames::program(seed_of(name), FUNCTIONS)).unwrap();
+    let sources = [testdata("inputs/random_frames.c"), source];
+    link(&sources, "gcc -O1", &dir.join("input"))
+}
+
+/// How many lines of the callers' code have `text`.
+fn count_in_callers(binary: &Path, text: &str) -> usize {
+    let listing = cmd!["objdump", "-d", "--no-show-raw-insn", binary].text();
+    let is_caller = |it: &&str| {
+        let name = it.lines().next().unwrap_or_default();
+        name.contains("<caller") && !name.contains(".__old")
+    };
+    let lines = listing.split("\n\n").filter(is_caller).flat_map(str::lines);
+    lines.filter(|line| line.contains(text)).count()
+}
+
+#[track_caller]
+fn assert_inlined_rightly(input: &Path, output: &Path) {
+    let (side_exits, stack) = (
+        count_in_callers(output, "rex call"),
+        count_in_callers(output, "(%rsp)"),
+    );
+    assert!(
+        side_exits > FUNCTIONS / 10 && stack > FUNCTIONS / 10,
+        "{side_exits}, {stack}"
+    );
+    cmd![input].text();
+    assert_same_run(input, output, &[]);
+}
+
+fn by_a_random_profile(dir: &Path) {
+    let input = random_frames(dir, "random profile");
+    let profile = random_extended_profile(&dump(&input), seed_of("frames"), |_| true)
+        .replace("@frames.1 deferred\n", "")
+        .replacen("v1\n", "v1\n@frames.1 deferred\n", 1);
+    let output = shuffle_by(&input, &dir.join("output"), |_| profile.clone());
+    assert_inlined_rightly(&input, &output.poisoned());
+    diff_of_layouts(&input, &output.path, None);
+
+    let again = shuffle(&output.path, seed_of("again"), &dir.join("again"));
+    assert_same_run(&input, &again.path, &[]);
+
+    rewrite(&input, with_cold_left_behind(&profile), &output.path, &[]);
+    assert_same_run(&input, &output.path, &[]);
+}
+
+fn by_their_counts(dir: &Path) {
+    let (input, output) = (random_frames(dir, "counts"), dir.join("output"));
+    let counted = count(dir, "input", &input, &["unstepped".as_ref()]);
+    rewrite(&input, &counted.profile, &output, &[]);
+    assert_inlined_rightly(&input, &output);
+    diff_of_layouts(&input, &output, Some(&counted.path));
+
+    // As released profiles have it, the request is for whole functions with no frame.
+    rewrite(
+        &input,
+        counted.profile.replace("@frames.1 deferred\n", ""),
+        &output,
+        &[],
+    );
+    assert_eq!(
+        count_in_callers(&output, "(%rsp)") + count_in_callers(&output, "rex call"),
+        0
+    );
+    assert_same_run(&input, &output, &["unstepped".as_ref()]);
+}
+
+fn defaults(dir: &Path) {
+    for (flags, option, is_inlined) in [
+        ("", "--quiet", true),
+        ("-g", "--quiet", true),
+        ("-g", "--no-inline", false),
+        ("-g -gpubnames", "--quiet", false),
+        ("-g -gpubnames", "--inline", true),
+    ] {
+        let input = compile(
+            dir,
+            "programs/fast_paths.cpp",
+            &format!("clang++-22 -O2 {flags}"),
+            "",
+        );
+        let [output, profile] = ["output", "profile"].map(|it| dir.join(it));
+        restitch![
+            "optimize",
+            input,
+            "-o",
+            output,
+            "--strict",
+            "--save-profile",
+            profile,
+            option,
+            "--",
+            "{}"
+        ]
+        .text();
+        let profile = fs::read_to_string(profile).unwrap();
+        assert_eq!(
+            profile.contains("\n@inline.1 "),
+            is_inlined,
+            "{flags} {option}"
+        );
+        assert_same_run(&input, &output, &[]);
+    }
+}
