@@ -21,17 +21,17 @@ from pathlib import Path
 from benchmark import bolt, callgrind, ours, programs, report, reversal, scaling
 from benchmark.process import ROOT, BenchError, run, say
 from benchmark.programs import Program
-from benchmark.report import BOLT, INPUT, RESTITCH, Result
+from benchmark.report import BOLT, INPUT, PGO, RESTITCH, Result
 from benchmark.sizes import stripped_bytes
 from benchmark.timing import time_variants
 
-PARTS = ("restitch", "bolt", "relink", "instrumented", "samples", "verify", "scaling", "reversal")
-QUICK_PARTS = ("restitch", "bolt")
+PARTS = ("restitch", "bolt", "pgo", "relink", "instrumented", "samples", "verify", "scaling", "reversal")
+QUICK_PARTS = ("restitch", "bolt", "pgo")
 
 
 def named(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
-    if not (name and equals) or name in (INPUT, BOLT, RESTITCH, "copy", "relink"):
+    if not (name and equals) or name in (INPUT, BOLT, RESTITCH, "copy", "relink", PGO):
         raise argparse.ArgumentTypeError("expected NAME=VALUE, with a name that no standard variant has")
     return name, value
 
@@ -39,7 +39,7 @@ def named(text: str) -> tuple[str, str]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("programs", nargs="*", metavar="PROGRAM", help=f"{', '.join(programs.EXTENSIONS)} (default: all), or none")
+    add("programs", nargs="*", metavar="PROGRAM", help=f"{', '.join(programs.NAMES)}, or none (default: all but -pgo)")
     add("--parts", default=",".join(PARTS), help="what to measure besides the input (default: %(default)s)")
     add("--quick", dest="parts", action="store_const", const=",".join(QUICK_PARTS), help="--parts %(const)s")
     add("--rounds", type=int, help="runs of each variant (default: 60, or 20 with --quick)")
@@ -67,7 +67,7 @@ def parse_arguments() -> argparse.Namespace:
     options.programs = [name for name in options.programs or programs.EXTENSIONS if name != "none"]
     if options.rounds is None:
         options.rounds = 20 if options.parts == QUICK_PARTS else 60
-    for kind, chosen, known in ("part", options.parts, PARTS), ("program", options.programs, programs.EXTENSIONS):
+    for kind, chosen, known in ("part", options.parts, PARTS), ("program", options.programs, programs.NAMES):
         if unknown := set(chosen) - set(known):
             parser.error(f"unknown {kind} {min(unknown)!r}: choose from {', '.join(known)}")
     if min(options.rounds, options.samples) < 1:
@@ -137,6 +137,8 @@ def measure_program(name: str, options: argparse.Namespace, work: Path) -> Resul
         variants |= bolt_variants(program, options, work, result)
     if "restitch" in options.parts:
         variants |= our_variants(our_input, options, work, result)
+    if "pgo" in options.parts and name in programs.WITH_PGO:
+        variants[PGO] = programs.corpus(f"{name}-pgo")
     if "samples" in options.parts:
         output, recording, result.samples = ours.from_samples([options.restitch], our_input, work, options.samples)
         variants["restitch from samples"] = output
@@ -150,7 +152,7 @@ def measure_program(name: str, options: argparse.Namespace, work: Path) -> Resul
 
     say(f"{name}: timing {len(variants)} variants in {options.rounds} rounds")
     result.seconds = time_variants(program, variants, options.rounds, work, together=options.together)
-    if options.callgrind:
+    if options.callgrind and not program.launcher:
         say(f"{name}: running callgrind")
         counted = [variant for variant in variants if variant != "copy" and "instrumented" not in variant]
         result.counts = {variant: callgrind.count(program, variants[variant], work) for variant in counted}

@@ -8,11 +8,13 @@
 #   sqlite (.sql), lua (.lua), zstd (.jobs)   a PIE from clang -O2 -g with an address map
 #   python (.py)                              Debian's GCC-built CPython 3.11 objects, at a fixed address
 #   clang (.cpp)                              Debian's clang 22 libraries as one PIE with 57 MB of code
+#   rhai (.rhai)                              a script interpreter in Rust, from cargo build --release
+#   redis (.awk)                              Debian's source of the server, by clang -O2; redis-run.sh runs it
 #
-# Variants; python and clang have only the first:
+# Variants; python and clang have only the first, and rhai and redis that, pgo and pgo-relocs:
 #   relocs, fixed, static, lld, mold   the same objects, linked in another way (cheap)
 #   nopic, gcc                         compiled again: with -fno-pic, or by GCC with no map
-#   pgo                                compiled again as releases are: by a profile of the train workload, with ThinLTO and no map
+#   pgo, pgo-relocs                    compiled again as releases are: by a profile of the train workload, with ThinLTO and no map
 #   relink                             compiled again by the sections profile $RESTITCH_PROFILE, and linked in its order
 #   hardened, previous                 compiled again: with -fstack-protector-strong, or (Lua) the release before
 #
@@ -155,6 +157,7 @@ from_sources() {
     nopic) cc+=(-fno-pic) link=(-no-pie) ;;
     gcc) cc=(gcc -O2 -g) ;;
     pgo) cc=(clang-22 -O2 -flto=thin) link=(-fuse-ld=lld) ;;
+    pgo-relocs) cc=(clang-22 -O2 -flto=thin) link=(-fuse-ld=lld '-Wl,--emit-relocs') ;;
     relink)
         local layout
         layout=$cache/$name-layout-$(key <"${RESTITCH_PROFILE:?names the profile of a relink}")
@@ -173,9 +176,9 @@ from_sources() {
     local driver=$root/testdata/corpus/$name-main.c sources objects program
     sources=$cache/$name-source-$(key <<<"${crate[*]}")
     once "$sources" fetch "${crate[@]}"
-    if [[ $variant == pgo ]]; then
+    if [[ $variant == pgo* ]]; then
         local training
-        training=$cache/$name-training-$({ echo "${crate[*]} ${defines[*]}" && clang-22 --version && cat "$driver" "$root"/testdata/corpus/train.*; } | key)
+        training=$cache/$name-training-$({ echo "${crate[*]} ${defines[*]}" && clang-22 --version && cat "$driver" "$root"/testdata/corpus/train.@(cpp|jobs|lua|py|sql); } | key)
         once "$training" train "$name" "$driver" "$sources" "$pattern" "${defines[@]}"
         cc+=("-fprofile-use=$training/profile")
     fi
@@ -186,8 +189,77 @@ from_sources() {
     echo "$program/$name"
 }
 
+# build_rhai FLAG...: leaves `rhai` and `rhai-relocs` here.
+build_rhai() {
+    cat >Cargo.toml <<TOML
+[package]
+name = "rhai-main"
+edition = "2021"
+[[bin]]
+name = "rhai"
+path = "$root/testdata/corpus/rhai-main.rs"
+[dependencies]
+rhai = { version = "=1.28.0", default-features = false, features = ["std"] }
+[workspace]
+TOML
+    local -x RUSTFLAGS=$* CARGO_TARGET_DIR=target
+    # With a target, build scripts do not get the flags.
+    local cargo=(cargo rustc --quiet --release --target x86_64-unknown-linux-gnu) built=target/x86_64-unknown-linux-gnu/release/rhai
+    "${cargo[@]}" && cp "$built" rhai
+    "${cargo[@]}" -- -Clink-arg=-Wl,--emit-relocs && cp "$built" rhai-relocs
+    rm -r target
+}
+
+# build_redis FLAG...: leaves `redis` and `redis-relocs` here.
+build_redis() {
+    PYTHONPATH=$root/scripts python3 -c 'import pathlib, sys
+from benchmark import debian
+debian.unpack_source(*debian.source_of("redis-server"), pathlib.Path("source"), pathlib.Path(sys.argv[1]))' "$cache/suites/apt"
+    local make=(make -s -j"$(nproc)" -C source/src redis-server CC=clang-22 AR=llvm-ar-22 MALLOC=libc USE_SYSTEMD=no "OPTIMIZATION=-O2 $*")
+    "${make[@]}" "REDIS_LDFLAGS=-fuse-ld=lld $*" && mv source/src/redis-server redis
+    "${make[@]}" "REDIS_LDFLAGS=-fuse-ld=lld $*" "FINAL_LDFLAGS=-fuse-ld=lld -rdynamic -Wl,--emit-relocs $*" && mv source/src/redis-server redis-relocs
+    rm -r source
+}
+
+# train_project NAME FLAG: the compiler's own profile of the train workload.
+train_project() {
+    local command=(./rhai "$root/testdata/corpus/train.rhai")
+    "build_$1" "$2"
+    if [[ $1 == redis ]]; then
+        awk -f "$root/testdata/corpus/train.awk" >commands
+        command=(sh "$root/testdata/corpus/redis-run.sh" ./redis commands)
+    fi
+    LLVM_PROFILE_FILE=$PWD/raw "${command[@]}" >/dev/null
+    llvm-profdata-22 merge raw -o profile
+}
+
+# from_project WANTED NAME VARIANT: builds a program by its own build system.
+from_project() {
+    local name=$2 flags=() facts training program
+    facts=$(declare -f "build_$name" && clang-22 --version && rustc --version && cat "$root"/testdata/corpus/{rhai-main.rs,train.rhai,train.awk})
+    case $3 in
+    '' | relocs) ;;
+    pgo | pgo-relocs)
+        training=$cache/$name-training-$(key <<<"$facts")
+        if [[ $name == rhai ]]; then
+            once "$training" train_project rhai -Cprofile-generate
+            flags=("-Cprofile-use=$training/profile")
+            local -x CARGO_PROFILE_RELEASE_LTO=thin
+        else
+            once "$training" train_project redis -fprofile-generate
+            flags=("-fprofile-use=$training/profile" -flto=thin)
+        fi
+        ;;
+    *) unknown_variant "$name" "$3" ;;
+    esac
+    program=$cache/$name-$(key <<<"$facts ${flags[*]}")
+    once "$program" "build_$name" "${flags[@]}"
+    [[ $3 == *relocs ]] && name+=-relocs
+    echo "$program/$name"
+}
+
 if (($# == 0)); then
-    echo "usage: $0 NAME[-VARIANT]...  (sqlite, lua, zstd, python, clang; see the top of this script)" >&2
+    echo "usage: $0 NAME[-VARIANT]...  (sqlite, lua, zstd, python, clang, rhai, redis; see the top of this script)" >&2
     exit 2
 fi
 for wanted; do
@@ -196,6 +268,7 @@ for wanted; do
     case $name in
     sqlite | lua | zstd) from_sources "$wanted" "$name" "$variant" ;;
     python | clang) from_libraries "$wanted" "$name" "$variant" ;;
-    *) echo "corpus: unknown program '$name': choose sqlite, lua, zstd, python or clang" >&2 && exit 2 ;;
+    rhai | redis) from_project "$wanted" "$name" "$variant" ;;
+    *) echo "corpus: unknown program '$name': choose sqlite, lua, zstd, python, clang, rhai or redis" >&2 && exit 2 ;;
     esac
 done

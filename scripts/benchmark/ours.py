@@ -54,7 +54,7 @@ def from_samples(restitch: Command, program: Program, folder: Path, wanted: int)
     def record(runs: int, period: int) -> int:
         repeat = ["sh", "-c", 'for _ in $(seq "$0"); do "$@"; done', str(runs)]
         perf = ["perf", "record", "-q", "--no-buildid-cache", "-e", "cpu-clock:u", "-c", str(period), "-o", str(data)]
-        run([*perf, "--", *repeat, program.binary, program.training], folder, ENVIRONMENT)
+        run([*perf, "--", *repeat, *program.command(program.binary, program.training)], folder, ENVIRONMENT)
         return run(["perf", "script", "-F", "pid", "-i", data]).count(b"\n")
 
     per_run = record(1, SAMPLE_NANOSECONDS)

@@ -11,7 +11,18 @@ from pathlib import Path
 from .process import ROOT, Cost, llvm_tool, run, say
 
 CORPUS_SCRIPT = ROOT / "scripts/corpus.sh"
-EXTENSIONS = {"sqlite": "sql", "lua": "lua", "zstd": "jobs", "python": "py", "clang": "cpp"}
+EXTENSIONS = {
+    "sqlite": "sql",
+    "lua": "lua",
+    "zstd": "jobs",
+    "python": "py",
+    "clang": "cpp",
+    "rhai": "rhai",
+    "redis": "awk",
+}
+# These can be built again with PGO and LTO, and NAME-pgo is then a program too.
+WITH_PGO = ("sqlite", "lua", "zstd", "rhai", "redis")
+NAMES = (*EXTENSIONS, *(f"{name}-pgo" for name in WITH_PGO))
 WITH_ADDRESS_MAP = ("sqlite", "lua", "zstd")
 # The whole environment of a measured run. Hashing is seeded, so that each run does the same work.
 ENVIRONMENT = {"PYTHONHASHSEED": "0", "RESTITCH_COUNTS": "timing.counts"}
@@ -24,9 +35,14 @@ class Program:
     with_relocations: Path
     training: Path
     timing: Path
+    launcher: tuple[str | Path, ...] = ()
+
+    def command(self, binary: Path, workload: Path) -> list[str | Path]:
+        return [*self.launcher, binary, workload]
 
     def train(self, binary: Path, folder: Path, counts: Path | None = None) -> None:
-        run([binary, self.training], folder, ENVIRONMENT | ({"RESTITCH_COUNTS": str(counts)} if counts else {}))
+        environment = ENVIRONMENT | ({"RESTITCH_COUNTS": str(counts)} if counts else {})
+        run(self.command(binary, self.training), folder, environment)
 
 
 def corpus(name: str, env: dict[str, str] | None = None) -> Path:
@@ -34,8 +50,15 @@ def corpus(name: str, env: dict[str, str] | None = None) -> Path:
 
 
 def build(name: str) -> Program:
-    workloads = [ROOT / f"testdata/corpus/{kind}.{EXTENSIONS[name]}" for kind in ("train", "time")]
-    return Program(name, corpus(name), corpus(f"{name}-relocs"), *workloads)
+    project, binary = name.removesuffix("-pgo"), corpus(name)
+    workloads = [ROOT / f"testdata/corpus/{kind}.{EXTENSIONS[project]}" for kind in ("train", "time")]
+    launcher: tuple[str | Path, ...] = ()
+    if project == "redis":
+        launcher = ("/bin/sh", ROOT / "testdata/corpus/redis-run.sh")
+        for at, script in enumerate(workloads):
+            workloads[at] = binary.with_name(f"{script.stem}.commands")
+            workloads[at].write_bytes(run(["awk", "-f", script]))
+    return Program(name, binary, corpus(f"{name}-relocs"), workloads[0], workloads[1], launcher)
 
 
 def text_bytes(binary: Path) -> int:

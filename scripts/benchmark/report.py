@@ -10,7 +10,7 @@ from .machine import processor
 from .process import Cost
 from .timing import Ratio, ratio
 
-INPUT, BOLT, RESTITCH = "input", "BOLT", "restitch"
+INPUT, BOLT, RESTITCH, PGO = "input", "BOLT", "restitch", "PGO and LTO"
 RIVAL_STEPS = (
     (("profile", "rewrite"), "BOLT rewrite"),
     (("profile", "rewrite"), "BOLT rewrite, best flags"),

@@ -20,8 +20,7 @@ from .programs import ENVIRONMENT, Program
 RESAMPLES = 2000
 # Where a file lies in memory moves its time by a percent or two, so no one copy is trusted.
 ROUNDS_PER_COPY = 5
-# Large enough for the kernel to cache the file in huge pages, as it does when a tool has just written it.
-COPY_BYTES = 64 << 20
+
 Run = tuple[float, tuple[int, bytes]]
 Pairing = tuple[Sequence[float], Sequence[float]]
 
@@ -51,13 +50,14 @@ def ratio(*pairings: Pairing) -> Ratio:
 
 
 def stage(binary: Path, index: int, folder: Path) -> Path:
-    """Copies every variant alike: the length of its path and the way its pages were cached both affect speed."""
+    """A copy that is not cached: the length of its path and the way its pages came in both affect speed."""
     copy = folder / f"variant{index:02}"
     copy.unlink(missing_ok=True)
     with binary.open("rb") as source, copy.open("wb") as target:
-        shutil.copyfileobj(source, target, COPY_BYTES)
+        shutil.copyfileobj(source, target)
         target.flush()
         os.fsync(target.fileno())
+        os.posix_fadvise(target.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     copy.chmod(0o755)
     return copy
 
@@ -65,7 +65,8 @@ def stage(binary: Path, index: int, folder: Path) -> Path:
 def run_once(program: Program, binary: Path, folder: Path) -> Run:
     """The processor seconds of one run, then its exit status and output."""
     before = children_cpu()
-    done = subprocess.run([binary, program.timing], cwd=folder, env=ENVIRONMENT, capture_output=True, check=False)
+    command = program.command(binary, program.timing)
+    done = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, check=False)
     return children_cpu() - before, (done.returncode, done.stdout)
 
 
@@ -75,7 +76,7 @@ def run_together(program: Program, binaries: Sequence[Path], folder: Path) -> li
     children = []
     for binary, path in zip(binaries, printed, strict=True):
         with path.open("wb") as output:
-            command = [binary, program.timing]
+            command = program.command(binary, program.timing)
             children.append(
                 subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stdout=output, stderr=subprocess.DEVNULL)
             )
@@ -111,6 +112,7 @@ def time_variants(
         for done in range(rounds):
             if done % ROUNDS_PER_COPY == 0:
                 copies = [(name, stage(binary, index, folder)) for index, (name, binary) in enumerate(variants.items())]
+                run_round(copies)
             for name, spent in run_round(copies).items():
                 seconds[name].append(spent)
     finally:

@@ -57,9 +57,10 @@ fn assert_inlined_rightly(input: &Path, output: &Path) {
 
 fn by_a_random_profile(dir: &Path) {
     let input = random_frames(dir, "random profile");
-    let profile = random_extended_profile(&dump(&input), seed_of("frames"), |_| true)
-        .replace("@frames.1 deferred\n", "")
-        .replacen("v1\n", "v1\n@frames.1 deferred\n", 1);
+    let dump = dump(&input);
+    let mut profiles =
+        (seed_of("frames") / 2..).map(|seed| random_extended_profile(&dump, seed, |_| true));
+    let profile = profiles.find(|it| it.contains("@frames.1")).unwrap();
     let output = shuffle_by(&input, &dir.join("output"), |_| profile.clone());
     assert_inlined_rightly(&input, &output.poisoned());
     diff_of_layouts(&input, &output.path, None);

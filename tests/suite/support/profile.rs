@@ -78,7 +78,8 @@ fn generate(
             lines.push(request.to_owned());
         }
     }
-    if is_extended && rng.u8(..8) > 0 {
+    let defers_frames = is_extended && rng.u8(..8) > 0;
+    if defers_frames {
         lines.push("@frames.1 deferred".into());
     }
     let mut ambiguous = BTreeSet::new();
@@ -109,7 +110,7 @@ fn generate(
             let callees = block
                 .leaf_callees
                 .iter()
-                .chain(&block.partial_callees)
+                .chain(block.partial_callees.iter().filter(|_| defers_frames))
                 .filter(|_| rng.u8(..4) > 0);
             lines.extend(callees.map(|callee| format!("@inline.1 {} {callee}", block.id)));
         }

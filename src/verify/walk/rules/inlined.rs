@@ -51,16 +51,24 @@ pub(super) fn inlined(
         factory: InstructionInfoFactory::new(),
         steps: 0,
     };
-    let mut seen = FxHashSet::default();
-    while let Some((at, owed)) = site.pending.pop() {
-        if seen.insert((at, owed.clone())) && !site.takes_side_exit(at, &owed)? {
-            site.follow(at, owed)?;
-        }
-    }
+    // It is the caller's code that is at fault.
+    let from = Some(Pair::new(call.address, first.address));
+    site.check()
+        .map_err(|it| Box::new(Mismatch { from, ..*it }))?;
     Ok(Step::End)
 }
 
 impl Site<'_, '_> {
+    fn check(&mut self) -> Check {
+        let mut seen = FxHashSet::default();
+        while let Some((at, owed)) = self.pending.pop() {
+            if seen.insert((at, owed.clone())) && !self.takes_side_exit(at, &owed)? {
+                self.follow(at, owed)?;
+            }
+        }
+        Ok(())
+    }
+
     fn refuse(&self, at: Pair, what: &str) -> Box<Mismatch> {
         at.mismatch(format!(
             "the call at {} is gone, but {what}",
