@@ -55,6 +55,9 @@ NOINLINE static long unguarded(long n) {
   return take(&pool, 1, 2) + look_up(keys, OPAQUE(COUNT(keys)), n) * first + second + halves(n);
 }
 
+// It saves nothing itself, so only the inlined code's rules say where the registers are.
+NOINLINE static long lean(long n) { return crowded(n, OPAQUE(3), n, n, n, n) + 1; }
+
 // Its landing pad needs registers that the callees save.
 NOINLINE static long guarded(long n) {
   long kept = note(n);
@@ -70,6 +73,7 @@ int main() {
   signal(SIGTRAP, on_step);
   SWEEP(0, 11, step_through(unguarded, i));
   SWEEP(0, 10, step_through(guarded, i));
+  SWEEP(0, 7, step_through(lean, i));
   SWEEP(0, 400, (pool.left = i % 7, guarded(i % 20)));
   printf("lost %ld times\n", lost);
   return steps < 500 || lost;

@@ -1,7 +1,7 @@
 //! Faults in inlined code, and in the stubs that its side exits lead to.
 
 use super::{Fault, assert_rejected_with, compile};
-use crate::plan::{CopyIndex, Edit, FunctionPlan};
+use crate::plan::{BlockCopy, CopyIndex, Edit, FunctionPlan};
 use crate::x86::encode::SIDE_EXIT;
 use crate::x86::stack::Spills;
 
@@ -83,12 +83,15 @@ fn spills_not_described(plan: &mut FunctionPlan<'_>, n: usize) -> Option<()> {
 }
 
 fn spills_forgotten_in_a_block(plan: &mut FunctionPlan<'_>, n: usize) -> Option<()> {
-    let blocks = &plan.graph.blocks;
-    let copies = plan
-        .copies
-        .iter_mut()
-        .filter(|it| it.pruned_to.is_none() && blocks[it.block].span.size() > 8);
-    copies.filter(|it| !it.spills.is_empty()).nth(n)?.spills = Spills::default();
+    let graph = &plan.graph;
+    let needs_rule = |copy: &&mut BlockCopy| {
+        let block = &graph.blocks[copy.block];
+        let row =
+            (graph.frame.as_ref().zip(block.inlined_at)).map(|(frame, call)| frame.row_at(call));
+        let is_new = |register| row.is_some_and(|row| row.rules.iter().all(|it| it.0 != register));
+        block.span.size() > 8 && copy.spills.iter().any(|it| is_new(it.0))
+    };
+    plan.copies.iter_mut().filter(needs_rule).nth(n)?.spills = Spills::default();
     Some(())
 }
 
