@@ -25,8 +25,8 @@ packages=(
     # Programs as Debian ships them, and what scripts/corpus.sh and scripts/bench.py build from.
     python3.11 libpython3.11-testsuite libpython3.11-dev libsqlite3-dev openssl
     libclang-22-dev llvm-22-dev libxml2-dev libz3-dev zlib1g-dev time
-    # What scripts/suites.py unpacks sources and runs Redis's tests with.
-    dpkg-dev tcl
+    # What scripts/suites.py and the benchmark unpack sources and run Redis with.
+    dpkg-dev tcl make
     shellcheck python3-venv
 )
 
