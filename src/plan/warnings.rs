@@ -63,7 +63,7 @@ impl Warnings {
                 Warning::RejectedPath => ("path not cloned", ""),
                 Warning::UnknownBlock => ("unknown block id ignored", ""),
                 Warning::NotInlined => (
-                    "not inlined, as it has no short way to a return without calls",
+                    "not inlined, as it is no leaf, and either has no short way to a return without calls or does not move",
                     "",
                 ),
                 Warning::NoSuchSite => ("no such block or call for a prefetch or its target", ""),

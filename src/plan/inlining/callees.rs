@@ -1,5 +1,6 @@
 //! The functions that a profile asks to inline.
 
+use rayon::iter::Either;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -15,8 +16,11 @@ pub(in crate::plan) struct Callee<'data> {
     pub(super) first_exit: u32,
 }
 
-/// By entry.
-pub(in crate::plan) struct Callees<'data>(FxHashMap<Addr, Callee<'data>>);
+pub(in crate::plan) struct Callees<'data> {
+    by_entry: FxHashMap<Addr, Callee<'data>>,
+    /// Those that are left alone, which is reported apart from their calls. Sorted.
+    pub(super) declined: Vec<FunctionIndex>,
+}
 
 impl<'data> Callees<'data> {
     /// `graph_for` gives a function's graph unless it must be left alone, or its entry does not fit it.
@@ -37,14 +41,17 @@ impl<'data> Callees<'data> {
         let entries = FxHashMap::from_iter(entries);
         let callee = |function| {
             let entry = entries.get(&function).copied();
-            let graph = graph_for(entry, function)?;
+            let Some(graph) = graph_for(entry, function) else {
+                return Some(Either::Right(function));
+            };
             let leeway = Leeway {
                 may_leave: may_have_frame && entry.is_some(),
                 may_have_frame,
             };
-            Some((Excerpt::of(&program.image, &graph, entry, leeway)?, graph))
+            let excerpt = Excerpt::of(&program.image, &graph, entry, leeway)?;
+            Some(Either::Left((excerpt, graph)))
         };
-        let found: Vec<_> = wanted.into_par_iter().filter_map(callee).collect();
+        let (found, declined): (Vec<_>, _) = wanted.into_par_iter().filter_map(callee).collect();
         let numbered = found.into_iter().scan(0, |next, (excerpt, graph)| {
             let first_exit = std::mem::replace(next, *next + excerpt.exits.len() as u32);
             Some((
@@ -56,11 +63,14 @@ impl<'data> Callees<'data> {
                 },
             ))
         });
-        Self(numbered.collect())
+        Self {
+            by_entry: numbered.collect(),
+            declined,
+        }
     }
 
     pub(in crate::plan) fn at(&self, entry: Addr) -> Option<&Callee<'data>> {
-        self.0.get(&entry)
+        self.by_entry.get(&entry)
     }
 }
 

@@ -68,10 +68,11 @@ impl<'a> Inliner<'a, '_> {
     ) {
         let mut wanted: FxHashMap<BlockId, Vec<Addr>> = FxHashMap::default();
         for (block, callee) in &entry.inlined_calls {
-            let entries =
-                (self.program.named(callee).into_iter()).map(|it| self.program.functions[it].entry);
+            let named = self.program.named(callee);
+            let entries = named.iter().map(|&it| self.program.functions[it].entry);
             let callees = Vec::from_iter(entries.filter(|&it| self.callees.at(it).is_some()));
-            if callees.is_empty() {
+            let is_declined = |it| self.callees.declined.binary_search(it).is_ok();
+            if callees.is_empty() && !named.iter().any(is_declined) {
                 warnings.add(Warning::NotInlined, || format!("{callee} in {name}"));
             }
             wanted.entry(*block).or_default().extend(callees);

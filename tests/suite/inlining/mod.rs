@@ -16,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
             by_a_random_profile,
         ),
         trial("inlining::random_frames_by_their_counts", by_their_counts),
+        trial("inlining::a_skipped_callee_is_still_called", skipped_callee),
         trial(
             "inlining::is_the_default_where_debuggers_can_show_it",
             defaults,
@@ -91,6 +92,28 @@ fn by_their_counts(dir: &Path) {
         0
     );
     assert_same_run(&input, &output, &["unstepped".as_ref()]);
+}
+
+fn skipped_callee(dir: &Path) {
+    let (input, output) = (
+        compile(dir, "programs/fast_paths.cpp", "clang++-22 -O2", ""),
+        dir.join("output"),
+    );
+    let (take, profile) = ("_Z4takeP4Poolli", count(dir, "input", &input, &[]).profile);
+    assert!(
+        profile
+            .lines()
+            .any(|it| it.starts_with("@inline.1") && it.ends_with(take))
+    );
+    rewrite(&input, profile, &output, &["--strict", "--skip", take]);
+    let calls = |binary| {
+        cmd!["objdump", "-d", binary]
+            .text()
+            .matches(&format!("<{take}>\n"))
+            .count()
+    };
+    assert!(calls(&output) >= 2 * calls(&input));
+    assert_same_run(&input, &output, &[]);
 }
 
 fn defaults(dir: &Path) {

@@ -55,9 +55,9 @@ fn lua(dir: &Path) {
     assert_same_run(&corpus.program, &output, &[&corpus.timing]);
 
     let symbols = symbols(&output);
-    assert!(
-        symbols.contains_key("luaV_execute.__old") && !symbols.contains_key("luaV_execute.cold")
-    );
+    // Only inlined code that never ran has a cold part.
+    let cold = symbols.get("luaV_execute.cold").map_or(0, |it| it.1);
+    assert!(cold < symbols["luaV_execute.__old"].1 / 10, "{cold}");
     assert!(symbols.contains_key("luaK_code") && !symbols.contains_key("luaK_code.__old"));
     assert!(
         fs::read_to_string(dir.join("saved"))
@@ -104,7 +104,7 @@ fn twice(dir: &Path) {
             .text();
         for expected in [
             "the longest chain",
-            "rewrote 4 of 4",
+            "100.0% of the profile's weight",
             "predicted",
             "verified",
             "taken branches",

@@ -71,6 +71,7 @@ fn generate(
     let movable = dump.functions.iter().filter(|it| it.skipped.is_none());
     let mut functions: Vec<_> = movable.filter(|it| wanted(it)).collect();
     rng.shuffle(&mut functions);
+    let moving = BTreeSet::from_iter(functions.iter().flat_map(|it| it.names()));
 
     let mut lines = vec!["v1".to_owned()];
     for request in ["@align.1 cache-lines", "@align.1 branches", "@bypass.1 plt"] {
@@ -110,7 +111,12 @@ fn generate(
             let callees = block
                 .leaf_callees
                 .iter()
-                .chain(block.partial_callees.iter().filter(|_| defers_frames))
+                .chain(
+                    block
+                        .partial_callees
+                        .iter()
+                        .filter(|it| defers_frames && moving.contains(it.as_str())),
+                )
                 .filter(|_| rng.u8(..4) > 0);
             lines.extend(callees.map(|callee| format!("@inline.1 {} {callee}", block.id)));
         }
