@@ -10,9 +10,9 @@ mod effects;
 mod fragments;
 mod frame;
 mod graph;
+mod handlers;
 mod image;
 mod indirect;
-
 mod partition;
 mod permits;
 mod ranges;

@@ -6,6 +6,8 @@ use iced_x86::{
 };
 use smallvec::SmallVec;
 
+use crate::base::ids::Addr;
+
 /// A general register, by the processor's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Gpr(u8);
@@ -142,7 +144,7 @@ fn plain(factory: &mut InstructionInfoFactory, raw: &iced_x86::Instruction) -> O
     use Mnemonic::{Hlt, Incsspd, Incsspq, Nop, Rdsspd, Rdsspq};
     let mut uses = Uses {
         reads_flags: raw.rflags_read(),
-        writes_flags: raw.rflags_modified(),
+        writes_flags: surely_set(raw),
         ..Uses::default()
     };
     let registers = factory.info(raw).used_registers().iter();
@@ -161,6 +163,39 @@ fn plain(factory: &mut InstructionInfoFactory, raw: &iced_x86::Instruction) -> O
     let is_special = matches!(raw.mnemonic(), Hlt | Rdsspd | Rdsspq | Incsspd | Incsspq);
     let uses_stack = uses.reads.has(Gpr::RSP) || uses.writes.has(Gpr::RSP);
     (is_local && !is_special && !uses_stack).then_some(uses)
+}
+
+/// Whether the code from `address` on sets all of `flags`, or makes a call, before it could read one.
+pub(crate) fn ignores_flags<'a>(
+    code_at: impl Fn(Addr) -> &'a [u8],
+    mut address: Addr,
+    mut flags: u32,
+) -> bool {
+    const FARTHEST: usize = 32;
+    for _ in 0..FARTHEST {
+        if flags == 0 {
+            return true;
+        }
+        let raw = Decoder::with_ip(64, code_at(address), address.0, DecoderOptions::NONE).decode();
+        address = match raw.flow_control() {
+            _ if raw.rflags_read() & flags != 0 => return false,
+            FlowControl::Next => Addr(raw.next_ip()),
+            FlowControl::UnconditionalBranch => Addr(raw.near_branch_target()),
+            other => return matches!(other, FlowControl::Call | FlowControl::IndirectCall),
+        };
+        flags &= !surely_set(&raw);
+    }
+    false
+}
+
+/// A shift by `cl` or a repeated comparison sets no flags if its count is zero.
+fn surely_set(raw: &iced_x86::Instruction) -> u32 {
+    let counts_by_cl = (1..raw.op_count()).any(|it| raw.op_register(it) == Register::CL);
+    if counts_by_cl || raw.is_string_instruction() {
+        0
+    } else {
+        raw.rflags_modified()
+    }
 }
 
 /// The instruction `code`, reading `by` wherever it read `register`. Unless `is_whole`, the two agree

@@ -20,6 +20,8 @@ static inline long price(long pieces, int grade) {
 }
 
 APART long sell(struct shelf *shelf, long pieces, int grade) {
+    static volatile int customers;
+    customers++;
     if (shelf->left < pieces)
         supplier(shelf, pieces);
     shelf->left -= pieces;

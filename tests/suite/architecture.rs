@@ -146,7 +146,7 @@ fn sources(folder: &Path, module: &[String]) -> Vec<Source> {
         let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
         let mut module = module.to_vec();
         module.extend((name != "mod").then(|| name.clone()));
-        if path.is_dir() {
+        if path.is_dir() && name != "tests" {
             return sources(&path, &module);
         } else if name == "tests" || path.extension().is_none_or(|it| it != "rs") {
             return Vec::new();

@@ -231,6 +231,19 @@ impl<'a> ScopeReader<'_, 'a> {
         Ok(names)
     }
 
+    /// An index into `.debug_addr` means nothing in another unit.
+    fn without_index(&self, expression: gimli::Expression<Reader<'a>>) -> Result<Vec<u8>> {
+        let mut operations = expression.operations(self.unit.encoding());
+        Ok(match (operations.next(), operations.next()) {
+            (Ok(Some(gimli::Operation::AddressIndex { index })), Ok(None)) => [
+                &[constants::DW_OP_addr.0][..],
+                &self.unit.address(index)?.to_le_bytes(),
+            ]
+            .concat(),
+            _ => expression.0.to_vec(),
+        })
+    }
+
     fn variable(&self, entry: &Entry<'a>) -> Result<Option<Variable>> {
         let chain = self.chain(entry)?;
         let is_elsewhere = entry.attr(constants::DW_AT_declaration).is_some();
@@ -245,7 +258,7 @@ impl<'a> ScopeReader<'_, 'a> {
             .filter(|_| type_at.is_some())
         {
             if let Some(expression) = attribute.exprloc_value() {
-                locations.push((EVERYWHERE, expression.0.to_vec()));
+                locations.push((EVERYWHERE, self.without_index(expression)?));
             } else if let Some(mut list) = self.unit.attr_locations(attribute.value())? {
                 while let Some(it) = list.next()? {
                     locations.push((it.range, it.data.0.to_vec()));

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::abbreviations::Abbreviations;
 use super::breakpoints::Stop;
 use super::buffer::{Buffer, Field, Link, Splicer, Target};
+use super::declarations::{self, CallTargets, Declarations};
 use super::edits::{self, Renewed};
 use super::fragments::{Fragment, Ranges};
 use super::inlined_frames::{Call, Frames, Writer};
@@ -34,6 +35,7 @@ pub(super) struct Revision<'a> {
     pub(super) entries_move: bool,
     pub(super) stops: &'a [Stop],
     pub(super) frames: &'a Frames<'a>,
+    pub(super) call_targets: &'a CallTargets<'a>,
     pub(super) renewed: Renewed<'a>,
 }
 
@@ -77,6 +79,8 @@ struct Copier<'a, 'b> {
     copy: Splicer<'a>,
     steps: Steps,
     origins: Vec<u64>,
+    owes_origins: bool,
+    declarations: Declarations,
     /// Those that were opened in this batch.
     open: Vec<Open<'b>>,
     cuts: Vec<u64>,
@@ -111,6 +115,8 @@ pub(super) fn copy<'a>(
         },
         steps: Steps::default(),
         origins: Vec::new(),
+        owes_origins: false,
+        declarations: Declarations::default(),
         open: Vec::new(),
         cuts: Vec::new(),
         repeat: None,
@@ -134,6 +140,13 @@ impl<'a, 'b> Copier<'a, 'b> {
         let mut entries = unit.entries_raw(Some(start))?;
         while entries.next_offset().0 < self.copy.old.len() {
             let offset = entries.next_offset();
+            if self.owes_origins {
+                // Expressions name the base types at a unit's start by offsets of a byte or two.
+                let next = entries.clone().read_abbreviation()?;
+                if next.is_none_or(|it| it.tag() != constants::DW_TAG_base_type) {
+                    self.add_origins(offset.0);
+                }
+            }
             if self.repeat.as_ref().is_none_or(|it| it.written == 0) {
                 let new = self.copy.position(offset.0);
                 self.steps.note(offset.0 as u64, new as u64);
@@ -156,7 +169,15 @@ impl<'a, 'b> Copier<'a, 'b> {
                 }
             }
         }
+        if self.owes_origins {
+            self.add_origins(self.copy.old.len());
+        }
         Ok(())
+    }
+
+    fn add_origins(&mut self, before: usize) {
+        let frames = self.revision.frames;
+        (self.origins, self.owes_origins) = (frames.write_origins(&mut self.writer(before)), false);
     }
 
     fn entry(
@@ -198,10 +219,7 @@ impl<'a, 'b> Copier<'a, 'b> {
         opened.sibling = self.write_slots();
         let end = entries.next_offset().0;
         if abbreviation.has_children() {
-            if offset == self.unit.header.root_offset() {
-                let frames = self.revision.frames;
-                self.origins = frames.write_origins(&mut self.writer(end));
-            }
+            self.owes_origins |= offset == self.unit.header.root_offset();
             self.open.push(opened);
             return Ok(());
         }
@@ -259,6 +277,14 @@ impl<'a, 'b> Copier<'a, 'b> {
                 .and_then(|it| it.copies.get(it.written))
             {
                 edits::move_call(unit, &mut self.slots, copy)?;
+            }
+            if self.revision.entries_move {
+                let (out, abbreviations) = (&mut self.copy, &mut self.abbreviations);
+                let targets = self.revision.call_targets;
+                self.declarations
+                    .redirect(unit, &mut self.slots, targets, |name| {
+                        declarations::write(out.insert(offset.0), abbreviations, name)
+                    })?;
             }
         } else if is_root {
             edits::move_unit(&mut self.slots, &extent, moves, &mut self.lists);

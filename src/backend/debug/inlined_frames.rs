@@ -1,6 +1,6 @@
 //! The entries that make a debugger show a frame for each call that we have inlined.
 //!
-//! They are what a compiler would write. The unit starts with an *origin* for each callee, by which
+//! They are what a compiler would write. Behind its base types, the unit has an *origin* for each callee, by which
 //! debuggers find it from a name. The scope of each call ends with an instance of that origin.
 
 use gimli::{AttributeSpecification, DwAt, DwForm, DwTag, Encoding, Range, UnitOffset, constants};

@@ -15,6 +15,7 @@ mod breakpoints;
 mod buffer;
 mod callees;
 mod coverage;
+mod declarations;
 mod edits;
 mod entries;
 mod expressions;
@@ -201,7 +202,11 @@ impl Changes {
         let inlined = (&lines?, &callees?);
         self.notes
             .extend(describe_inlining(program.image.file).filter(|_| !moves.sites.is_empty()));
-        let update = |&unit| units::update(unit, &sections, &package, moves, inlined);
+        let call_targets = |unit: Unit<'_>, origin| {
+            declarations::symbol_if_scattered((program, &unit_refs, moves), unit, origin)
+        };
+        let update =
+            |&unit| units::update(unit, &sections, &package, (moves, &call_targets), inlined);
         let updated = in_order(unit_refs.par_iter().map(update))?;
         self.warnings.extend(units::describe_missing(&updated));
         let pointers = redirects.moved_pointers.iter();

@@ -9,6 +9,9 @@ use crate::recover::FunctionIndex;
 /// The DWARF numbers of `rbx`, `rbp`, `rsp` and `r12` to `r15`, as bits.
 const KEPT_BY_CALLS: u16 = 0xf0c8;
 
+/// `DW_OP_addr` alone is the place of a static variable. In a longer expression it may name code.
+const PLAIN_ADDRESS_SIZE: usize = 9;
+
 /// One copy of a call that is inlined.
 pub(super) struct Site {
     /// The old call.
@@ -65,6 +68,7 @@ impl Site {
                 base_type,
                 ..
             }) => holds(register) && base_type.0 == 0,
+            Ok(Address { .. }) => location.len() == PLAIN_ADDRESS_SIZE,
             Ok(Deref { base_type, .. }) => base_type.0 == 0,
             Ok(
                 UnsignedConstant { .. }

@@ -24,6 +24,8 @@ pub(super) enum Edit {
     End(Range),
     /// To the entry that had this offset in the unit. It gets four bytes, as entries move apart.
     Reference(u64),
+    /// To an entry that has been added at this place in the batch.
+    Added(u64),
     /// The new path of the unit's `.dwo` file.
     DwoPath,
     Offset(DwAt, Target),
@@ -42,7 +44,7 @@ impl Edit {
             Self::End(_) if version < 4 => (name, constants::DW_FORM_addr),
             Self::End(_) => (name, constants::DW_FORM_data4),
             Self::DwoPath => (name, constants::DW_FORM_string),
-            Self::Reference(_) => (name, constants::DW_FORM_ref4),
+            Self::Reference(_) | Self::Added(_) => (name, constants::DW_FORM_ref4),
             Self::Offset(name, _) if version >= 4 => (name, constants::DW_FORM_sec_offset),
             Self::Offset(name, _) if format == Format::Dwarf32 => (name, constants::DW_FORM_data4),
             Self::Offset(name, _) => (name, constants::DW_FORM_data8),
@@ -128,6 +130,7 @@ impl<'a> Slot<'a> {
                 copy.out.links.push(Link { field, target });
             }
             Edit::Reference(old) => copy.replace(bytes).link(Target::InUnit(old), 4),
+            Edit::Added(place) => copy.replace(bytes).link(Target::InBatch(place), 4),
             Edit::Drop => _ = copy.replace(bytes),
             Edit::DwoPath => {
                 let path = dwo_path.map_or(&[][..], |it| it.as_os_str().as_encoded_bytes());

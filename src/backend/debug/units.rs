@@ -5,6 +5,7 @@ use gimli::{UnitOffset, UnitType, constants};
 use super::abbreviations::Abbreviations;
 use super::breakpoints::{self, Stop};
 use super::callees::Callees;
+use super::declarations::CallTargets;
 use super::edits::Renewed;
 use super::entries::Revision;
 use super::fragments::byte_at;
@@ -34,7 +35,7 @@ pub(super) fn update<'a>(
     unit: Unit<'a>,
     sections: &'a Sections<'_>,
     package: &Package<'a>,
-    moves: &Moves,
+    (moves, call_targets): (&Moves, &CallTargets<'_>),
     inlined: (&InlinedLines, &Callees),
 ) -> Result<Updated> {
     if matches!(unit.header.type_(), UnitType::Type { .. }) {
@@ -54,13 +55,14 @@ pub(super) fn update<'a>(
         let is_llvm = producer.is_some_and(|it| it.to_string_lossy().contains("clang"));
         let unmoved = Revision {
             moves: &Moves::default(),
-            entries_move: abbreviations.has_location_lists,
+            entries_move: abbreviations.has_location_lists || abbreviations.has_outside_references,
+            call_targets,
             stops: &[],
             frames: &Frames::default(),
             renewed: Renewed::default(),
         };
-        let main = (unmoved.entries_move || abbreviations.has_outside_references || !is_llvm)
-            .then(|| tree::copy(unit, locations, &[], unmoved));
+        let main =
+            (unmoved.entries_move || !is_llvm).then(|| tree::copy(unit, locations, &[], unmoved));
         return Ok(Updated {
             main: main.transpose()?,
             ..Updated::default()
@@ -74,6 +76,7 @@ pub(super) fn update<'a>(
     let revision = Revision {
         moves,
         entries_move: true,
+        call_targets,
         stops: &[],
         frames: &Frames::default(),
         renewed,
@@ -115,6 +118,7 @@ pub(super) fn update<'a>(
     let of_split = Revision {
         moves,
         entries_move: true,
+        call_targets,
         stops: &stops,
         frames: &frames,
         renewed: Renewed::default(),

@@ -18,7 +18,7 @@ pub(in crate::plan) struct Callee<'data> {
 
 pub(in crate::plan) struct Callees<'data> {
     by_entry: FxHashMap<Addr, Callee<'data>>,
-    /// Those that are left alone, which is reported apart from their calls. Sorted.
+    /// Those whose calls stay through no fault of the profile. Sorted.
     pub(super) declined: Vec<FunctionIndex>,
 }
 
@@ -39,9 +39,10 @@ impl<'data> Callees<'data> {
             .iter()
             .filter_map(|&(entry, function)| Some((function?, entry)));
         let entries = FxHashMap::from_iter(entries);
+        let is_forbidden = !wanted.is_empty() && program.redirects_interrupted_code();
         let callee = |function| {
             let entry = entries.get(&function).copied();
-            let Some(graph) = graph_for(entry, function) else {
+            let Some(graph) = graph_for(entry, function).filter(|_| !is_forbidden) else {
                 return Some(Either::Right(function));
             };
             let leeway = Leeway {

@@ -248,6 +248,10 @@ impl Debt {
         Ok(*self != before)
     }
 
+    pub(super) fn stale_flags(&self) -> u32 {
+        self.stale_flags
+    }
+
     pub(super) fn is_none(&self) -> bool {
         self.depth == 0
     }

@@ -48,6 +48,8 @@ pub(crate) struct Excerpt {
     pub(super) spills: Spills,
     /// Every register that anywhere does not hold the function's value.
     pub(super) displaced: Gprs,
+    /// The flags that it may return without having set.
+    stale_flags: u32,
     /// What inlining it saves on each call, in taken branches.
     pub(crate) gain: f64,
     /// The bytes that it adds to a caller, with those that never run at a discount.
@@ -157,8 +159,14 @@ impl Excerpt {
         !self.exits.is_empty()
     }
 
-    /// Whether unwinding from inside it would still be right in place of this call.
-    pub(crate) fn fits(&self, caller: &Graph<'_>, call: Span) -> bool {
+    /// Whether it can take the place of this call.
+    pub(crate) fn fits(&self, image: &Image<'_>, caller: &Graph<'_>, call: Span) -> bool {
+        let code_at = |address| image.file.bytes_from(address);
+        self.unwinds_rightly(caller, call)
+            && stack::ignores_flags(code_at, call.end, self.stale_flags)
+    }
+
+    fn unwinds_rightly(&self, caller: &Graph<'_>, call: Span) -> bool {
         self.spills.is_empty()
             || caller.frame.as_ref().is_some_and(|frame| {
                 // A landing pad would find the registers as the callee has left them.
@@ -368,6 +376,7 @@ impl Maker<'_> {
             calls,
             spills: Spills::default(),
             displaced: Gprs::default(),
+            stale_flags: 0,
             gain: 0.0,
             size: 0.0,
             leaving: 0.0,
@@ -403,6 +412,9 @@ impl Maker<'_> {
                 }
                 excerpt.spills = excerpt.spills.or(debt.spills());
                 excerpt.displaced = debt.displaced(excerpt.displaced);
+            }
+            if block.leaves {
+                excerpt.stale_flags |= debt.stale_flags();
             }
             for (&to, edge) in block.successors.iter().zip(&counted.edges) {
                 let way = match self.place(chosen, to) {

@@ -132,7 +132,10 @@ impl<'a> Inliner<'a, '_> {
             let callee = self
                 .callees
                 .at(call.target.filter(|it| wanted.contains(it))?)?;
-            (callee.excerpt.fits(self.graph, call.span)).then_some((call.span, callee))
+            (callee
+                .excerpt
+                .fits(&self.program.image, self.graph, call.span))
+            .then_some((call.span, callee))
         })?;
         let goes_on =
             call.end < block.span.end || matches!(block.continuation, Continuation::FallsTo(_));

@@ -21,15 +21,14 @@ const SPARED_SHARE: f64 = 0.005;
 
 pub(super) struct Budget {
     bytes: u64,
-    /// The share of all code fetched that may stay to meet it.
-    spared: f64,
+    is_strict: bool,
 }
 
 impl Budget {
     pub(super) fn exactly(bytes: u64) -> Self {
         Self {
             bytes,
-            spared: f64::INFINITY,
+            is_strict: true,
         }
     }
 
@@ -43,7 +42,7 @@ impl Budget {
         let loaded: f64 = loaded.map(|it| it.bytes.len() as f64).sum();
         Self {
             bytes: LEAST_BUDGET.max((USUAL_SHARE * loaded) as u64),
-            spared: SPARED_SHARE,
+            is_strict: false,
         }
     }
 }
@@ -70,10 +69,9 @@ pub(super) fn leave_the_least_valuable(
     for index in moving {
         share += arranged[index].bytes_fetched / all;
         // Thin data cannot show that a function runs seldom.
-        let is_idle = share < discount * NEGLIGIBLE_SHARE
-            && bytes > FREE_BYTES
-            && arranged[index].trust == Trust::Complete;
-        if is_idle || bytes > budget.bytes && share < budget.spared {
+        let is_below = |most: f64| share < most && arranged[index].trust == Trust::Complete;
+        let is_idle = bytes > FREE_BYTES && is_below(discount * NEGLIGIBLE_SHARE);
+        if is_idle || bytes > budget.bytes && (budget.is_strict || is_below(SPARED_SHARE)) {
             stay[index] = true;
             bytes -= cost(index);
         }

@@ -47,6 +47,25 @@ pub fn trials() -> Vec<Trial> {
         ]);
     }
     trials.extend([
+        trial("debug_info::call_sites_name_no_scattered_function", |dir| {
+            for (compiler, link_flags) in [
+                (MAPPED_CLANG, ""),
+                ("gcc -O2 -gdwarf-4", ""),
+                ("clang-22 -O2 -g -flto", "-O2 -flto -fuse-ld=lld"),
+            ] {
+                let (input, output) = (ledger(dir, compiler, link_flags), dir.join("after"));
+                rewrite(&input, every_block_apart(&dump(&input)), &output, &[]);
+                let text = llvm!["llvm-dwarfdump", "--debug-info", output].text();
+                let entries = || text.split("\n\n");
+                let sites = Vec::from_iter(entries().filter(|it| it.contains("call_site\n")));
+                let scattered = entries()
+                    .filter(|it| it.contains("DW_TAG_subprogram") && it.matches("[0x").count() > 1);
+                let offsets = Vec::from_iter(scattered.map(|it| it[2..10].to_owned() + " \""));
+                assert!(offsets.len() > 2 && sites.len() > 5, "{text}");
+                let is_named = |offset: &String| sites.iter().any(|it| it.contains(offset));
+                assert!(!offsets.iter().any(is_named), "{text}");
+            }
+        }),
         trial("debug_info::a_second_rewrite", |dir| {
             let input = ledger(dir, MAPPED_CLANG, "");
             let first = shuffle(&input, seed_of("first"), &dir.join("first"));

@@ -41,7 +41,11 @@ pub fn trials() -> Vec<Trial> {
             frames(dir, compiler)
         })
     };
-    builds.map(one).into()
+    let base_types = trial(
+        "debug_info::inlined_frames::base_types_stay_first",
+        base_types,
+    );
+    builds.map(one).into_iter().chain([base_types]).collect()
 }
 
 fn facts(binary: &Path) -> BTreeSet<String> {
@@ -74,20 +78,53 @@ fn frames(dir: &Path, compiler: &str) {
     let invented = Vec::from_iter(after.difference(&before));
     assert!(invented.is_empty(), "{invented:#?}");
     for fact in [
-        "price sell:30 trade:37",
-        "restock sell:24 trade:37",
+        "price sell:32 trade:39",
+        "restock sell:26 trade:39",
         "sell grade = 101",
         "trade day = 1",
     ] {
         assert!(after.contains(fact), "no {fact} in {after:#?}");
     }
 
-    let stops = gdb(&output.path, "break sell\nrun\nbacktrace");
+    let stops = gdb(&output.path, "break sell\nrun\nbacktrace\ninfo locals");
     assert!(
-        stops.contains("#0  sell (") && stops.contains("#1  trade ("),
+        stops.contains("#0  sell (")
+            && stops.contains("#1  trade (")
+            && stops.contains("customers = 0"),
         "{stops}"
     );
     if can_be_verified(compiler) {
         assert_no_new_errors(&output);
     }
+}
+
+/// GCC describes the value of a `double` by an expression that names its type in one byte.
+fn base_types(dir: &Path) {
+    let leaf = "leaf_with_a_name_of_some_length_".repeat(5);
+    let source = format!(
+        "#include <stdio.h>
+         __attribute__((noipa)) long {leaf}(long n) {{ return n * 3; }}
+         __attribute__((noipa)) void show(double it) {{ printf(\"%g\", it); }}
+         __attribute__((noipa)) void pass(double it) {{ show(it); puts(\"\"); }}
+         int main(int count, char **_) {{ pass({leaf}(count)); }}"
+    );
+    std::fs::write(dir.join("real.c"), source).unwrap();
+    let (input, output) = (
+        compile(dir, dir.join("real.c"), "gcc -O2 -g", ""),
+        dir.join("after"),
+    );
+    rewrite(
+        &input,
+        format!("v1\nf main\nc 0\n@inline.1 0 {leaf}\n"),
+        &output,
+        &["--strict"],
+    );
+    let stops = gdb(
+        &output,
+        &format!("break {leaf}\nbreak show\nrun\nbacktrace\ncontinue\nbacktrace"),
+    );
+    assert!(
+        stops.contains("#1  main (") && stops.contains("show (it=3"),
+        "{stops}"
+    );
 }

@@ -108,6 +108,9 @@ impl Writer {
         for _ in 0..self.rng.u8(1..=2) {
             self.add(format!("lea words(%rip), %rdi\ncall callee{number}"));
         }
+        if self.rng.u8(..4) == 0 {
+            self.add("setc %r10b");
+        }
         for (register, at) in &registers {
             self.add(format!("mov %{register}, after+8*{at}(%rip)"));
         }

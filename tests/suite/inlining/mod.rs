@@ -16,6 +16,11 @@ pub fn trials() -> Vec<Trial> {
             by_a_random_profile,
         ),
         trial("inlining::random_frames_by_their_counts", by_their_counts),
+        trial(
+            "inlining::none_where_a_handler_redirects_the_program",
+            redirecting_handler,
+        ),
+        trial("inlining::verify_rejects_lost_flags", lost_flags),
         trial("inlining::a_skipped_callee_is_still_called", skipped_callee),
         trial(
             "inlining::is_the_default_where_debuggers_can_show_it",
@@ -114,6 +119,53 @@ fn skipped_callee(dir: &Path) {
     };
     assert!(calls(&output) >= 2 * calls(&input));
     assert_same_run(&input, &output, &[]);
+}
+
+fn redirecting_handler(dir: &Path) {
+    for compiler in [
+        "gcc -O2",
+        "clang-22 -O0 -fno-pic",
+        "gcc -O0 -DINDIRECT",
+        "clang-22 -O2 -DINDIRECT",
+    ] {
+        let link_flags = if compiler.contains("-fno-pic") {
+            "-no-pie -s"
+        } else {
+            ""
+        };
+        let input = compile(dir, "inputs/resumes_elsewhere.c", compiler, link_flags);
+        let (profile, output) = (
+            count(dir, compiler, &input, &[]).profile,
+            dir.join("output"),
+        );
+        assert!(profile.contains("\n@inline.1 "), "{compiler}");
+        rewrite(&input, profile, &output, &["--strict"]);
+        assert_same_run(&input, &output, &["fault".as_ref()]);
+    }
+}
+
+/// Both files are changed alike, so that the caller adds the carry too.
+fn lost_flags(dir: &Path) {
+    let (input, output) = (
+        compile(dir, "inputs/returns_flags.c", "gcc -O2", ""),
+        dir.join("output"),
+    );
+    let profile = "v1\n@frames.1 deferred\nf checked\nc 0\n@inline.1 0 doubled\n";
+    rewrite(&input, profile, &output, &["--strict"]);
+    cmd![output].text();
+    for file in [&input, &output] {
+        let mut bytes = fs::read(file).unwrap();
+        for at in 0..bytes.len() - 5 {
+            if bytes[at..].starts_with(&[0x05, 0x67, 0x45, 0x23, 0x01]) {
+                bytes[at] = 0x15;
+            }
+        }
+        write_program(file, &bytes);
+    }
+    restitch!["verify", input, output]
+        .outcome()
+        .assert_exit(1)
+        .assert_stderr_has("flags that are lost");
 }
 
 fn defaults(dir: &Path) {

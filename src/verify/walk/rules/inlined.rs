@@ -128,6 +128,10 @@ impl Site<'_, '_> {
         } else if at.new == self.first {
             return Err(self.refuse(at, "nothing stands for it"));
         }
+        let code = &self.walker.facts.programs.old_code;
+        if !owed.has_harmless_flags(|it| code.raw(it), self.call.end()) {
+            return Err(self.refuse(at, "its caller may read flags that are lost"));
+        }
         let site = Pair::new(self.call.address, self.first);
         (self.walker).require(Edge::direct(Pair::new(self.call.end(), at.new), site));
         Ok(())

@@ -5,13 +5,15 @@
 //! still holds it in its register. In the second case the input's value of that register may be in
 //! another, or in none.
 
-use iced_x86::{Code, InstructionInfoFactory, OpAccess, OpKind, Register, RflagsBits};
+use iced_x86::{Code, FlowControl, InstructionInfoFactory, OpAccess, OpKind, Register, RflagsBits};
 
+use crate::base::ids::Addr;
 use crate::verify::decode::{CALLEE_SAVED, Raw};
 
 /// Signal handlers leave so much below the stack pointer alone.
 const RED_ZONE: i64 = 128;
 const RETURN_ADDRESS: i64 = 8;
+const MAX_LOOK_AHEAD: usize = 64;
 const SET_BY_ADDING: u32 = RflagsBits::CF
     | RflagsBits::PF
     | RflagsBits::AF
@@ -87,6 +89,17 @@ fn register_move(raw: &Raw) -> Option<(Register, Register)> {
     );
     (is_move && raw.op0_kind() == OpKind::Register && raw.op1_kind() == OpKind::Register)
         .then(|| (raw.op0_register(), raw.op1_register()))
+}
+
+/// With a count of zero, a shift or a string instruction leaves the flags as they were.
+fn always_written(raw: &Raw) -> u32 {
+    let may_do_nothing = raw.is_string_instruction()
+        || [raw.op1_register(), raw.op2_register()].contains(&Register::CL);
+    if may_do_nothing {
+        0
+    } else {
+        raw.rflags_modified()
+    }
 }
 
 /// The part of `whole` that is as large as `part`, which is no `ah`.
@@ -224,7 +237,7 @@ impl Owed {
     ) -> Verdict<Raw> {
         const LOST: &str = "a value that its callee reads is lost";
         demand(old.rflags_read() & self.flags == 0, LOST)?;
-        self.flags &= !old.rflags_modified();
+        self.flags &= !always_written(old);
         let mut new = *old;
         let mut read_from = |register: Register| match self.word(register).map(|it| it.place) {
             None | Some(Place::Same) => Ok(register),
@@ -280,6 +293,35 @@ impl Owed {
             let at = CALLEE_SAVED.iter().position(|&it| it == word.register)?;
             Some((gimli::Register(DWARF_NUMBERS[at]), word.depth))
         })
+    }
+
+    /// Whether the input, from `address` on, overwrites the flags that differ or calls, before it reads any.
+    pub(super) fn has_harmless_flags(&self, code_at: impl Fn(Addr) -> Raw, address: Addr) -> bool {
+        let (mut next, mut differing) = (address, self.flags);
+        for _ in 0..MAX_LOOK_AHEAD {
+            let raw = code_at(next);
+            if differing == 0
+                || matches!(
+                    raw.flow_control(),
+                    FlowControl::Call | FlowControl::IndirectCall
+                )
+            {
+                return true;
+            }
+            let is_jump = raw.is_jmp_short_or_near();
+            if raw.rflags_read() & differing != 0
+                || !is_jump && raw.flow_control() != FlowControl::Next
+            {
+                return false;
+            }
+            differing &= !always_written(&raw);
+            next = if is_jump {
+                Addr(raw.near_branch64())
+            } else {
+                next + raw.len() as u64
+            };
+        }
+        false
     }
 
     /// Whether control may leave for the callee's own code.
