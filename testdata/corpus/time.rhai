@@ -4,7 +4,7 @@ fn queens(size, row, columns, rising, falling) {
     let ways = 0;
     for column in 0..size {
         let bit = 1 << column;
-        if (columns | rising | falling) & bit == 0 {
+        if ((columns | rising | falling) & bit) == 0 {
             ways += queens(size, row + 1, columns | bit, (rising | bit) << 1, (falling | bit) >> 1);
         }
     }

@@ -121,6 +121,11 @@ fn small_programs() -> Vec<Trial> {
         ),
         ("unknown_callee", "return_addresses", signed),
         (
+            "far_labels",
+            "code_bounds",
+            "gcc -Os -fno-toplevel-reorder -mcmodel=medium -fPIC -pie".into(),
+        ),
+        (
             "long_way",
             "reading_code",
             "gcc -Os -fsanitize=undefined -fPIE -pie".into(),

@@ -130,7 +130,7 @@ fn sources(program: &Program<'_>, loaded: &Loaded<'_>) -> Vec<Start> {
         has_index: false,
     };
     let far = loaded.far.operands().filter_map(|(at, constant, target)| {
-        if program.function_with_entry(target).is_some() || loaded.is_bound(target) {
+        if image.is_code(target) || loaded.is_bound(target) {
             return Some(start(
                 at,
                 constant,
