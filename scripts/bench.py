@@ -146,7 +146,12 @@ def measure_program(name: str, options: argparse.Namespace, work: Path) -> Resul
             variants["BOLT from samples"] = bolt.from_samples(program, recording)
     variants |= given_variants(our_input, options, work)
 
-    old_text = {"BOLT -use-old-text": bolt.reusing_old_text(program)} if "bolt" in options.parts else {}
+    old_text = {}
+    if "bolt" in options.parts:
+        try:
+            old_text["BOLT -use-old-text"] = bolt.reusing_old_text(program)
+        except BenchError as error:
+            say(f"{name}: BOLT fails with -use-old-text: {error}")
     shipped = {name: path for name, path in (variants | old_text).items() if "instrumented" not in name}
     result.stripped_bytes = {name: stripped_bytes(path, work) for name, path in shipped.items() if name != "copy"}
 

@@ -60,6 +60,13 @@ def landing_pads(size: int) -> Shape:
     )
 
 
+def inlined_calls(size: int) -> Shape:
+    """One function of N blocks, each with a call that is inlined and has a side exit."""
+    callee = "mov %edi, %ebx\ntest $0xf0000000, %edi\njnz 1f\ncall getpid@PLT\n1: lea 1(%rbx), %edi"
+    calls = f".rept {size}\ncall callee\ntest %edi, %edi\njz 1f\n1:\n.endr"
+    return Shape(function("callee", with_frame(callee)) + function("f", with_frame(calls)))
+
+
 def random_flow(size: int) -> Shape:
     """One function of N steps, each of which may branch to any other."""
     dice = random.Random(size)
@@ -102,6 +109,7 @@ def interpreters(size: int) -> Shape:
 
 SHAPES: dict[Callable[[int], Shape], int] = {
     landing_pads: 20_000,
+    inlined_calls: 5_000,
     random_flow: 20_000,
     aliases: 20_000,
     namesakes: 2_000,

@@ -51,9 +51,18 @@ impl<K: Copy + Ord> Counts<K> {
     }
 }
 
+type Edges<K> = [((K, K), u64)];
+
 impl<K: Copy + Ord> Counts<(K, K)> {
+    /// Each source, with the edges that leave it.
+    pub(crate) fn by_source(&self) -> impl Iterator<Item = (K, &Edges<K>)> {
+        self.0
+            .chunk_by(|a, b| a.0.0 == b.0.0)
+            .map(|edges| (edges[0].0.0, edges))
+    }
+
     /// The edges that leave `source`, in the order of their targets.
-    pub(crate) fn leaving(&self, source: K) -> &[((K, K), u64)] {
+    pub(crate) fn leaving(&self, source: K) -> &Edges<K> {
         self.run(&mut 0, |(from, _)| from.cmp(&source))
     }
 }

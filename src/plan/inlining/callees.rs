@@ -4,7 +4,8 @@ use rayon::iter::Either;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::excerpt::{Excerpt, Leeway};
+use super::choice::Leeway;
+use super::excerpt::Excerpt;
 use crate::base::ids::Addr;
 use crate::format::profile::FunctionProfile;
 use crate::recover::{FunctionIndex, Graph, Program};

@@ -17,6 +17,8 @@ const CALL_SIZE: f64 = 5.0;
 const LEAST_SIZE: f64 = 4.0;
 /// Few excerpts gain more on a call, in taken branches.
 const MOST_GAIN: f64 = 5.0;
+/// Each inlined call cuts its block in two, which takes time in proportion to the rest.
+const MOST_CALLS_IN_A_BLOCK: usize = 64;
 
 /// The excerpts of the functions that are called often.
 pub(super) struct Inlining<'a> {
@@ -74,11 +76,15 @@ impl<'a> Inlining<'a> {
         let is_described = |it: FunctionIndex| {
             find_containing(&self.described, self.program.functions[it].entry, |&it| it).is_some()
         };
-        for call in caller
+        let mut calls_in = FxHashMap::<_, usize>::default();
+        caller
             .calls
-            .iter_mut()
-            .filter(|it| it.kind == CallKind::Direct)
-        {
+            .iter()
+            .for_each(|it| *calls_in.entry(it.block_id).or_default() += 1);
+        let is_open = |it: &&mut CallSite| {
+            it.kind == CallKind::Direct && calls_in[&it.block_id] <= MOST_CALLS_IN_A_BLOCK
+        };
+        for call in caller.calls.iter_mut().filter(is_open) {
             let Some(excerpt) = self.excerpts.get(&call.callee) else {
                 continue;
             };

@@ -56,9 +56,10 @@ pub(super) fn apply(entry: &FunctionProfile, placed: &mut Placed) {
         block.edges.iter_mut().for_each(|edge| edge.count = Some(0));
     }
     let mut numbers = vec![None; placed.blocks.len()];
+    let counts = FxHashMap::from_iter(entry.block_counts.iter());
     for (state, share) in walk.states.iter().zip(&shares) {
         if !state.is_bypassed {
-            let count = entry.block_counts.get(state.copy).unwrap_or(0);
+            let count = counts.get(&state.copy).copied().unwrap_or(0);
             add(&mut placed.blocks[state.block].count, share * weight(count));
             let number = numbers[state.block].get_or_insert(state.copy.copy);
             *number = state.copy.copy.min(*number);
@@ -86,6 +87,8 @@ impl Walk {
             .map(|(at, block)| (block.id.block, at))
             .collect();
         let routes = routes(blocks);
+        // The walk leaps about, and a binary search would miss the cache at every step.
+        let leaving = FxHashMap::from_iter(entry.edge_counts.by_source());
         let arriving = Counts::summed(entry.edge_counts.iter().map(|((_, to), n)| (to, n)));
         let unexplained = (entry.block_counts.iter())
             .map(|(copy, count)| (copy, count.saturating_sub(arriving.get(copy).unwrap_or(0))));
@@ -104,7 +107,7 @@ impl Walk {
             walk.entering.push((start, weight(count)));
             while let Some(&state) = walk.states.get(done) {
                 reached.insert(state.copy);
-                for &((_, next), count) in entry.edge_counts.leaving(state.copy) {
+                for &((_, next), count) in leaving.get(&state.copy).copied().unwrap_or_default() {
                     let has_code = |&at: &usize| blocks[at].role == Role::Code;
                     let (to, route) = match routes.get(&(state.block, next.block)) {
                         Some((block, route)) => (walk.place(next, *block, false), route.clone()),

@@ -21,6 +21,7 @@ pub fn trials() -> Vec<Trial> {
             redirecting_handler,
         ),
         trial("inlining::verify_rejects_lost_flags", lost_flags),
+        trial("inlining::none_in_a_block_of_many_calls", crowded_block),
         trial("inlining::a_skipped_callee_is_still_called", skipped_callee),
         trial(
             "inlining::is_the_default_where_debuggers_can_show_it",
@@ -166,6 +167,23 @@ fn lost_flags(dir: &Path) {
         .outcome()
         .assert_exit(1)
         .assert_stderr_has("flags that are lost");
+}
+
+/// Each cut would copy the block's list of landing pads.
+fn crowded_block(dir: &Path) {
+    let source = "[[gnu::noinline]] int leaf(int n) { if (n < 0) throw n; return n + 1; }\n\
+                  struct Guard { ~Guard() { asm(\"nop\"); } };\n\
+                  int main(int n, char **) { Guard guard; for (int i = 0; i < 999; i++) { CALLS } return n < 0; }";
+    for (calls, is_inlined) in [(10, true), (100, false)] {
+        fs::write(
+            dir.join("calls.cpp"),
+            source.replace("CALLS", &"n = leaf(n);".repeat(calls)),
+        )
+        .unwrap();
+        let input = compile(dir, dir.join("calls.cpp"), "g++ -O2", "");
+        let profile = count(dir, &calls.to_string(), &input, &[]).profile;
+        assert_eq!(profile.contains("\n@inline.1 "), is_inlined);
+    }
 }
 
 fn defaults(dir: &Path) {
