@@ -265,6 +265,7 @@ fn hides_an_fde(bytes: &[u8]) -> Option<bool> {
     Some(
         table
             .chunk_by(|a, b| a[0] == b[0])
-            .any(|it| it.len() == 1 && is_empty(it[0][1])),
+            // Of several entries for one address, the unwinder finds the last.
+            .any(|it| is_empty(it[it.len() - 1][1])),
     )
 }
