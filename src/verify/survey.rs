@@ -1,5 +1,7 @@
 //! One pass over all of the input's code: what it refers to, and what the output changed in it.
 
+use std::collections::BTreeSet;
+
 use rayon::prelude::*;
 
 use super::address_set::AddressSet;
@@ -130,14 +132,19 @@ impl Survey {
 
     /// An anchor is only added to, so it may point into a patch. With one, constants take addresses too.
     fn set_anchors_apart(&mut self, programs: &Programs<'_>) {
-        let bases = programs.got_bases();
-        let is_anchor = |&(at, address): &(Addr, Addr)| {
+        let candidates = programs.got_bases();
+        let base_of = |&(at, address): &(Addr, Addr)| {
             let near = Span::new(Addr(address.0.saturating_sub(512)), at + 512);
-            let mut constants = near.select(&self.wide_constants, |it| it.0).iter();
-            at - address < 512 && constants.any(|it| bases.contains(&(address + it.1)))
+            let sums = near
+                .select(&self.wide_constants, |it| it.0)
+                .iter()
+                .map(|it| address + it.1);
+            sums.take_while(|_| at - address < 512)
+                .find(|it| candidates.contains(it))
         };
-        (self.anchors, self.takers) = self.takers.iter().partition(|it| is_anchor(it));
-        if !self.anchors.is_empty() {
+        (self.anchors, self.takers) = self.takers.iter().partition(|it| base_of(it).is_some());
+        let bases = BTreeSet::from_iter(self.anchors.iter().filter_map(base_of));
+        if !bases.is_empty() {
             let constants = self.wide_constants.iter();
             let sums = constants.flat_map(|&(at, it)| bases.iter().map(move |&got| (at, got + it)));
             self.takers

@@ -17,6 +17,25 @@ pub fn trials() -> Vec<Trial> {
             build_id_names_nothing,
         ),
     ];
+    trials.push(trial(
+        "rare_options::resolver_before_text_relocations_end",
+        |dir| {
+            let (input, output) = (dir.join("input"), dir.join("output"));
+            let word = dir.join("word.s");
+            fs::write(
+                &word,
+                ".section .rodata\n.quad main\n.section .note.GNU-stack\n",
+            )
+            .unwrap();
+            link(
+                &[testdata("programs/ifuncs.c"), word],
+                "gcc -O2 -fPIE -pie -Wl,-z,notext",
+                &input,
+            );
+            restitch!["optimize", input, "-o", output, "--", "{}"].text();
+            assert_same_run(&input, &output, &[]);
+        },
+    ));
     trials.extend(small_programs());
     trials.extend(large_programs());
     trials

@@ -129,7 +129,8 @@ impl Job<'_> {
             ));
         }
 
-        let is_writable = !can_start_read_only(program, &emitted);
+        let is_writable =
+            has_text_relocations(program.image.file) || !can_start_read_only(program, &emitted);
         let mut redirects = emitted.redirects;
         let order = batches::one_part_each(emitted.functions.len());
         let placed = &Placed::without_tables(emitted.functions, order, text.address, text.end());
@@ -245,4 +246,11 @@ fn can_start_read_only(program: &Program<'_>, emitted: &Emitted) -> bool {
         return is_for_glibc(program) && file.dynamic_value(elf::DT_INIT).is_some();
     }
     (emitted.functions.iter()).any(|it| it.footprint.old.start == file.entry())
+}
+
+/// The loader then protects read-only segments anew, after a resolver may have started the counting.
+fn has_text_relocations(file: &Elf<'_>) -> bool {
+    let flags = file.dynamic_value(object::elf::DT_FLAGS).unwrap_or(0);
+    file.dynamic_value(object::elf::DT_TEXTREL).is_some()
+        || object::elf::DynamicFlags(flags).contains(object::elf::DF_TEXTREL)
 }
