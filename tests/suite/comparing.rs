@@ -15,6 +15,7 @@ pub fn trials() -> Vec<Trial> {
         trial("comparing::tiny_functions", tiny_functions),
         trial("comparing::stripped_rewrites", stripped_rewrites),
         trial("comparing::missing_weight", missing_weight),
+        trial("comparing::unused_entries", unused_entries),
         trial("comparing::only_a_jump", only_a_jump),
         trial("comparing::old_bodies", old_bodies),
         trial("comparing::blocks", blocks),
@@ -249,6 +250,23 @@ fn old_bodies(dir: &Path) {
     let outcome = restitch!["diff", other, output, "--json"].outcome();
     let blind: Value = outcome.assert_stderr_has("with --input").json();
     assert_eq!(blind["a"]["functions"], comparison["a"]["functions"]);
+}
+
+fn unused_entries(dir: &Path) {
+    let (source, input) = (dir.join("aliased.c"), dir.join("aliased"));
+    let text = "int main(void) { return 0; }\nint other(void) __attribute__((alias(\"main\")));";
+    fs::write(&source, text).unwrap();
+    cmd!["gcc", "-O2", source, "-o", input].text();
+    let entries = ["main", "other", "gone"].map(|name| format!("f {name}\nc 0\ng 0:7\n"));
+    let profile = dir.join("profile");
+    fs::write(&profile, format!("v1\n{}", entries.concat())).unwrap();
+    let comparison: Value = restitch!["diff", input, input, "--profile", profile, "--json"]
+        .outcome()
+        .json();
+    let skipped = comparison["skipped"].as_array().unwrap();
+    let reason = |name: &str| &skipped.iter().find(|it| it["function"] == name).unwrap()["reason"];
+    assert_eq!(reason("other"), "another entry names the same code");
+    assert_eq!(reason("gone"), "no function of that name is in the binary");
 }
 
 fn missing_weight(dir: &Path) {

@@ -269,7 +269,7 @@ impl Totals {
     }
 }
 
-/// The entry of each pair that has one, and the entries that name no function on either side.
+/// The entry of each pair that has one, and the entries that neither side has a use for.
 fn assign_entries<'a>(
     programs: [&Program<'_>; 2],
     pairs: &[Pair],
@@ -283,7 +283,7 @@ fn assign_entries<'a>(
         ));
     }
     let (mut entries, mut used) = (FxHashMap::default(), FxHashSet::default());
-    let mut failure = None;
+    let (mut failure, mut absent) = (None, FxHashSet::default());
     // A profile may name a function by its address in the build that was measured.
     let mut order = [0, 1];
     order.sort_by_key(|&side| !stale::was_measured_on(programs[side], profile));
@@ -297,8 +297,9 @@ fn assign_entries<'a>(
         let before = used.clone();
         for (entry, function) in matches.map_err(|it| failure = Some(it)).unwrap_or_default() {
             let place = renamed.functions.element_offset(entry).unwrap_or_default();
-            if let Some(&&pair) = by_function.get(&function)
-                && function.is_some()
+            if function.is_none() {
+                absent.insert(place);
+            } else if let Some(&&pair) = by_function.get(&function)
                 && !before.contains(&place)
             {
                 used.insert(place);
@@ -311,12 +312,15 @@ fn assign_entries<'a>(
     }
     entries.retain(|_, entry| entry.weight() > 0);
     let unused = (profile.functions.iter().enumerate()).filter(|(at, _)| !used.contains(at));
-    let absent = unused.map(|(_, entry)| Skipped {
+    let skipped = unused.map(|(at, entry)| Skipped {
         function: entry.names[0].clone(),
-        reason: Refusal::Absent.to_string(),
+        reason: match absent.contains(&at) {
+            true => Refusal::Absent.to_string(),
+            false => "another entry names the same code".into(),
+        },
         weight: entry.weight(),
     });
-    Ok((entries, absent.collect()))
+    Ok((entries, skipped.collect()))
 }
 
 /// The functions outside the longest run that is in order on both sides.

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{env, fs, thread};
 
 use fastrand::Rng;
+use gimli::UnwindSection;
 use object::{Object, ObjectSection};
 
 use self::build::{Case, LIBRARY, Linked};
@@ -254,13 +255,13 @@ fn hides_an_fde(bytes: &[u8]) -> Option<bool> {
             .iter()
             .map(|it: &[_; 2]| it.map(i32::from_le_bytes)),
     );
+    let section = gimli::EhFrame::new(frames.data().ok()?, gimli::LittleEndian);
+    let bases = gimli::BaseAddresses::default().set_eh_frame(frames.address());
     let is_empty = |fde: i32| {
         let at = (index.address().wrapping_add_signed(fde.into())).wrapping_sub(frames.address());
-        let size = frames
-            .data()
-            .ok()
-            .and_then(|it| it.get(at as usize..)?.get(12..16));
-        size == Some(&[0; 4])
+        let offset = gimli::EhFrameOffset(at as usize);
+        let fde = section.fde_from_offset(&bases, offset, gimli::EhFrame::cie_from_offset);
+        fde.is_ok_and(|it| it.len() == 0)
     };
     Some(
         table
