@@ -223,7 +223,27 @@ impl Joiner<'_, '_> {
         }
     }
 
+    /// Whether the range is beyond doubt the start of a function.
+    fn is_entry(&self, index: RangeIndex) -> bool {
+        let arrivals = &self.arrivals[index];
+        !self.is_fragment[index]
+            && (arrivals.is_called
+                || arrivals.is_address_taken
+                || !self.ranges[index.index()].names.is_empty())
+    }
+
+    /// For each range, the entry that it has been joined with so far.
+    fn entries(&mut self) -> Vec<Option<RangeIndex>> {
+        let all = (0..self.ranges.len()).map(RangeIndex::new);
+        let mut by_leader = vec![None; self.ranges.len()];
+        for entry in Vec::from_iter(all.clone().filter(|&it| self.is_entry(it))) {
+            by_leader[self.leader(entry)] = Some(entry);
+        }
+        all.map(|it| by_leader[self.leader(it)]).collect()
+    }
+
     fn follow_jumps_to_fragments(&mut self) {
+        let entries = self.entries();
         for to in (0..self.ranges.len()).map(RangeIndex::new) {
             if !self.is_fragment[to] {
                 continue;
@@ -236,8 +256,16 @@ impl Joiner<'_, '_> {
             let has_other_owner = (jumps.iter())
                 .any(|&(from, _)| !self.is_fragment[from] && Some(self.leader(from)) != previous);
             jumps.retain(|&(from, _)| !has_other_owner || Some(self.leader(from)) != previous);
+            // Its fragment may also be empty, and share its address with the next function's.
+            let mut claimants = jumps.iter().filter_map(|&(from, _)| entries[from]);
+            let owner = entries[to].or_else(|| {
+                let first = claimants.next()?;
+                claimants.all(|it| it == first).then_some(first)
+            });
             for (from, _) in jumps {
-                self.join(from, to);
+                if entries[from].is_none() || entries[from] == owner {
+                    self.join(from, to);
+                }
             }
         }
     }
@@ -277,7 +305,7 @@ impl Joiner<'_, '_> {
             .iter()
             .enumerate()
             .filter(|(_, scan)| scan.has_indirect_jump);
-        let image = self.image;
+        let (image, entries) = (self.image, self.entries());
         for (from, scan) in dispatchers {
             for table in scan.data_starts() {
                 let next = survey.data_starts.partition_point(|&start| start <= table);
@@ -290,9 +318,12 @@ impl Joiner<'_, '_> {
                         false => image.relative_entry(table, Addr(at)),
                     })
                     .take_while(|&target| image.is_code(target));
-                let reached: Vec<RangeIndex> =
-                    targets.filter_map(|target| self.range_at(target)).collect();
                 let from = RangeIndex::new(from);
+                let reached = Vec::from_iter(targets.filter_map(|target| {
+                    let to = self.range_at(target)?;
+                    let is_foreign = (entries[from].zip(entries[to])).is_some_and(|(a, b)| a != b);
+                    (!is_foreign || self.span(to).start != target).then_some(to)
+                }));
                 let own = self.leader(from);
                 if reached.iter().any(|&to| self.leader(to) == own) {
                     for to in reached {

@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use super::evidence::Evidence;
 use crate::base::ids::{Addr, Span};
 use crate::format::elf::symbols::OLD_BODY_SUFFIX;
+use crate::recover::ranges::RangeIndex;
 use crate::recover::{Function, FunctionIndex, Program, Reference, Role, Skip};
 use crate::x86::{self, Flow, Usage};
 
@@ -116,16 +117,23 @@ fn intrusion(
         Role::Operand(Usage::Indexed) if to == from => Skip::ReadAsData,
         Role::Call if to == from => Skip::CallsItsOwnMiddle,
         _ if to == from || reference.is_absolute() => return None,
-        // Compilers jump to the end of a range for what cannot happen.
-        _ if reference.is_jump() && ends_range_of(program, from, reference.target) => return None,
+        _ if reference.is_jump() && may_be_unreachable(program, from, reference.target) => {
+            return None;
+        }
         _ => Skip::SeveralEntries,
     };
     Some((to, reason))
 }
 
-fn ends_range_of(program: &Program<'_>, function: FunctionIndex, address: Addr) -> bool {
-    (program.range_at(address - 1))
-        .is_some_and(|it| program.owners[it] == function && program.ranges[it].span.end == address)
+/// For what cannot happen, compilers jump to the end of a range, or to an empty fragment. Another
+/// function's fragment may start there. Should the jump be taken, the old code still runs.
+fn may_be_unreachable(program: &Program<'_>, from: FunctionIndex, target: Addr) -> bool {
+    let span = |range: RangeIndex| program.ranges[range].span;
+    let is_own_end = |range| program.owners[range] == from && span(range).end == target;
+    program.range_at(target - 1).is_some_and(is_own_end)
+        // In an output of ours, such jumps lead to cold blocks and are taken.
+        || !program.image.file.is_rewritten()
+            && (program.range_at(target)).is_some_and(|it| span(it).start == target)
 }
 
 fn own_obstacle(program: &Program<'_>, function: &Function) -> Option<Skip> {
