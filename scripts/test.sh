@@ -26,7 +26,7 @@ packages=(
     python3.11 libpython3.11-testsuite libpython3.11-dev libsqlite3-dev openssl
     libclang-22-dev llvm-22-dev libxml2-dev libz3-dev zlib1g-dev time
     # What scripts/suites.py and the benchmark unpack sources and run Redis with.
-    dpkg-dev tcl make
+    dpkg-dev tcl make redis-tools
     shellcheck python3-venv
 )
 
