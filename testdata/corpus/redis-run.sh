@@ -3,6 +3,7 @@
 set -e
 socket=redis-$$.sock
 "$1" --port 0 --unixsocket "$socket" --save '' --logfile /dev/null --enable-debug-command yes &
+trap '[ $? = 0 ] || kill $!' EXIT
 until [ -S "$socket" ]; do kill -0 $! && sleep 0.02 || exit; done
 redis-cli -s "$socket" --pipe <"$2"
 redis-cli -s "$socket" debug digest-value total
