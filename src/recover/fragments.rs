@@ -138,6 +138,10 @@ impl Joiner<'_, '_> {
                 jumps.map(move |jump| (RangeIndex::new(from), jump.target, jump.role))
             })
             .collect();
+        // Code in no known function marks what it calls, too.
+        for reference in survey.gaps.iter().flat_map(|it| &it.1.references) {
+            is_jump(&reference);
+        }
         for (arrivals, marks) in self.arrivals.iter_mut().zip(marks) {
             [arrivals.is_called, arrivals.is_address_taken] = marks.map(AtomicBool::into_inner);
         }

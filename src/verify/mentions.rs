@@ -199,17 +199,15 @@ fn check_alignments(facts: &Facts<'_>) -> Check {
 /// The large code model finds the GOT from an address in code, and functions from the GOT.
 fn check_large_model(facts: &Facts<'_>) -> Check {
     let (survey, bases) = (facts.survey, facts.programs.got_bases());
-    let constants = survey
-        .wide_constants
-        .iter()
-        .filter(|_| !survey.anchors.is_empty());
-    let sums =
-        constants.flat_map(|&(at, distance)| bases.iter().map(move |&got| (at, got + distance)));
+    let bases = bases.iter().filter(|_| !survey.anchors.is_empty());
+    let sums = bases.flat_map(|got| {
+        let sums = survey.wide_constants.iter().map(|it| (it.0, *got + it.1));
+        // From a base that no anchor gives, a constant may meet a label by chance.
+        sums.filter(|it| survey.got_bases.contains(got) || facts.moves.is_changed_pointer(it.1))
+    });
     let moved = sums
         .chain(survey.anchors.iter().copied())
         .filter(|it| facts.moves.has_changed(it.1));
-    let moved =
-        moved.filter(|it| facts.moves.is_changed_pointer(it.1) || survey.anchors.contains(it));
     mismatch::all(moved.map(|(at, address)| {
         named_at(
             at,

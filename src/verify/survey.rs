@@ -34,6 +34,8 @@ pub(super) struct Survey {
     pub(super) takers: Vec<(Addr, Addr)>,
     /// Those that the large code model finds the GOT from, which are not among `takers`.
     pub(super) anchors: Vec<(Addr, Addr)>,
+    /// The addresses that they give the GOT.
+    pub(super) got_bases: BTreeSet<Addr>,
     /// Each direct call that a `ret` follows, with its callee.
     pub(super) calls_before_returns: Vec<(Addr, Addr)>,
     /// In position-independent code, each 64-bit constant that could be a distance, with its instruction.
@@ -81,6 +83,7 @@ impl Survey {
             retargeted: Vec::new(),
             takers: Vec::new(),
             anchors: Vec::new(),
+            got_bases: BTreeSet::new(),
             calls_before_returns: Vec::new(),
             wide_constants: Vec::new(),
         };
@@ -147,10 +150,15 @@ impl Survey {
         if !bases.is_empty() {
             let constants = self.wide_constants.iter();
             let sums = constants.flat_map(|&(at, it)| bases.iter().map(move |&got| (at, got + it)));
-            self.takers
-                .extend(sums.filter(|it| programs.inventory.is_start(it.1)));
+            let is_bound = |&(_, address): &(Addr, Addr)| {
+                programs.inventory.is_start(address)
+                    || programs.inventory.is_end(address)
+                    || programs.is_end_of_code(address)
+            };
+            self.takers.extend(sums.filter(is_bound));
             self.takers.sort_unstable();
         }
+        self.got_bases = bases;
         let is_in_anchor = |source: &Source| {
             let instruction = Span::new(source.location.start - 4, source.location.start);
             !instruction.select(&self.anchors, |it| it.0).is_empty()

@@ -16,6 +16,8 @@ pub fn trials() -> Vec<Trial> {
             "rare_options::build_id_like_a_distance",
             build_id_names_nothing,
         ),
+        trial("rare_options::called_from_a_gap", called_from_a_gap),
+        trial("rare_options::caller_from_got", caller_from_got),
     ];
     trials.push(trial(
         "rare_options::resolver_before_text_relocations_end",
@@ -95,6 +97,30 @@ fn reads_are_seen(dir: &Path, source: &str, command: &str) {
     assert_eq!(read, Vec::from_iter(named.map(|it| &it.name)));
 }
 
+/// The target of a conditional tail call is no fragment if code in no known function calls it.
+fn called_from_a_gap(dir: &Path) {
+    let flags = "-fno-asynchronous-unwind-tables -fstack-clash-protection -fno-pic -no-pie";
+    let input = compile(
+        dir,
+        "programs/odd_entries.c",
+        "gcc -O2 -fuse-ld=mold",
+        flags,
+    );
+    let mut named = dump(&input).functions.into_iter();
+    let callee = named.find(|it| it.name == "three_bytes").unwrap().address;
+    cmd!["strip", input].text();
+    assert!(dump(&input).functions.iter().any(|it| it.address == callee));
+}
+
+fn caller_from_got(dir: &Path) {
+    let flags = "-mcmodel=large -fPIE -pie";
+    let input = compile(dir, "programs/return_addresses.c", "gcc -O2", flags);
+    let functions = dump(&input).functions;
+    let skipped = |name: &str| &functions.iter().find(|it| it.name == name).unwrap().skipped;
+    assert!(skipped("asks_twice").as_ref().unwrap().contains("return"));
+    assert_eq!(skipped("plain"), &None);
+}
+
 fn build_id_names_nothing(dir: &Path) {
     let main_with = |id: u32| {
         let flags = format!("-Wl,--build-id=0x{:08x}", id.swap_bytes());
@@ -163,6 +189,26 @@ fn small_programs() -> Vec<Trial> {
             "large_model",
             "copied_builtins",
             "gcc -O2 -mcmodel=large -fPIE -pie".into(),
+        ),
+        (
+            "far_table_of_distances",
+            "fixup_tables",
+            "gcc -Os -mcmodel=medium -mlarge-data-threshold=0 -fPIE -pie".into(),
+        ),
+        (
+            "large_table_of_distances",
+            "fixup_tables",
+            "clang-22 -O2 -mcmodel=large -fPIE -pie".into(),
+        ),
+        (
+            "label_from_got",
+            "label_values",
+            "clang-22 -O1 -mcmodel=large -fPIE -pie".into(),
+        ),
+        (
+            "bounds_from_got",
+            "code_bounds",
+            "gcc -O0 -mcmodel=large -fPIE -pie".into(),
         ),
         (
             "checked_alignment",

@@ -184,7 +184,7 @@ impl Finder<'_> {
             |it: &&Used| (it.1.subject, it.1.how) == (Subject::ReturnAddress, Use::Ordered);
         let watchers: Vec<Addr> = self.used.iter().filter(orders).map(|it| it.0).collect();
         let has_any_caller = watchers.iter().any(|&it| program.is_address_taken(it));
-        let callers = program.users_of(watchers);
+        let callers = program.users_of(&self.loaded.far, watchers);
         for &(span, is_handed, is_ordered) in &self.wide {
             if has_any_caller || is_ordered && imports_program_counters(program) {
                 self.evidence.hold_all(program, span, Skip::Bounded);
@@ -198,10 +198,11 @@ impl Finder<'_> {
                 .extend(inside.map(|&it| (it, Skip::Bounded)));
             // The profiler of `-pg` counts only the calls that come from between them.
             if is_handed {
-                let counted = program.callers_of_imports(&[b"mcount", b"_mcount", b"__fentry__"]);
+                let counted = program
+                    .callers_of_imports(&self.loaded.far, &[b"mcount", b"_mcount", b"__fentry__"]);
                 self.evidence
                     .obstacles
-                    .extend(counted.map(|it| (it, Skip::Bounded)));
+                    .extend(counted.into_iter().map(|it| (it, Skip::Bounded)));
             }
         }
     }

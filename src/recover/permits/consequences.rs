@@ -54,6 +54,12 @@ pub(super) fn draw(
             }
         }
     }
+    // A label's distance from the GOT would not change with it.
+    for (_, _, label) in loaded.far.operands() {
+        if program.is_inside_a_range(label) && judge.boundaries.flow_at(label).is_some() {
+            judge.evidence.hold(program, label, Skip::LabelSources);
+        }
+    }
     let reads_or_moves = |it: &&Used| {
         it.1.subject == Subject::ReturnAddress
             && match it.1.how {
@@ -63,7 +69,7 @@ pub(super) fn draw(
             }
     };
     let callees = used.iter().filter(reads_or_moves).map(|it| it.0);
-    for function in program.users_of(callees.collect()) {
+    for function in program.users_of(&loaded.far, callees.collect()) {
         evidence.obstacles.push((function, Skip::ReturnAddress));
     }
 }
@@ -230,6 +236,7 @@ impl Judge<'_> {
         }
         let mut objects =
             Vec::from_iter(program.survey.ranges[range].data_uses(span).map(|it| it.1));
+        objects.extend(self.loaded.far.named_in(span));
         objects.sort_unstable();
         objects.dedup();
         for object in objects {

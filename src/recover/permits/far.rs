@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use crate::base::ids::Addr;
+use crate::base::ids::{Addr, Span};
 use crate::recover::{Program, Scan};
 
 #[derive(Default)]
@@ -13,6 +13,8 @@ pub(super) struct Far {
     constants: Vec<(Addr, u64)>,
     /// Every place that the GOT may be said to start at.
     bases: Vec<Addr>,
+    /// The survey's, and the data that the constants name. Sorted.
+    data_starts: Vec<Addr>,
 }
 
 impl Far {
@@ -35,17 +37,37 @@ impl Far {
                 _ => None,
             })
         });
-        Self {
+        let far = Self {
             got,
             constants: constants.collect(),
             bases,
-        }
+            data_starts: Vec::new(),
+        };
+        let is_data = |&at: &Addr| {
+            !program.image.is_code(at) && !program.image.file.bytes_from(at).is_empty()
+        };
+        let mut data_starts = program.survey.data_starts.clone();
+        data_starts.extend(far.operands().map(|it| it.2).filter(is_data));
+        data_starts.sort_unstable();
+        data_starts.dedup();
+        Self { data_starts, ..far }
+    }
+
+    /// Where objects are likely to start, if operands name those in `near`.
+    pub(super) fn data_starts<'a>(&'a self, near: &'a [Addr]) -> &'a [Addr] {
+        self.got.map_or(near, |_| &self.data_starts)
     }
 
     /// Each instruction, its constant, and the address that this gives.
     pub(super) fn operands(&self) -> impl Iterator<Item = (Addr, Addr, Addr)> {
         let constants = self.constants.iter();
         constants.filter_map(|&(at, distance)| Some((at, Addr(distance), self.got? + distance)))
+    }
+
+    /// The addresses that the constants in `code` give.
+    pub(super) fn named_in(&self, code: Span) -> impl Iterator<Item = Addr> {
+        let constants = code.select(&self.constants, |it| it.0).iter();
+        constants.filter_map(|it| Some(self.got? + it.1))
     }
 
     /// Whatever the constants could name, from any base.

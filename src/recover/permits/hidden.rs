@@ -198,7 +198,7 @@ fn as_offsets<'a>(
     bytes: &'a [u8],
 ) -> impl Iterator<Item = Addr> + 'a {
     const VTABLE_HEADER: u64 = 8;
-    let starts = &program.survey.data_starts;
+    let starts = (program.evidence.far).data_starts(&program.survey.data_starts);
     let code = all_code(program);
     let reach = Span::new(code.start, code.end + (1 << 16));
     let skipped = (start.0.wrapping_neg() % 4) as usize;

@@ -40,7 +40,7 @@ pub(super) fn find(
         section.name != b".kcfi_traps"
             || !section
                 .span
-                .select(&program.survey.data_starts, |&it| it)
+                .select(loaded.data_starts(), |&it| it)
                 .is_empty()
     };
     for section in image

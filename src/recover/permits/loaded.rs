@@ -13,7 +13,7 @@ const FIRST_FIELDS: u64 = 64;
 
 pub(super) struct Loaded<'a> {
     image: &'a Image<'a>,
-    data_starts: &'a [Addr],
+    near_starts: &'a [Addr],
     /// Each word's location and the code address in it, sorted.
     words: Vec<(Addr, Addr)>,
     /// The start of the image and the end of each code section: `__executable_start`, `etext`, `__stop_*`.
@@ -28,7 +28,7 @@ impl<'a> Loaded<'a> {
         let first = image.file.loads().first().map(|load| load.address);
         let mut loaded = Self {
             image,
-            data_starts: &program.survey.data_starts,
+            near_starts: &program.survey.data_starts,
             words: Vec::new(),
             far: Far::find(program),
             bounds: (first
@@ -110,11 +110,14 @@ impl<'a> Loaded<'a> {
         holds_code(start) || self.word_at(start).is_some_and(holds_code)
     }
 
+    pub(super) fn data_starts(&self) -> &[Addr] {
+        self.far.data_starts(self.near_starts)
+    }
+
     /// From `start` up to whatever is referred to next.
     pub(super) fn object_from(&self, start: Addr) -> Span {
-        let next = self
-            .data_starts
-            .get(self.data_starts.partition_point(|&it| it <= start));
+        let starts = self.data_starts();
+        let next = starts.get(starts.partition_point(|&it| it <= start));
         let mut sections = self.image.file.sections.iter();
         let section =
             sections.find(|it| it.is_loaded() && !it.bytes.is_empty() && it.span.contains(start));

@@ -4,6 +4,7 @@ use object::elf;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
+use super::far::Far;
 use crate::base::ids::{Addr, Span, find_containing};
 use crate::recover::{FunctionIndex, Program, RangeIndex, Reference};
 
@@ -67,11 +68,11 @@ impl Program<'_> {
     }
 
     /// The functions that call one of these entries, take its address or reach it by tail calls.
-    pub(super) fn users_of(&self, mut entries: Vec<Addr>) -> Vec<FunctionIndex> {
+    pub(super) fn users_of(&self, far: &Far, mut entries: Vec<Addr>) -> Vec<FunctionIndex> {
         let (mut users, mut seen) = (Vec::new(), FxHashSet::default());
         while !entries.is_empty() {
             let wanted: FxHashSet<Addr> = entries.drain(..).filter(|&it| seen.insert(it)).collect();
-            let found: Vec<(FunctionIndex, bool)> =
+            let mut found: Vec<(FunctionIndex, bool)> =
                 (self.survey.ranges.par_iter().zip(&self.owners))
                     .flat_map_iter(|(scan, &owner)| {
                         let uses = scan
@@ -81,6 +82,11 @@ impl Program<'_> {
                         uses.map(move |it| (owner, it.is_jump()))
                     })
                     .collect();
+            let naming = far.operands().filter(|it| wanted.contains(&it.2));
+            for user in naming.filter_map(|it| self.function_at(it.0)) {
+                found.push((user, false));
+                found.extend(self.has_indirect_jump(user).then_some((user, true)));
+            }
             for (user, is_tail_call) in found {
                 match is_tail_call {
                     true => entries.push(self.functions[user].entry),
@@ -92,10 +98,7 @@ impl Program<'_> {
     }
 
     /// The functions that call one of these, through its stub or its slot.
-    pub(super) fn callers_of_imports(
-        &self,
-        names: &[&[u8]],
-    ) -> impl Iterator<Item = FunctionIndex> + use<'_> {
+    pub(super) fn callers_of_imports(&self, far: &Far, names: &[&[u8]]) -> Vec<FunctionIndex> {
         let image = &self.image;
         let is_named = |symbol: u32| {
             image
@@ -110,17 +113,14 @@ impl Program<'_> {
             .map(|it| it.location))
         .collect();
         let calls = move |&range: &usize| {
-            let scan = &self.survey.ranges[range];
-            let stubs = scan
-                .references
-                .iter()
-                .filter_map(|it| self.plt_slots.get(&it.target).copied());
-            (stubs.chain(scan.data_uses(self.ranges[range].span).map(|it| it.1)))
-                .any(|slot| slots.contains(&slot))
+            let (scan, span) = (&self.survey.ranges[range], self.ranges[range].span);
+            (scan.references.iter().map(|it| it.target))
+                .chain(scan.data_uses(span).map(|it| it.1))
+                .chain(far.named_in(span))
+                .any(|it| slots.contains(self.plt_slots.get(&it).unwrap_or(&it)))
         };
-        (0..self.ranges.len())
-            .filter(calls)
-            .map(|range| self.owners[range])
+        let callers = (0..self.ranges.len()).filter(calls);
+        callers.map(|range| self.owners[range]).collect()
     }
 
     /// Where the GOT may be said to start.

@@ -94,7 +94,7 @@ fn scans<'a>(program: &'a Program<'_>) -> impl ParallelIterator<Item = (Span, &'
 
 fn sources(program: &Program<'_>, loaded: &Loaded<'_>) -> Vec<Start> {
     let (words, image) = (loaded.extent(), &program.image);
-    let starts = program.survey.data_starts.par_iter().copied();
+    let starts = loaded.data_starts().par_iter().copied();
     // The first field of a record may be no distance.
     let first_distance = |start: Addr| {
         let mut fields =
@@ -129,6 +129,11 @@ fn sources(program: &Program<'_>, loaded: &Loaded<'_>) -> Vec<Start> {
         address,
         has_index: false,
     };
+    let is_table = |at: Addr, target: Addr| {
+        let is_foreign = |&first: &Addr| program.function_at(first) != program.function_at(at);
+        words.contains(target) && loaded.leads_to_code(target)
+            || tables.get(&target).is_some_and(is_foreign)
+    };
     let far = loaded.far.operands().filter_map(|(at, constant, target)| {
         if image.is_code(target) || loaded.is_bound(target) {
             return Some(start(
@@ -138,7 +143,7 @@ fn sources(program: &Program<'_>, loaded: &Loaded<'_>) -> Vec<Start> {
                 STEPS_FOR_CODE,
             ));
         }
-        (words.contains(target) && loaded.leads_to_code(target))
+        is_table(at, target)
             .then(|| start(at, constant, Value::TableFromGot(target), STEPS_FOR_DATA))
     });
     let far: Vec<Start> = far.collect();
@@ -154,16 +159,11 @@ fn sources(program: &Program<'_>, loaded: &Loaded<'_>) -> Vec<Start> {
                 };
                 !it.is_transfer() && !is_number() && !program.is_anchor(it)
             });
-            let tables = &tables;
             let data = scan.data_uses(span).filter_map(move |(at, target, usage)| {
                 if usage != Usage::Access && loaded.is_bound(target) {
                     return Some(code(at, target));
                 }
-                let is_foreign =
-                    |&first: &Addr| program.function_at(first) != program.function_at(at);
-                (words.contains(target) && loaded.leads_to_code(target)
-                    || tables.get(&target).is_some_and(is_foreign))
-                .then(|| start(at, target, table(target), STEPS_FOR_DATA))
+                is_table(at, target).then(|| start(at, target, table(target), STEPS_FOR_DATA))
             });
             let is_entry =
                 scan.may_touch_return_address && program.function_with_entry(span.start).is_some();
@@ -206,7 +206,7 @@ fn continuations(
     exits: &[(Addr, Exit, Path, Value)],
     calls: &[(Addr, Addr)],
 ) -> Vec<Start> {
-    let starts = &program.survey.data_starts;
+    let starts = loaded.data_starts();
     // A variable may also be a field of the object that starts below it.
     let names_of = |exit: Exit| match exit {
         Exit::Variable(at) => {
