@@ -211,6 +211,16 @@ fn small_programs() -> Vec<Trial> {
             "gcc -O0 -mcmodel=large -fPIE -pie".into(),
         ),
         (
+            "anchor_in_a_gap",
+            "copied_builtins",
+            "clang-22 -O2 -mcmodel=large -fno-asynchronous-unwind-tables -fPIC -pie -fuse-ld=gold -s".into(),
+        ),
+        (
+            "helper_from_slot",
+            "split_stacks",
+            "gcc -O0 -fsplit-stack -mcmodel=large -fPIC -pie -fuse-ld=gold".into(),
+        ),
+        (
             "checked_alignment",
             "reading_code",
             "gcc -O2 -fsanitize=alignment".into(),

@@ -184,7 +184,7 @@ impl Finder<'_> {
             |it: &&Used| (it.1.subject, it.1.how) == (Subject::ReturnAddress, Use::Ordered);
         let watchers: Vec<Addr> = self.used.iter().filter(orders).map(|it| it.0).collect();
         let has_any_caller = watchers.iter().any(|&it| program.is_address_taken(it));
-        let callers = program.users_of(&self.loaded.far, watchers);
+        let callers = program.users_of(self.loaded, watchers);
         for &(span, is_handed, is_ordered) in &self.wide {
             if has_any_caller || is_ordered && imports_program_counters(program) {
                 self.evidence.hold_all(program, span, Skip::Bounded);

@@ -69,7 +69,7 @@ pub(super) fn draw(
             }
     };
     let callees = used.iter().filter(reads_or_moves).map(|it| it.0);
-    for function in program.users_of(&loaded.far, callees.collect()) {
+    for function in program.users_of(loaded, callees.collect()) {
         evidence.obstacles.push((function, Skip::ReturnAddress));
     }
 }

@@ -23,6 +23,7 @@ impl Far {
         let is_taken = |base: &Addr| program.survey.data_starts.binary_search(base).is_ok();
         let anchored = |scan: &Scan| scan.references.iter().find_map(|it| program.got_behind(it));
         let got = (program.survey.ranges.par_iter().find_map_first(anchored))
+            .or_else(|| program.survey.gaps.iter().find_map(|it| anchored(&it.1)))
             .or_else(|| bases.iter().copied().rfind(is_taken));
         if got.is_none() {
             return Self::default();

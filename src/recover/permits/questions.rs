@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::far::Far;
+use super::loaded::Loaded;
 use crate::base::ids::{Addr, Span, find_containing};
 use crate::recover::{FunctionIndex, Program, RangeIndex, Reference};
 
@@ -68,25 +69,35 @@ impl Program<'_> {
     }
 
     /// The functions that call one of these entries, take its address or reach it by tail calls.
-    pub(super) fn users_of(&self, far: &Far, mut entries: Vec<Addr>) -> Vec<FunctionIndex> {
+    pub(super) fn users_of(
+        &self,
+        loaded: &Loaded<'_>,
+        mut entries: Vec<Addr>,
+    ) -> Vec<FunctionIndex> {
         let (mut users, mut seen) = (Vec::new(), FxHashSet::default());
         while !entries.is_empty() {
-            let wanted: FxHashSet<Addr> = entries.drain(..).filter(|&it| seen.insert(it)).collect();
-            let mut found: Vec<(FunctionIndex, bool)> =
-                (self.survey.ranges.par_iter().zip(&self.owners))
-                    .flat_map_iter(|(scan, &owner)| {
-                        let uses = scan
-                            .references
-                            .iter()
-                            .filter(|it| wanted.contains(&it.target));
-                        uses.map(move |it| (owner, it.is_jump()))
-                    })
-                    .collect();
-            let naming = far.operands().filter(|it| wanted.contains(&it.2));
-            for user in naming.filter_map(|it| self.function_at(it.0)) {
-                found.push((user, false));
-                found.extend(self.has_indirect_jump(user).then_some((user, true)));
-            }
+            let mut wanted = FxHashSet::from_iter(entries.drain(..).filter(|&it| seen.insert(it)));
+            // A word that holds the address stands for it, and so does a stub that jumps through that.
+            let words = loaded.words_in(loaded.extent()).iter();
+            let slots = Vec::from_iter(words.filter(|it| wanted.contains(&it.1)).map(|it| it.0));
+            wanted.extend(slots);
+            let stubs = self.plt_slots.iter().filter(|it| wanted.contains(it.1));
+            wanted.extend(Vec::from_iter(stubs.map(|it| *it.0)));
+
+            let wanted = &wanted;
+            let found: Vec<(FunctionIndex, bool)> = (0..self.ranges.len())
+                .into_par_iter()
+                .flat_map_iter(|range| {
+                    let (scan, span) = (&self.survey.ranges[range], self.ranges[range].span);
+                    let direct = scan.references.iter().map(|it| (it.target, it.is_jump()));
+                    // What is loaded into a register may be called or jumped to.
+                    let loads = (scan.data_uses(span).map(|it| it.1))
+                        .chain(loaded.far.named_in(span))
+                        .flat_map(|it| [(it, false), (it, scan.has_indirect_jump)]);
+                    let uses = direct.chain(loads).filter(|it| wanted.contains(&it.0));
+                    uses.map(move |it| (self.owners[range], it.1))
+                })
+                .collect();
             for (user, is_tail_call) in found {
                 match is_tail_call {
                     true => entries.push(self.functions[user].entry),
@@ -149,7 +160,10 @@ impl Program<'_> {
         {
             return None;
         }
-        let range = self.ranges[self.range_at(operand.instruction)?].span;
+        let range = match self.range_at(operand.instruction) {
+            Some(range) => self.ranges[range].span,
+            None => self.data_in_code_at(operand.instruction)?,
+        };
         let near = Span::new(
             range
                 .start

@@ -242,7 +242,7 @@ impl Totals {
 }
 
 /// Of several FDEs with one start, lld lists only the first. If that is empty, the input cannot be
-/// unwound there, and the output can.
+/// unwound there, and the output can. It also misplaces code that lies on both sides of the index.
 fn hides_an_fde(bytes: &[u8]) -> Option<bool> {
     let file = object::File::parse(bytes).ok()?;
     let [index, frames] = [".eh_frame_hdr", ".eh_frame"].map(|it| file.section_by_name(it));
@@ -264,9 +264,10 @@ fn hides_an_fde(bytes: &[u8]) -> Option<bool> {
         fde.is_ok_and(|it| it.len() == 0)
     };
     Some(
-        table
-            .chunk_by(|a, b| a[0] == b[0])
-            // Of several entries for one address, the unwinder finds the last.
-            .any(|it| is_empty(it[it.len() - 1][1])),
+        !table.is_sorted_by_key(|it| it[0])
+            || table
+                .chunk_by(|a, b| a[0] == b[0])
+                // Of several entries for one address, the unwinder finds the last.
+                .any(|it| is_empty(it[it.len() - 1][1])),
     )
 }
