@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gimli::Pointer;
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::image::{CodePointer, Image};
@@ -13,6 +14,7 @@ use crate::base::disjoint_sets::DisjointSets;
 use crate::base::ids::{Addr, Span, find_containing};
 use crate::format::elf::addr_map::RawRecord;
 use crate::format::elf::eh_frame::Row;
+use crate::x86::Usage;
 
 /// The ranges of one function.
 pub(super) struct Group {
@@ -51,6 +53,7 @@ pub(super) fn group(
         .into_par_iter()
         .map(|index| joiner.looks_like_fragment(RangeIndex::new(index)))
         .collect();
+    joiner.follow_slots(survey);
     joiner.follow_records(records);
     joiner.follow_jumps_to_fragments();
     joiner.follow_landing_pads();
@@ -115,7 +118,7 @@ impl Joiner<'_, '_> {
 
     /// Notes how each start is reached. A jump into a range's middle comes from its own function.
     fn follow_references(&mut self, survey: &Survey, pointers: &[CodePointer]) {
-        let starts: rustc_hash::FxHashMap<Addr, RangeIndex> = (self.ranges.iter().enumerate())
+        let starts: FxHashMap<Addr, RangeIndex> = (self.ranges.iter().enumerate())
             .map(|(index, range)| (range.span.start, RangeIndex::new(index)))
             .collect();
         let marks: Vec<[AtomicBool; 2]> = self.ranges.iter().map(|_| Default::default()).collect();
@@ -210,6 +213,23 @@ impl Joiner<'_, '_> {
             rows.first()
                 .is_some_and(|(_, row)| row.cfa != Row::ENTRY_CFA)
         })
+    }
+
+    /// What has no name, and whose address is loaded from a word of its own, is called through that.
+    fn follow_slots(&mut self, survey: &Survey) {
+        let unnamed = (self.ranges.iter().enumerate())
+            .filter(|(index, range)| self.is_fragment[*index] && range.names.is_empty());
+        let starts = FxHashMap::from_iter(unnamed.map(|(index, range)| (range.span.start, index)));
+        let called: Vec<usize> = (self.ranges.par_iter().zip(&survey.ranges))
+            // A function with an indirect jump may be loading a label of its own.
+            .filter(|(_, scan)| !starts.is_empty() && !scan.has_indirect_jump)
+            .flat_map_iter(|(range, scan)| scan.data_uses(range.span))
+            .filter(|&(.., usage)| usage == Usage::Access)
+            .filter_map(|(_, slot, _)| starts.get(&self.image.word_at(slot)?).copied())
+            .collect();
+        for index in called {
+            self.is_fragment[index] = false;
+        }
     }
 
     fn follow_records(&mut self, records: &[RawRecord<'_>]) {

@@ -99,12 +99,13 @@ fn reads_are_seen(dir: &Path, source: &str, command: &str) {
 
 /// The target of a conditional tail call is no fragment if code in no known function calls it.
 fn called_from_a_gap(dir: &Path) {
-    let flags = "-fno-asynchronous-unwind-tables -fstack-clash-protection -fno-pic -no-pie";
+    let compiler =
+        "gcc -O2 -DTRAINS -fno-asynchronous-unwind-tables -fstack-clash-protection -fno-pic";
     let input = compile(
         dir,
         "programs/odd_entries.c",
-        "gcc -O2 -fuse-ld=mold",
-        flags,
+        compiler,
+        "-no-pie -fuse-ld=mold",
     );
     let mut named = dump(&input).functions.into_iter();
     let callee = named.find(|it| it.name == "three_bytes").unwrap().address;
@@ -113,12 +114,12 @@ fn called_from_a_gap(dir: &Path) {
 }
 
 fn caller_from_got(dir: &Path) {
-    let flags = "-mcmodel=large -fPIE -pie";
-    let input = compile(dir, "programs/return_addresses.c", "gcc -O2", flags);
+    let compiler = "gcc -O2 -mcmodel=large -fPIE";
+    let input = compile(dir, "programs/return_addresses.c", compiler, "-pie");
     let functions = dump(&input).functions;
     let skipped = |name: &str| &functions.iter().find(|it| it.name == name).unwrap().skipped;
     assert!(skipped("asks_twice").as_ref().unwrap().contains("return"));
-    assert_eq!(skipped("plain"), &None);
+    assert_eq!(skipped("main"), &None);
 }
 
 fn build_id_names_nothing(dir: &Path) {
@@ -219,6 +220,16 @@ fn small_programs() -> Vec<Trial> {
             "helper_from_slot",
             "split_stacks",
             "gcc -O0 -fsplit-stack -mcmodel=large -fPIC -pie -fuse-ld=gold".into(),
+        ),
+        (
+            "helper_like_a_fragment",
+            "split_stacks",
+            "gcc -O0 -fsplit-stack -mcmodel=large -fPIC -pie -fuse-ld=mold -s".into(),
+        ),
+        (
+            "helper_from_a_constant",
+            "split_stacks",
+            "clang-22 -O2 -fsplit-stack -mcmodel=large -fno-pic -no-pie -fuse-ld=gold -s".into(),
         ),
         (
             "checked_alignment",

@@ -76,15 +76,14 @@ impl Program<'_> {
     ) -> Vec<FunctionIndex> {
         let (mut users, mut seen) = (Vec::new(), FxHashSet::default());
         while !entries.is_empty() {
-            let mut wanted = FxHashSet::from_iter(entries.drain(..).filter(|&it| seen.insert(it)));
+            let wanted = FxHashSet::from_iter(entries.drain(..).filter(|&it| seen.insert(it)));
             // A word that holds the address stands for it, and so does a stub that jumps through that.
-            let words = loaded.words_in(loaded.extent()).iter();
-            let slots = Vec::from_iter(words.filter(|it| wanted.contains(&it.1)).map(|it| it.0));
-            wanted.extend(slots);
-            let stubs = self.plt_slots.iter().filter(|it| wanted.contains(it.1));
-            wanted.extend(Vec::from_iter(stubs.map(|it| *it.0)));
-
-            let wanted = &wanted;
+            let is_wanted = &|target: Addr| {
+                let slot = (self.plt_slots.get(&target).copied())
+                    .or(Some(target).filter(|&it| !self.image.is_code(it)));
+                let behind = slot.and_then(|it| loaded.function_behind(it));
+                wanted.contains(&behind.unwrap_or(target))
+            };
             let found: Vec<(FunctionIndex, bool)> = (0..self.ranges.len())
                 .into_par_iter()
                 .flat_map_iter(|range| {
@@ -94,7 +93,7 @@ impl Program<'_> {
                     let loads = (scan.data_uses(span).map(|it| it.1))
                         .chain(loaded.far.named_in(span))
                         .flat_map(|it| [(it, false), (it, scan.has_indirect_jump)]);
-                    let uses = direct.chain(loads).filter(|it| wanted.contains(&it.0));
+                    let uses = direct.chain(loads).filter(|it| is_wanted(it.0));
                     uses.map(move |it| (self.owners[range], it.1))
                 })
                 .collect();

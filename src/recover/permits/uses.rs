@@ -165,8 +165,12 @@ fn sources(program: &Program<'_>, loaded: &Loaded<'_>) -> Vec<Start> {
                 }
                 is_table(at, target).then(|| start(at, target, table(target), STEPS_FOR_DATA))
             });
-            let is_entry =
-                scan.may_touch_return_address && program.function_with_entry(span.start).is_some();
+            // What looks like a fragment may be a function that the entry jumps to.
+            let own = program.function_with_entry(span.start);
+            let is_entry = own.is_some_and(|function| {
+                let mut ranges = program.functions[function].ranges.iter();
+                ranges.any(|&it| program.survey.ranges[it].may_touch_return_address)
+            });
             // A callee may lie in code that no function accounts for.
             let calls = scan.references.iter().filter(|it| {
                 it.role == Role::Call && program.function_with_entry(it.target).is_none()
