@@ -142,8 +142,16 @@ impl Runner<'_> {
         if dump.functions.iter().any(is_wanted) {
             let rewrite = |text: &str, output: &Path| {
                 fs::write(&profile, text).unwrap();
-                let mut command = restitch!["rewrite", input, "--profile", profile, "-o", output];
-                let outcome = command.args(["--strict", "--threads=1"]).outcome();
+                let run = |flags: &[&str]| {
+                    let mut command =
+                        restitch!["rewrite", input, "--profile", profile, "-o", output];
+                    command.arg("--threads=1").args(flags).outcome()
+                };
+                let mut outcome = run(&["--strict"]);
+                // A function with two entries in `.debug_frame` rightly draws this warning.
+                if outcome.stderr.contains(".debug_frame cannot describe") {
+                    outcome = run(&["--strict", "--debug-info=strip"]);
+                }
                 assert!(outcome.status.success(), "rewrite fails: {outcome}");
             };
             let text = random_extended_profile(&dump, seed, is_wanted);
